@@ -1,0 +1,26 @@
+"""Errors whose message is one line for the user."""
+
+import importlib
+from types import ModuleType
+
+
+class SparsenbError(Exception):
+    """Anything that the user can put right."""
+
+
+class InputError(SparsenbError, ValueError):
+    """An array, file or option that cannot be used."""
+
+
+class MissingExtraError(SparsenbError, ImportError):
+    """An optional library is not installed."""
+
+
+def require(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f'{purpose} needs {module} ({error}): run pip install ".[{extra}]" in the sparsenb checkout'
+        ) from error

@@ -1,0 +1,1 @@
+"""Estimators that work on one block of unit-variance noise."""

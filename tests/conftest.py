@@ -1,0 +1,28 @@
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# Numba's cache misses an edit to a callee in another file, so key it on the files that kernels share.
+_shared = ("jit.py", "formulas.py", "cpu/simd.py", "cpu/matmul.py")
+_sources = [path for name in _shared for path in (ROOT / "sparsenb" / "kernels").glob(name)]
+_digest = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / "build" / "numba" / _digest))
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data for measuring. Tests that use it skip where it is absent."""
+    folder = Path(os.environ.get("SPARSENB_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("no public data: set SPARSENB_DATA")
+    return folder
