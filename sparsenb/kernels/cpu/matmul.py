@@ -20,19 +20,23 @@ _WIDTHS = (64, 48, 32, 16) if "+avx512f" in _FEATURES.split(",") else (16,)
 _WIDEST = _WIDTHS[0]
 
 
-def _emit_tile(builder: Any, lanes: int, sources: Any, targets: Any, weights: Any, sizes: Any) -> None:
+def _emit_tile(builder: Any, width: int, sources: Any, targets: Any, weights: Any, sizes: Any) -> None:
     runs, run_length, run_step, columns = sizes
-    zero = ir.Constant(llvm_vector(lanes), None)
-    sums = [cgutils.alloca_once_value(builder, zero) for _ in sources]
+    starts = [columns.type(start) for start in range(0, width, LANES)]
+    zero = ir.Constant(llvm_vector(LANES), None)
+    sums = [[cgutils.alloca_once_value(builder, zero) for _ in starts] for _ in sources]
     with cgutils.for_range(builder, runs) as run, cgutils.for_range(builder, run_length) as step:
         depth = builder.add(builder.mul(run.index, run_length), step.index)
         offset = builder.add(builder.mul(run.index, run_step), step.index)
-        row_of_weights = emit_load(builder, weights, builder.mul(depth, columns), lanes)
-        for source, total in zip(sources, sums, strict=True):
-            value = emit_splat(builder, builder.load(builder.gep(source, [offset])), lanes)
-            builder.store(emit_call(builder, "fmuladd", value, row_of_weights, builder.load(total)), total)
-    for target, total in zip(targets, sums, strict=True):
-        emit_store(builder, target, columns.type(0), builder.load(total))
+        row = builder.gep(weights, [builder.mul(depth, columns)])
+        factors = [emit_load(builder, row, start) for start in starts]
+        for source, totals in zip(sources, sums, strict=True):
+            value = emit_splat(builder, builder.load(builder.gep(source, [offset])))
+            for factor, total in zip(factors, totals, strict=True):
+                builder.store(emit_call(builder, "fmuladd", value, factor, builder.load(total)), total)
+    for target, totals in zip(targets, sums, strict=True):
+        for start, total in zip(starts, totals, strict=True):
+            emit_store(builder, target, start, builder.load(total))
 
 
 @intrinsic
