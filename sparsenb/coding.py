@@ -1,34 +1,227 @@
 """The Lasso, for many signals at once."""
 
-from typing import Any
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sparsenb.dictionaries.base import as_dictionary
-from sparsenb.kernels.jit import kernel
+from sparsenb.dictionaries.base import Dictionary, as_dictionary
+from sparsenb.errors import InputError
+from sparsenb.kernels.cpu import active_set, proximal
+from sparsenb.kernels.jit import thread_count
+from sparsenb.kernels.operands import COORDINATE, SOLVERS, Frame, Solver, make_frame, padded
+from sparsenb.shrinkage import check_choice, check_number, real_array
 
-
-@kernel
-def _greedy(residuals: Any, gram: Any, codes: Any, low: float, high: float) -> None:
-    for r, c in zip(residuals, codes):  # noqa: B905
-        for _ in range(500):
-            best, move = 0, 0.0
-            for j in range(len(c)):
-                z = r[j] + gram[j, j] * c[j]
-                change = (z - min(max(z, low), high)) / gram[j, j] - c[j]
-                if abs(change) > abs(move):
-                    best, move = j, change
-            if abs(move) <= 0.02 * high:
-                break
-            c[best] += move
-            for j in range(len(c)):
-                r[j] -= move * gram[best, j]
+MOST_GRAM_ATOMS = 16384  # a Gram matrix of 1 GiB
+_DEFAULT_STEPS = {"coordinate": 10_000, "ista": 200_000, "fista": 50_000}
+_LARGEST_VALUE = 1e30  # leaves float32 room for sums
+_CODES_PER_TASK = 1 << 17
 
 
-def sparse_encode(signals: Any, atoms: Any, *, penalty: float, nonnegative: bool = False, initial: Any = None) -> Any:
-    """The codes c that minimise ½‖signal − c @ atoms‖² + penalty·‖c‖₁."""
-    matrix = as_dictionary(atoms).atoms
-    codes = np.zeros((len(signals), len(matrix))) if initial is None else np.array(initial, float)
-    residuals = (signals - codes @ matrix) @ matrix.T
-    _greedy(residuals, matrix @ matrix.T, codes, -np.inf if nonnegative else -float(penalty), float(penalty))
-    return codes.astype(np.float32)
+class Convergence(NamedTuple):
+    """How `sparse_encode` fared. Each field has one value for each signal, in the signals' kind of array."""
+
+    converged: Any
+    steps: Any
+    objective: Any
+    gap: Any  # the duality gap: the objective is at most this far above its minimum
+
+
+def prepare(unit_atoms: NDArray[np.float64], solver: str) -> tuple[Frame, np.float32]:
+    """The kernels' form of unit-norm atoms, and the gradient step that is safe for them."""
+    kind = SOLVERS[solver]
+    if kind != COORDINATE:
+        # Rounding up hides the last bits, which follow the threads that LAPACK had.
+        bound = np.ceil(Dictionary(unit_atoms).frame_bounds[1] * 256 - 0.01) / 256
+        return make_frame(unit_atoms, kind), np.float32(1 / max(bound, 1))
+    if len(unit_atoms) > MOST_GRAM_ATOMS:
+        raise InputError(
+            f'solver="coordinate" takes at most {MOST_GRAM_ATOMS} atoms, not {len(unit_atoms)}: use solver="fista"'
+        )
+    return make_frame(unit_atoms, kind), np.float32(1)
+
+
+def sparse_encode(
+    signals: Any,
+    atoms: Any,
+    *,
+    penalty: float,
+    solver: str = "coordinate",
+    nonnegative: bool = False,
+    initial: Any = None,
+    tolerance: float = 1e-3,
+    max_steps: int | None = None,
+    report: bool = False,
+) -> Any:
+    """For each signal, the code c that minimises ½‖signal − c @ atoms‖² + penalty·‖c‖₁.
+
+    Parameters
+    ----------
+    signals
+        (n, d), or any (..., d): a NumPy, Dask or xarray array. Dask stays lazy.
+    atoms
+        A (k, d) matrix or a `Dictionary`. Atoms need not have unit norm.
+    penalty
+        λ, in the units of the objective above.
+    solver
+        "coordinate", the fastest, or "ista" or "fista".
+    nonnegative
+        Keep every coefficient at or above zero.
+    initial
+        Codes to start from, with the result's shape.
+    tolerance
+        A signal is done when no atom violates its optimality condition by more than this share of `penalty`.
+    max_steps
+        Stop each signal after this many steps. By default, signals run until done, with a warning for any that
+        10,000 steps or more do not finish.
+    report
+        Also return a `Convergence`.
+
+    Returns
+    -------
+    codes
+        float32 of shape (..., k), in the signals' kind of array. Each depends on its own signal alone.
+    convergence
+        Only with `report`.
+
+    Examples
+    --------
+    >>> sparse_encode([[3.0, -0.5]], np.eye(2), penalty=1.0)
+    array([[2., 0.]], dtype=float32)
+    """
+    check_choice("solver", solver, SOLVERS)
+    check_number("penalty", penalty, 0, _LARGEST_VALUE)
+    check_number("tolerance", tolerance, 0, 1)
+    if max_steps is not None:
+        check_number("max_steps", max_steps, 0, 2**30, whole=True)
+    lasso = _Lasso(as_dictionary(atoms), penalty, solver, nonnegative, tolerance, max_steps, report)
+    results = (_encode_labelled if hasattr(signals, "dims") else _encode_array)(signals, initial, lasso)
+    return (results[0], Convergence(*results[1:])) if report else results[0]
+
+
+@dataclass(frozen=True)
+class _Lasso:
+    dictionary: Dictionary
+    penalty: float
+    solver: str
+    nonnegative: bool
+    tolerance: float
+    max_steps: int | None
+    report: bool
+
+    @cached_property
+    def norms(self) -> NDArray[np.float64]:
+        norms = np.linalg.norm(self.dictionary.atoms, axis=1)
+        return np.where(norms > 0, norms, norms.max() or 1)
+
+    def solve(self, signals: Any, initial: Any, threads: int) -> Any:
+        """The (..., k) codes. With `report`, each is followed by the fields of its `Convergence`."""
+        count, size = self.dictionary.atoms.shape
+        rows = signals.reshape(-1, size)
+        starts = None if initial is None else initial.reshape(-1, count)
+        frame, step = prepare(self.dictionary.atoms / self.norms[:, None], self.solver)
+        weights = padded(self.penalty / self.norms, len(frame.atoms))
+        limit = _DEFAULT_STEPS[self.solver] if self.max_steps is None else int(self.max_steps)
+        solver = Solver(SOLVERS[self.solver], step, np.float32(self.tolerance) * weights[:count].min(), limit)
+        encode = active_set.encode if solver.kind == COORDINATE else proximal.encode
+        floor, norms = np.float32(0 if self.nonnegative else -np.inf), self.norms.astype(np.float32)
+        extra = len(Convergence._fields) if self.report else 0
+        result = np.empty((len(rows), count + extra), np.float64 if self.report else np.float32)
+        steps = np.empty(len(rows), np.intp)
+
+        def run(part: slice) -> None:
+            batch = padded(_checked("signals", rows[part]), len(steps[part]), frame.atoms.shape[1])
+            codes = np.zeros((len(batch), len(weights)), np.float32)
+            if starts is not None:
+                codes[:, :count] = np.maximum(_checked("initial", starts[part]), floor) * norms
+            encode(batch, frame, weights, floor, solver, codes, steps[part])
+            np.divide(codes[:, :count], norms, out=result[part, :count])
+            if self.report:
+                fields = self._objective_and_gap(rows[part], result[part, :count])
+                result[part, count:] = np.stack(
+                    [steps[part] <= limit, steps[part].clip(0, limit), *fields], 1
+                )
+
+        length = max(_CODES_PER_TASK // len(weights), proximal.BATCH)
+        parts = [slice(start, start + length) for start in range(0, len(rows), length)]
+        if threads > 1 and len(parts) > 1:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run, parts))
+        else:
+            list(map(run, parts))
+        if self.max_steps is None and not self.report and (unfinished := int((steps > limit).sum())):
+            warnings.warn(
+                f"{unfinished} signals did not converge in {limit} steps", RuntimeWarning, stacklevel=4
+            )
+        return result.reshape(*signals.shape[:-1], count + extra)
+
+    def _objective_and_gap(self, signals: Any, codes: Any) -> tuple[Any, Any]:
+        residuals = signals - self.dictionary.synthesis(codes)
+        energy = (residuals**2).sum(axis=1)
+        objective = energy / 2 + self.penalty * abs(codes).sum(axis=1)
+        # The residual, scaled until no atom's correlation with it exceeds the penalty, is a dual point.
+        correlations = self.dictionary.analysis(residuals)
+        top = (correlations if self.nonnegative else abs(correlations)).max(axis=1)
+        scale = self.penalty / np.maximum(top, self.penalty or 1)
+        dual = scale * (residuals * signals).sum(axis=1) - scale**2 * energy / 2
+        return objective, np.maximum(objective - dual, 0)
+
+
+def _checked(name: str, values: Any) -> Any:
+    if not max(float(values.max()), -float(values.min())) < _LARGEST_VALUE:
+        raise InputError(f"{name} must be finite and below {_LARGEST_VALUE:g}, with none masked")
+    return values
+
+
+def _encode_array(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
+    count, size = lasso.dictionary.atoms.shape
+    signals = real_array("signals", signals)
+    if signals.shape[-1:] != (size,):
+        raise InputError(
+            f"signals must have a last axis of {size}, like the atoms, not shape {signals.shape}"
+        )
+    if initial is not None:
+        initial = real_array("initial", initial)
+        if initial.shape != (shape := (*signals.shape[:-1], count)):
+            raise InputError(f"initial must have the codes' shape {shape}, not {initial.shape}")
+    if hasattr(signals, "dask"):
+        result = _encode_lazily(signals, initial, lasso)
+    else:
+        result = lasso.solve(signals, None if initial is None else np.asarray(initial), thread_count())
+    if not lasso.report:
+        return (result,)
+    converged, steps, objective, gap = (
+        result[..., count + field] for field in range(len(Convergence._fields))
+    )
+    return result[..., :count].astype(np.float32), converged > 0, steps.astype(np.intp), objective, gap
+
+
+def _encode_lazily(signals: Any, initial: Any, lasso: _Lasso) -> Any:
+    import dask.array as da
+
+    signals = signals.rechunk({-1: -1})
+    rows = signals.chunks[:-1]
+    if initial is not None:
+        initial = da.asarray(initial).rechunk((*rows, -1))
+    width = len(lasso.dictionary) + lasso.report * len(Convergence._fields)
+    meta = signals._meta.astype(np.float64 if lasso.report else np.float32)
+    return da.map_blocks(_Lasso.solve, lasso, signals, initial, 1, chunks=(*rows, (width,)), meta=meta)
+
+
+def _encode_labelled(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
+    import xarray as xr
+
+    if not isinstance(signals, xr.DataArray):
+        raise InputError(f"signals must be one array, not a {type(signals).__name__}")
+    if isinstance(initial, xr.DataArray):
+        initial = initial.transpose(*signals.dims[:-1], ..., missing_dims="ignore").data
+    results = _encode_array(signals.data, initial, lasso)
+    dims = (*signals.dims[:-1], "atom")
+    coords = {name: values for name, values in signals.coords.items() if signals.dims[-1] not in values.dims}
+    return tuple(
+        xr.DataArray(values, coords, dims[: values.ndim], signals.name, signals.attrs) for values in results
+    )

@@ -1,0 +1,64 @@
+"""Selection and reduction across the lanes of a vector."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from sparsenb.kernels.cpu.simd import LANES, emit_splat, load, splat, vector
+from sparsenb.kernels.jit import formula
+
+
+def _emit_fold(builder: Any, value: Any, combine: Any) -> Any:
+    """Combine halves until one number is left, in an order that no compiler may change."""
+    lanes = LANES
+    while lanes > 1:
+        lanes //= 2
+        mask = ir.VectorType(ir.IntType(32), lanes)
+        halves = (mask(list(range(start, start + lanes))) for start in (0, lanes))
+        value = combine(*(builder.shuffle_vector(value, value, half) for half in halves))
+    return builder.extract_element(value, ir.IntType(32)(0))
+
+
+@intrinsic
+def total(_: Any, values: Any) -> Any:
+    """The sum of the lanes."""
+    return types.float32(vector), lambda context, builder, signature, args: _emit_fold(
+        builder, args[0], builder.fadd
+    )
+
+
+@intrinsic
+def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """`yes` in the lanes where a > b, and `no` in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
+
+    return vector(vector, vector, vector, vector), emit
+
+
+@intrinsic
+def largest(_: Any, values: Any, starts: Any) -> Any:
+    """The largest of `values`, and its lane's number plus that lane of `starts`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        top = _emit_fold(builder, args[0], lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+        # Unordered, so that some lane matches even if one holds NaN.
+        hits = builder.fcmp_unordered("==", args[0], emit_splat(builder, top))
+        index = context.get_value_type(types.intp)
+        lane = builder.cttz(builder.zext(builder.bitcast(hits, ir.IntType(LANES)), index), ir.IntType(1)(1))
+        start = builder.fptosi(builder.extract_element(args[1], lane), index)
+        return context.make_tuple(builder, signature.return_type, (top, builder.add(start, lane)))
+
+    return types.Tuple((types.float32, types.intp))(vector, vector), emit
+
+
+@formula
+def peak(values: Any, start: int, size: int) -> Any:
+    """The largest magnitude among `size` values, a multiple of `LANES`."""
+    best = splat(0)
+    for at in range(start, start + size, LANES):
+        best = max(abs(load(values, at)), best)
+    return largest(best, splat(0))[0]

@@ -1,0 +1,122 @@
+"""Proximal operators of sparsity penalties."""
+
+from collections.abc import Collection
+from functools import partial
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from sparsenb.errors import InputError
+from sparsenb.kernels.cpu import shrink as cpu
+from sparsenb.kernels.formulas import Rule
+from sparsenb.kernels.jit import thread_count
+
+KINDS = ("soft", "nonnegative", "firm", "lp")
+FIRM_SLOPE = 5.0
+LP_POWER = 0.5
+
+
+def shrink(
+    values: Any, threshold: Any, kind: str = "soft", *, p: float | None = None, slope: float | None = None
+) -> Any:
+    """Shrink every value towards zero.
+
+    Parameters
+    ----------
+    values
+        A NumPy, Dask or xarray array, or a number. Dask stays lazy, and NaN stays NaN.
+    threshold
+        t ≥ 0: a number, or an array that broadcasts to the shape of `values`.
+    kind
+        "soft" is sign(v)·max(|v| − t, 0), and "nonnegative" is max(v − t, 0). "firm" is zero up to t, then rises
+        at `slope` until it meets the identity. "lp" is the x that minimises ½(x − v)² + t·|x|ᵖ.
+    p
+        For "lp": 0 < p ≤ 2, by default 0.5.
+    slope
+        For "firm": at least 1, by default 5.
+
+    Returns
+    -------
+    A new array of the same kind: float64 for float64 values, otherwise float32.
+
+    Examples
+    --------
+    >>> shrink([-3.0, 0.5, 1.1], 1.0)
+    array([-2. ,  0. ,  0.1])
+    >>> shrink([-3.0, 0.5, 1.1], 1.0, kind="firm")
+    array([-3. ,  0. ,  0.5])
+    """
+    rule = make_rule(kind, p, slope)
+    if hasattr(values, "dims"):
+        import xarray as xr
+
+        function = partial(shrink, kind=kind, p=p, slope=slope)
+        return xr.apply_ufunc(function, values, threshold, dask="allowed", keep_attrs=True)
+    if np.ma.isMaskedArray(values):
+        return np.ma.array(shrink(values.data, threshold, kind, p=p, slope=slope), mask=values.mask.copy())
+    values, threshold = real_array("values", values), real_array("threshold", threshold)
+    sides = zip(threshold.shape[::-1], values.shape[::-1], strict=False)
+    if threshold.ndim > values.ndim or any(own not in (1, side) for own, side in sides):
+        raise InputError(
+            f"a threshold of shape {threshold.shape} does not fit values of shape {values.shape}"
+        )
+    dtype = np.dtype(np.float64 if values.dtype.kind == "f" and values.dtype.itemsize >= 8 else np.float32)
+    if hasattr(values, "dask"):
+        import dask.array as da
+
+        return da.core.elemwise(
+            partial(_shrink_array, rule=rule, dtype=dtype), values, threshold, dtype=dtype
+        )
+    return _shrink_array(values, threshold, rule, dtype, thread_count())[()]
+
+
+def _shrink_array(values: Any, threshold: Any, rule: Rule, dtype: Any, threads: int = 1) -> Any:
+    weights = np.asarray(threshold, dtype)
+    if not np.all((weights >= 0) & (weights < np.inf)):
+        raise InputError("threshold must be finite and not negative")
+    if weights.size != 1:
+        weights = np.broadcast_to(weights, values.shape)
+    out = np.empty(values.shape, dtype)
+    flat = np.asarray(values, dtype).ravel()
+    cpu.shrink(flat, weights.ravel(), Rule(*map(dtype.type, rule)), out.reshape(-1), threads)
+    return out
+
+
+def make_rule(kind: str, p: float | None = None, slope: float | None = None) -> Rule:
+    """The kernels' description of a kind of shrinkage."""
+    check_choice("the kind of shrinkage", kind, KINDS)
+    for name, value, owner in (("p", p, "lp"), ("slope", slope, "firm")):
+        if value is not None and kind != owner:
+            raise InputError(f'{name} belongs to "{owner}" shrinkage, not to "{kind}"')
+    if kind == "lp":
+        p = LP_POWER if p is None else p
+        if not isinstance(p, Real) or not 0 < p <= 2:
+            raise InputError(f"p must be above 0 and at most 2, not {p!r}")
+        return Rule(power=p)
+    if kind == "firm":
+        return Rule(slope=check_number("slope", FIRM_SLOPE if slope is None else slope, 1, 1e30))
+    return Rule(floor=0.0) if kind == "nonnegative" else Rule()
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_number(name: str, value: Any, low: float, high: float, *, whole: bool = False) -> Any:
+    if not isinstance(value, Integral if whole else Real) or not low <= float(value) <= high:
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"{name} must be {kind} from {low:g} to {high:g}, not {value!r}")
+    return value
+
+
+def real_array(name: str, values: Any) -> Any:
+    """`values` as an array of real numbers, NaN where masked. A Dask array stays as it is."""
+    if np.ma.is_masked(values):
+        values = values.astype(float).filled(np.nan)
+    if not hasattr(values, "dask") or hasattr(values, "dims"):
+        values = np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be real numbers, not {values.dtype}")
+    return values
