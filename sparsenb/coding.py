@@ -40,7 +40,7 @@ def prepare(unit_atoms: NDArray[np.float64], solver: str) -> tuple[Frame, np.flo
         return make_frame(unit_atoms, kind), np.float32(1 / max(bound, 1))
     if len(unit_atoms) > MOST_GRAM_ATOMS:
         raise InputError(
-            f'solver="coordinate" takes at most {MOST_GRAM_ATOMS} atoms, not {len(unit_atoms)}: use solver="fista"'
+            f'solver="coordinate" takes up to {MOST_GRAM_ATOMS} atoms, not {len(unit_atoms)}: use "fista"'
         )
     return make_frame(unit_atoms, kind), np.float32(1)
 
@@ -76,8 +76,8 @@ def sparse_encode(
     tolerance
         A signal is done when no atom violates its optimality condition by more than this share of `penalty`.
     max_steps
-        Stop each signal after this many steps. By default, signals run until done, with a warning for any that
-        10,000 steps or more do not finish.
+        Stop each signal after this many steps. By default, signals run until done, with a warning for any
+        that 10,000 steps or more do not finish.
     report
         Also return a `Convergence`.
 

@@ -29,8 +29,8 @@ def shrink(
     threshold
         t ≥ 0: a number, or an array that broadcasts to the shape of `values`.
     kind
-        "soft" is sign(v)·max(|v| − t, 0), and "nonnegative" is max(v − t, 0). "firm" is zero up to t, then rises
-        at `slope` until it meets the identity. "lp" is the x that minimises ½(x − v)² + t·|x|ᵖ.
+        "soft" is sign(v)·max(|v| − t, 0), and "nonnegative" is max(v − t, 0). "firm" is zero up to t, then
+        rises at `slope` until it meets the identity. "lp" is the x that minimises ½(x − v)² + t·|x|ᵖ.
     p
         For "lp": 0 < p ≤ 2, by default 0.5.
     slope

@@ -27,8 +27,8 @@ class Dictionary:
     Parameters
     ----------
     atoms
-        A (k, d) matrix, or k atoms in the shape of a patch: (k, Y, X) or (k, planes, Y, X). They are copied, and
-        not normalised.
+        A (k, d) matrix, or k atoms in the shape of a patch: (k, Y, X) or (k, planes, Y, X). They are copied,
+        and not normalised.
     patch_shape
         The shape of one row of a (k, d) matrix. By default a square if d allows, otherwise (d,).
     name
@@ -50,7 +50,9 @@ class Dictionary:
     def __init__(self, atoms: ArrayLike, patch_shape: Any = None, name: str = "matrix") -> None:
         values = np.asarray(atoms)
         if values.dtype.kind not in "biuf" or values.ndim < 2 or not values.size:
-            raise InputError(f"atoms must be a real (k, d) matrix, not {values.dtype} of shape {values.shape}")
+            raise InputError(
+                f"atoms must be a real (k, d) matrix, not {values.dtype} of shape {values.shape}"
+            )
         if not np.isfinite(values).all():
             raise InputError("atoms must be finite: they hold NaN or infinity")
         matrix = np.array(values, np.float64, order="C").reshape(len(values), -1)
@@ -86,9 +88,11 @@ class Dictionary:
 
     @cached_property
     def frame_bounds(self) -> tuple[float, float]:
-        """The tightest (A, B) with A‖x‖² ≤ ‖analysis(x)‖² ≤ B‖x‖². A is 0 unless the atoms span every patch."""
+        """The tightest (A, B) with A‖x‖² ≤ ‖analysis(x)‖² ≤ B‖x‖². A is 0 if the atoms do not span."""
         count, size = self.atoms.shape
-        spectrum = np.linalg.eigvalsh(self.atoms @ self.atoms.T if count < size else self.atoms.T @ self.atoms)
+        spectrum = np.linalg.eigvalsh(
+            self.atoms @ self.atoms.T if count < size else self.atoms.T @ self.atoms
+        )
         spanning = count >= size and spectrum[0] > size * np.finfo(float).eps * spectrum[-1]
         return float(spectrum[0]) if spanning else 0.0, float(spectrum[-1])
 
@@ -115,5 +119,7 @@ def as_dictionary(atoms: ArrayLike) -> Dictionary:
 
 def _multiply(values: Any, matrix: NDArray[np.float64], label: str) -> NDArray[np.float64]:
     if np.shape(values)[-1:] != matrix.shape[:1]:
-        raise InputError(f"{label} must have a last axis of {len(matrix)}, but their shape is {np.shape(values)}")
+        raise InputError(
+            f"{label} must have a last axis of {len(matrix)}, but their shape is {np.shape(values)}"
+        )
     return values @ matrix

@@ -1,7 +1,7 @@
 """Shrinkage of one number, shared by the CPU and CUDA kernels.
 
-Each formula returns the x that minimises ½(x − value)² + penalty(x). Constants are float32, since a bare literal
-would promote a GPU's arithmetic to float64. Given float64, the formulas keep it.
+Each formula returns the x that minimises ½(x − value)² + penalty(x). Constants are float32, since a bare
+literal would promote a GPU's arithmetic to float64. Given float64, the formulas keep it.
 """
 
 import math
@@ -11,7 +11,8 @@ import numpy as np
 
 from sparsenb.kernels.jit import formula, helper
 
-ZERO, HALF, ONE, TWO = np.float32([0, 0.5, 1, 2])
+ZERO, HALF, ONE, TWO, INFINITY = np.float32([0, 0.5, 1, 2, np.inf])
+_ROUNDING = np.float32(2e-7)
 _NEWTON_STEPS = 40
 _NEWTON_PRECISION = np.float32(1e-4)  # of the last step taken, so the error is near its square
 
@@ -21,7 +22,7 @@ class Rule(NamedTuple):
 
     slope: Any = ONE
     power: Any = ONE
-    floor: Any = np.float32(-np.inf)  # 0 for non-negative results
+    floor: Any = -INFINITY  # 0 for non-negative results
 
 
 @formula
@@ -34,8 +35,8 @@ def firm(size: Any, threshold: Any, slope: Any) -> Any:
 def dead_zone(weight: Any, power: Any) -> Any:
     """The largest size that shrinks to zero."""
     if power >= ONE:
-        return weight if power == ONE else ZERO
-    jump = math.pow(TWO * weight * (ONE - power), ONE / (TWO - power))
+        return weight if power == ONE else ZERO * weight
+    jump = (TWO * weight * (ONE - power)) ** (ONE / (TWO - power))
     return jump * (TWO - power) / (TWO - TWO * power)
 
 
@@ -44,6 +45,8 @@ def lp(size: Any, weight: Any, power: Any) -> Any:
     """Shrinkage for the penalty weight·xᵖ, where 0 < p ≤ 2."""
     if size <= dead_zone(weight, power):
         return ZERO
+    if size == INFINITY:
+        return size
     # The share s of `size` that is kept solves s + pull·s^(p − 1) = 1. That is convex in log s, so Newton's
     # method falls to the largest root from any start above it.
     bend = power - ONE
@@ -76,3 +79,15 @@ def stepped_slope(slope: Any, step: Any) -> Any:
 def momentum(age: int) -> Any:
     """FISTA's share of the last move that is repeated, `age` steps after a restart."""
     return max(ONE - (ONE + TWO) / (np.float32(age) + TWO), ZERO)
+
+
+@formula
+def patch_weight(atoms_used: int, crowding: Any) -> Any:
+    """A patch's say in the average. Each atom that it uses lets more noise through."""
+    return ONE / (ONE + crowding * np.float32(atoms_used))
+
+
+@formula
+def resolution(peak: Any, size: int) -> Any:
+    """The smallest correlation that float32 resolves, in a signal of `size` values that reach `peak`."""
+    return _ROUNDING * math.sqrt(np.float32(size)) * peak

@@ -7,13 +7,12 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cpu.matmul import multiply
 from sparsenb.kernels.cpu.simd import LANES, aligned_copy, aligned_zeros
+from sparsenb.kernels.formulas import Rule
 from sparsenb.kernels.jit import kernel
 
 COORDINATE, ISTA, FISTA = range(3)
 SOLVERS = {"coordinate": COORDINATE, "ista": ISTA, "fista": FISTA}
 ATOM_GROUP = 4 * LANES
-# Relative to a signal's largest value, float32 cannot resolve a smaller correlation than this, per root of a pixel.
-RESOLUTION = np.float32(2e-7)
 
 
 class Frame(NamedTuple):
@@ -31,6 +30,19 @@ class Solver(NamedTuple):
     step: Any  # the gradient step, at most 1 / upper frame bound
     tolerance: Any  # on the violation of any atom's optimality condition
     max_steps: int
+
+
+class PatchCoder(NamedTuple):
+    """Everything that turns a patch into its weighted residual."""
+
+    frame: Frame
+    solver: Solver
+    rule: Rule
+    weights: Any  # each atom's penalty
+    dead_zones: Any  # each atom's largest correlation that shrinks to zero
+    codes_mean: bool  # whether the atoms must explain the patch's mean too
+    window: Any  # the weight of each pixel of a patch
+    crowding: Any  # how fast a patch's weight falls with the atoms that it uses
 
 
 class Grid(NamedTuple):

@@ -1,8 +1,9 @@
 """The exact Lasso by coordinate-wise shrinkage, with the rest of the support following each move.
 
-A pass finds the atoms that most violate their optimality conditions. Each in turn grows from zero while the atoms
-in use adjust so as to stay optimal, and any that reaches zero on the way leaves. That takes the inverse of the
-support's Gram matrix, which rank-one updates keep current. Signs are folded into the atoms, so sizes are positive.
+A pass finds the atoms that most violate their optimality conditions. Each in turn grows from zero while the
+atoms in use adjust so as to stay optimal, and any that reaches zero on the way leaves. That takes the inverse
+of the support's Gram matrix, which rank-one updates keep current. Signs are folded into the atoms, so that
+sizes are positive.
 
 A small ridge keeps the inverse finite for dependent atoms. It only damps steps, so the optimum is unchanged.
 """
@@ -14,18 +15,18 @@ import numpy as np
 from sparsenb.kernels.cpu.matmul import ROWS, multiply
 from sparsenb.kernels.cpu.reductions import largest, peak, total, where_greater
 from sparsenb.kernels.cpu.simd import LANES, aligned_zeros, load, splat, store
-from sparsenb.kernels.formulas import HALF, ONE, TWO, ZERO
+from sparsenb.kernels.formulas import HALF, INFINITY, ONE, TWO, ZERO, resolution
 from sparsenb.kernels.jit import formula, helper, kernel
-from sparsenb.kernels.operands import ATOM_GROUP, RESOLUTION, Frame, Solver, rounded_up
+from sparsenb.kernels.operands import ATOM_GROUP, Frame, Solver, rounded_up
 
 _BATCH = 4 * ROWS
 _ENTRIES_PER_PASS = 4
 _FIRST_RIDGE, _RIDGE_GROWTH = np.float32([1e-6, 4])
-_TINY, _INFINITY = np.float32([1e-37, np.inf])
+_TINY = np.float32(1e-37)
 
 
 class _Support(NamedTuple):
-    """The atoms in use. Every array but `limits` and `residual` has a slot for each, and zeros after the last."""
+    """The atoms in use. The first six arrays have a slot for each, and zeros after the last."""
 
     atoms: Any
     signs: Any
@@ -40,7 +41,7 @@ class _Support(NamedTuple):
 def encode(
     signals: Any, frame: Frame, weights: Any, floor: Any, solver: Solver, codes: Any, steps: Any
 ) -> None:
-    """Improve `codes` in place. `steps` gets each signal's passes, or `max_steps + 1` if they did not suffice."""
+    """Improve `codes` in place. `steps` gets the passes taken, or `max_steps + 1` if too few."""
     count, size = frame.atoms.shape
     slots = rounded_up(min(count, 2 * size) + 2, LANES)
     signs, sizes, push, response = aligned_zeros(4, slots)
@@ -63,7 +64,7 @@ def _add_outer(support: Any, used: int, scale: Any) -> None:
 
 @formula
 def _respond(support: Any, used: int) -> Any:
-    """Fill `response`. Returns push·response, and the rate and slot of the size that falls fastest against it."""
+    """Fill `response`. Returns push·response, and the rate and slot of the fastest falling size."""
     inverse, push = support.inverse, support.push
     explained = rates = starts = splat(0)
     for column in range(0, used, LANES):
@@ -173,7 +174,7 @@ def _enter(
         store(support.push, at, load(support.push, at) * sign)
     used, distance, curvature = _slide(support, used, weights, slope, ridge, True)
     support.atoms[used], support.signs[used], support.sizes[used] = atom, sign, size + distance
-    support.limits[atom], support.response[used] = _INFINITY, -ONE
+    support.limits[atom], support.response[used] = INFINITY, -ONE
     _add_outer(support, used + 1, ONE / curvature)
     return used + 1, curvature > ZERO
 
@@ -193,7 +194,7 @@ def _release(support: Any, used: int, weights: Any, code: Any) -> None:
 def _solve(
     support: Any, gram: Any, correlations: Any, weights: Any, flip: Any, code: Any, ridge: Any, stop: Any
 ) -> tuple[int, bool]:
-    """Returns the passes taken, and whether the inverse stayed sound. If not, `code` is where to start again."""
+    """Returns the passes taken, and whether the inverse stayed sound. Either way, `code` is updated."""
     (tolerance, max_passes), room = stop, len(support.sizes) - 2
     used, passes, sound = 0, 0, True
     if peak(code, 0, len(code)) > ZERO:
@@ -204,7 +205,7 @@ def _solve(
                 if used < room:
                     _overlaps(support, used, gram, atom)
                     used, sound = _enter(support, used, weights, atom, sign, size, ZERO, ridge)
-    settled, last_drift = used == 0, _INFINITY
+    settled, last_drift = used == 0, INFINITY
     while sound:
         worst, starts = _price(support, used, gram, correlations, 0, flip)
         violation, index = largest(worst, starts)
@@ -222,9 +223,9 @@ def _solve(
         if drift > max(tolerance, HALF * violation) or used == room:
             left = _slide(support, used, weights, ONE, ridge, False)[0]
             sound = drift < TWO * last_drift
-            used, last_drift = left, min(drift, last_drift) if left == used else _INFINITY
+            used, last_drift = left, min(drift, last_drift) if left == used else INFINITY
             continue
-        settled, last_drift, bar = ridge == _FIRST_RIDGE, _INFINITY, HALF * max(tolerance, violation)
+        settled, last_drift, bar = ridge == _FIRST_RIDGE, INFINITY, HALF * max(tolerance, violation)
         for entry in range(_ENTRIES_PER_PASS):
             atom = np.uintp(index)
             residual = correlations[atom] - _overlaps(support, used, gram, atom)
@@ -259,8 +260,8 @@ def _encode(
     for row in range(len(signals)):
         if row % _BATCH == 0:
             multiply(signals[row:], min(_BATCH, len(signals) - row), frame.transposed, batch)
-        resolution = RESOLUTION * np.sqrt(np.float32(size)) * peak(signals, row * size, size)
-        tolerance, ridge, sound = max(solver.tolerance, resolution), _FIRST_RIDGE, False
+        finest = resolution(peak(signals, row * size, size), size)
+        tolerance, ridge, sound = max(solver.tolerance, finest), _FIRST_RIDGE, False
         steps[row] = 0
         while not sound and steps[row] <= solver.max_steps:
             # Rounding builds up in the inverse, so a long run starts again from where it got to.

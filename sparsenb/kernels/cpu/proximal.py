@@ -7,9 +7,9 @@ import numpy as np
 from sparsenb.kernels.cpu.matmul import ROWS, multiply
 from sparsenb.kernels.cpu.reductions import largest, peak, total
 from sparsenb.kernels.cpu.simd import LANES, aligned_zeros, load, splat, store
-from sparsenb.kernels.formulas import ONE, ZERO, Rule, momentum, shrunk, stepped_slope
+from sparsenb.kernels.formulas import ONE, ZERO, Rule, momentum, resolution, shrunk, stepped_slope
 from sparsenb.kernels.jit import formula, helper, kernel
-from sparsenb.kernels.operands import FISTA, RESOLUTION, Frame, Solver
+from sparsenb.kernels.operands import FISTA, Frame, Solver
 
 BATCH = 4 * ROWS
 
@@ -35,7 +35,7 @@ def make_scratch(frame: Frame) -> Scratch:
 def encode(
     signals: Any, frame: Frame, weights: Any, floor: Any, solver: Solver, codes: Any, steps: Any
 ) -> None:
-    """Improve `codes` in place. `steps` gets each signal's steps, or `max_steps + 1` if they did not suffice."""
+    """Improve `codes` in place. `steps` gets the steps taken, or `max_steps + 1` if too few."""
     _encode(signals, frame, weights, Rule(floor=floor), solver, codes, steps, make_scratch(frame))
 
 
@@ -95,8 +95,8 @@ def iterate(
                 code = load(update, at)
                 store(points, kept * count + at, code + inertia * (code - load(codes, row * count + at)))
                 store(codes, row * count + at, code)
-            resolution = RESOLUTION * np.sqrt(np.float32(size)) * peak(signals, row * size, size)
-            if largest(moves, splat(0))[0] <= max(solver.step * solver.tolerance, resolution):
+            finest = resolution(peak(signals, row * size, size), size)
+            if largest(moves, splat(0))[0] <= max(solver.step * solver.tolerance, finest):
                 steps[row] = taken
             else:
                 rows[kept], ages[kept] = row, age
