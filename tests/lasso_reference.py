@@ -39,7 +39,7 @@ def lasso(signals, atoms, penalty, nonnegative=False, steps=3000):
 
 
 def patch_sums(volume, patch, stride, synthesise, window=1.0):
-    """Σ weight·synthesis and Σ weight over the mirrored volume's patches. `synthesise` returns both per patch."""
+    """Σ weight·synthesis and Σ weight over a volume's patches. `synthesise` gives each patch's pair."""
     mirrored = np.pad(volume.astype(float), [(side, side) for side in patch], mode="symmetric")
     starts = [
         [start + side for start in range(1 - side, length) if start % step == 0]

@@ -90,7 +90,7 @@ class PatchModel(Method):
             [part.indices(side) for part, side in zip(block.core, block.pixels.shape[1:], strict=True)]
         )
         origin, shape, core = np.array(block.origin), np.array(block.image_shape), Box(start, stop)
-        noise = np.empty_like(block.pixels, shape=(len(block.pixels), *core.shape))
+        noise = np.empty_like(block.pixels, order="C", shape=(len(block.pixels), *core.shape))
         pixels, results = block.pixels, noise
         if self._sides[0] > 1 and not block.stacked:  # then each plane is a stack of its own
             pixels, results = pixels[:, start[0] : stop[0], None], noise[:, :, None]
@@ -229,11 +229,16 @@ class _Atoms(NamedTuple):
 
 
 def _patch_dictionary(atoms: Any, patch: Any) -> Dictionary:
-    if not isinstance(atoms, Dictionary):
-        return Dictionary(atoms, patch)
-    if patch is not None and checked_patch_shape(patch) != atoms.patch_shape:
-        raise InputError(f"patch={patch} contradicts the dictionary's patch of {atoms.patch_shape}")
-    return atoms
+    dictionary = atoms if isinstance(atoms, Dictionary) else Dictionary(atoms, patch)
+    if patch is not None and checked_patch_shape(patch) != dictionary.patch_shape:
+        raise InputError(f"patch={patch} contradicts the dictionary's patch of {dictionary.patch_shape}")
+    if not _varying(dictionary.atoms).any():
+        raise InputError("every atom of the dictionary is constant")
+    return dictionary
+
+
+def _varying(atoms: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return np.ptp(atoms, axis=1) > 1e-6 * abs(atoms).max(axis=1)
 
 
 @lru_cache(4)
@@ -247,9 +252,7 @@ def _unit_atoms(dictionary: Dictionary, with_mean: bool, solver: str) -> _Atoms:
     """Taking the mean from the atoms as from the patches is the same as leaving the mean unpenalised."""
     atoms = dictionary.atoms if with_mean else dictionary.atoms - dictionary.atoms.mean(axis=1, keepdims=True)
     norms = np.linalg.norm(atoms, axis=1)
-    useful = norms > 1e-6 * np.linalg.norm(dictionary.atoms, axis=1)
-    if not useful.any():
-        raise InputError("every atom of the dictionary is constant")
+    useful = norms > 0 if with_mean else _varying(dictionary.atoms)
     unit = atoms[useful] / norms[useful, None]
     return _Atoms(Dictionary(unit, (1, *dictionary.patch_shape)[-3:]), norms[useful], *prepare(unit, solver))
 
