@@ -1,25 +1,27 @@
 """The Lasso, for many signals at once."""
 
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
 from sparsenb.errors import InputError
-from sparsenb.kernels.cpu import active_set, proximal
+from sparsenb.kernels.devices import CPU, choose, home_of, on_gpu
 from sparsenb.kernels.jit import thread_count
 from sparsenb.kernels.operands import COORDINATE, SOLVERS, Frame, Solver, make_frame, padded
 from sparsenb.shrinkage import check_choice, check_number, real_array
 
 MOST_GRAM_ATOMS = 16384  # a Gram matrix of 1 GiB
-_DEFAULT_STEPS = {"coordinate": 10_000, "ista": 200_000, "fista": 50_000}
+_ACTIVE_SET_PASSES, _DEFAULT_STEPS = 10_000, 200_000
+_FEWEST_PER_CALL = 24
 _LARGEST_VALUE = 1e30  # leaves float32 room for sums
-_CODES_PER_TASK = 1 << 17
 
 
 class Convergence(NamedTuple):
@@ -56,13 +58,14 @@ def sparse_encode(
     tolerance: float = 1e-3,
     max_steps: int | None = None,
     report: bool = False,
+    device: str | None = None,
 ) -> Any:
     """For each signal, the code c that minimises ½‖signal − c @ atoms‖² + penalty·‖c‖₁.
 
     Parameters
     ----------
     signals
-        (n, d), or any (..., d): a NumPy, Dask or xarray array. Dask stays lazy.
+        (n, d), or any (..., d): a NumPy, CuPy, Dask or xarray array. Dask stays lazy.
     atoms
         A (k, d) matrix or a `Dictionary`. Atoms need not have unit norm.
     penalty
@@ -80,6 +83,8 @@ def sparse_encode(
         that 10,000 steps or more do not finish.
     report
         Also return a `Convergence`.
+    device
+        "cpu" or "cuda". By default, where `signals` live.
 
     Returns
     -------
@@ -98,7 +103,9 @@ def sparse_encode(
     check_number("tolerance", tolerance, 0, 1)
     if max_steps is not None:
         check_number("max_steps", max_steps, 0, 2**30, whole=True)
-    lasso = _Lasso(as_dictionary(atoms), penalty, solver, nonnegative, tolerance, max_steps, report)
+    dictionary = as_dictionary(CPU.put(atoms) if on_gpu(atoms) else atoms)
+    device = choose(device, signals.data if isinstance(signals, xr.DataArray) else signals).name
+    lasso = _Lasso(dictionary, penalty, solver, nonnegative, tolerance, max_steps, report, device)
     results = (_encode_labelled if hasattr(signals, "dims") else _encode_array)(signals, initial, lasso)
     return (results[0], Convergence(*results[1:])) if report else results[0]
 
@@ -112,59 +119,73 @@ class _Lasso:
     tolerance: float
     max_steps: int | None
     report: bool
+    device: str
 
     @cached_property
     def norms(self) -> NDArray[np.float64]:
         norms = np.linalg.norm(self.dictionary.atoms, axis=1)
         return np.where(norms > 0, norms, norms.max() or 1)
 
+    @property
+    def step_limit(self) -> int:
+        if self.max_steps is not None:
+            return int(self.max_steps)
+        return _ACTIVE_SET_PASSES if (self.solver, self.device) == ("coordinate", "cpu") else _DEFAULT_STEPS
+
     def solve(self, signals: Any, initial: Any, threads: int) -> Any:
         """The (..., k) codes. With `report`, each is followed by the fields of its `Convergence`."""
-        count, size = self.dictionary.atoms.shape
-        rows = signals.reshape(-1, size)
+        (count, size), limit = self.dictionary.atoms.shape, self.step_limit
+        device, home = choose(self.device), home_of(signals)
+        kernels, arrays = device.kernels("coding"), device.arrays
+        rows = real_array("signals", signals).reshape(-1, size)
         starts = None if initial is None else initial.reshape(-1, count)
         frame, step = prepare(self.dictionary.atoms / self.norms[:, None], self.solver)
         weights = padded(self.penalty / self.norms, len(frame.atoms))
-        limit = _DEFAULT_STEPS[self.solver] if self.max_steps is None else int(self.max_steps)
         solver = Solver(SOLVERS[self.solver], step, np.float32(self.tolerance) * weights[:count].min(), limit)
-        encode = active_set.encode if solver.kind == COORDINATE else proximal.encode
-        floor, norms = np.float32(0 if self.nonnegative else -np.inf), self.norms.astype(np.float32)
-        extra = len(Convergence._fields) if self.report else 0
-        result = np.empty((len(rows), count + extra), np.float64 if self.report else np.float32)
-        steps = np.empty(len(rows), np.intp)
+        floor, norms = np.float32(0 if self.nonnegative else -np.inf), device.put(np.float32(self.norms))
+        width = count + self.report * len(Convergence._fields)
+        result = home.arrays.empty((len(rows), width), np.float64 if self.report else np.float32)
 
-        def run(part: slice) -> None:
-            batch = padded(_checked("signals", rows[part]), len(steps[part]), frame.atoms.shape[1])
-            codes = np.zeros((len(batch), len(weights)), np.float32)
+        def run(part: slice) -> int:
+            own = _checked("signals", device.put(rows[part]))
+            batch = arrays.zeros((len(own), frame.atoms.shape[1]), np.float32)
+            codes, steps = arrays.zeros((len(own), len(weights)), np.float32), arrays.empty(len(own), np.intp)
+            batch[:, :size] = own
             if starts is not None:
-                codes[:, :count] = np.maximum(_checked("initial", starts[part]), floor) * norms
-            encode(batch, frame, weights, floor, solver, codes, steps[part])
-            np.divide(codes[:, :count], norms, out=result[part, :count])
+                codes[:, :count] = np.maximum(_checked("initial", device.put(starts[part])), floor) * norms
+            kernels.encode(batch, frame, weights, floor, solver, codes, steps)
+            codes = np.divide(codes[:, :count], norms, out=result[part, :count] if device is home else None)
+            if device is not home:
+                result[part, :count] = home.put(codes)
             if self.report:
-                fields = self._objective_and_gap(rows[part], result[part, :count])
-                result[part, count:] = np.stack(
-                    [steps[part] <= limit, steps[part].clip(0, limit), *fields], 1
+                fields = (
+                    steps <= limit,
+                    steps.clip(0, limit),
+                    *self._objective_and_gap(own, codes, device.put),
                 )
+                result[part, count:] = home.put(np.stack(fields, 1))
+            return int((steps > limit).sum())
 
-        length = max(_CODES_PER_TASK // len(weights), proximal.BATCH)
+        length = max(kernels.CODES_PER_CALL // max(frame.atoms.shape), _FEWEST_PER_CALL)
         parts = [slice(start, start + length) for start in range(0, len(rows), length)]
         if threads > 1 and len(parts) > 1:
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(run, parts))
+                unfinished = sum(pool.map(run, parts))
         else:
-            list(map(run, parts))
-        if self.max_steps is None and not self.report and (unfinished := int((steps > limit).sum())):
+            unfinished = sum(map(run, parts))
+        if unfinished and self.max_steps is None and not self.report:
             warnings.warn(
                 f"{unfinished} signals did not converge in {limit} steps", RuntimeWarning, stacklevel=4
             )
-        return result.reshape(*signals.shape[:-1], count + extra)
+        return result.reshape(*signals.shape[:-1], width)
 
-    def _objective_and_gap(self, signals: Any, codes: Any) -> tuple[Any, Any]:
-        residuals = signals - self.dictionary.synthesis(codes)
+    def _objective_and_gap(self, signals: Any, codes: Any, put: Callable[[Any], Any]) -> tuple[Any, Any]:
+        atoms, codes = put(self.dictionary.atoms), codes.astype(np.float64)
+        residuals = signals - codes @ atoms
         energy = (residuals**2).sum(axis=1)
         objective = energy / 2 + self.penalty * abs(codes).sum(axis=1)
         # The residual, scaled until no atom's correlation with it exceeds the penalty, is a dual point.
-        correlations = self.dictionary.analysis(residuals)
+        correlations = residuals @ atoms.T
         top = (correlations if self.nonnegative else abs(correlations)).max(axis=1)
         scale = self.penalty / np.maximum(top, self.penalty or 1)
         dual = scale * (residuals * signals).sum(axis=1) - scale**2 * energy / 2
@@ -191,7 +212,7 @@ def _encode_array(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
     if hasattr(signals, "dask"):
         result = _encode_lazily(signals, initial, lasso)
     else:
-        result = lasso.solve(signals, None if initial is None else np.asarray(initial), thread_count())
+        result = lasso.solve(signals, initial, thread_count() if lasso.device == "cpu" else 1)
     if not lasso.report:
         return (result,)
     converged, steps, objective, gap = (
@@ -213,8 +234,6 @@ def _encode_lazily(signals: Any, initial: Any, lasso: _Lasso) -> Any:
 
 
 def _encode_labelled(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
-    import xarray as xr
-
     if not isinstance(signals, xr.DataArray):
         raise InputError(f"signals must be one array, not a {type(signals).__name__}")
     if isinstance(initial, xr.DataArray):

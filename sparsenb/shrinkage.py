@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsenb.errors import InputError
-from sparsenb.kernels.cpu import shrink as cpu
+from sparsenb.kernels.devices import choose, home_of, on_gpu
 from sparsenb.kernels.formulas import Rule
 from sparsenb.kernels.jit import thread_count
 
@@ -18,14 +18,20 @@ LP_POWER = 0.5
 
 
 def shrink(
-    values: Any, threshold: Any, kind: str = "soft", *, p: float | None = None, slope: float | None = None
+    values: Any,
+    threshold: Any,
+    kind: str = "soft",
+    *,
+    p: float | None = None,
+    slope: float | None = None,
+    device: str | None = None,
 ) -> Any:
     """Shrink every value towards zero.
 
     Parameters
     ----------
     values
-        A NumPy, Dask or xarray array, or a number. Dask stays lazy, and NaN stays NaN.
+        A NumPy, CuPy, Dask or xarray array, or a number. Dask stays lazy, and NaN stays NaN.
     threshold
         t ≥ 0: a number, or an array that broadcasts to the shape of `values`.
     kind
@@ -35,6 +41,8 @@ def shrink(
         For "lp": 0 < p ≤ 2, by default 0.5.
     slope
         For "firm": at least 1, by default 5.
+    device
+        "cpu" or "cuda". By default, where `values` live.
 
     Returns
     -------
@@ -48,13 +56,13 @@ def shrink(
     array([-3. ,  0. ,  0.5])
     """
     rule = make_rule(kind, p, slope)
+    function = partial(shrink, kind=kind, p=p, slope=slope, device=device)
     if hasattr(values, "dims"):
         import xarray as xr
 
-        function = partial(shrink, kind=kind, p=p, slope=slope)
         return xr.apply_ufunc(function, values, threshold, dask="allowed", keep_attrs=True)
     if np.ma.isMaskedArray(values):
-        return np.ma.array(shrink(values.data, threshold, kind, p=p, slope=slope), mask=values.mask.copy())
+        return np.ma.array(function(values.data, threshold), mask=values.mask.copy())
     values, threshold = real_array("values", values), real_array("threshold", threshold)
     sides = zip(threshold.shape[::-1], values.shape[::-1], strict=False)
     if threshold.ndim > values.ndim or any(own not in (1, side) for own, side in sides):
@@ -62,25 +70,41 @@ def shrink(
             f"a threshold of shape {threshold.shape} does not fit values of shape {values.shape}"
         )
     dtype = np.dtype(np.float64 if values.dtype.kind == "f" and values.dtype.itemsize >= 8 else np.float32)
+    work = partial(_shrink_array, rule=rule, dtype=dtype, device_name=choose(device, values).name)
     if hasattr(values, "dask"):
         import dask.array as da
 
-        return da.core.elemwise(
-            partial(_shrink_array, rule=rule, dtype=dtype), values, threshold, dtype=dtype
-        )
-    return _shrink_array(values, threshold, rule, dtype, thread_count())[()]
+        axes = tuple(range(values.ndim))
+        own_axes, meta = axes[values.ndim - threshold.ndim :], values._meta.astype(dtype)
+        return da.blockwise(work, axes, values, axes, da.asarray(threshold), own_axes, meta=meta)
+    return work(values, threshold, threads=thread_count())[()]
 
 
-def _shrink_array(values: Any, threshold: Any, rule: Rule, dtype: Any, threads: int = 1) -> Any:
-    weights = np.asarray(threshold, dtype)
-    if not np.all((weights >= 0) & (weights < np.inf)):
+def _shrink_array(
+    values: Any, threshold: Any, rule: Rule, dtype: Any, device_name: str, threads: int = 1
+) -> Any:
+    device, home, values = choose(device_name), home_of(values), real_array("values", values)
+    weights = home_of(threshold).put(threshold).astype(dtype)
+    if not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError("threshold must be finite and not negative")
     if weights.size != 1:
         weights = np.broadcast_to(weights, values.shape)
-    out = np.empty(values.shape, dtype)
-    flat = np.asarray(values, dtype).ravel()
-    cpu.shrink(flat, weights.ravel(), Rule(*map(dtype.type, rule)), out.reshape(-1), threads)
-    return out
+    result = home.arrays.empty(values.shape, dtype)
+    out, flat, weights = result.reshape(-1), values.astype(dtype, copy=False).ravel(), weights.ravel()
+    kernels, rule = device.kernels("shrink"), Rule(*map(dtype.type, rule))
+    if device is home:
+        kernels.shrink(device.put(flat), device.put(weights), rule, out, threads)
+        return result
+    length = device.working_bytes // (3 * dtype.itemsize)
+    for start in range(0, len(flat), length):
+        part = slice(start, start + length)
+        shrunk, own = (
+            device.arrays.empty(len(flat[part]), dtype),
+            weights[part] if len(weights) > 1 else weights,
+        )
+        kernels.shrink(device.put(flat[part]), device.put(own), rule, shrunk, threads)
+        out[part] = home.put(shrunk)
+    return result
 
 
 def make_rule(kind: str, p: float | None = None, slope: float | None = None) -> Rule:
@@ -112,10 +136,10 @@ def check_number(name: str, value: Any, low: float, high: float, *, whole: bool 
 
 
 def real_array(name: str, values: Any) -> Any:
-    """`values` as an array of real numbers, NaN where masked. A Dask array stays as it is."""
+    """`values` as an array of real numbers, NaN where masked. Dask and CuPy arrays stay as they are."""
     if np.ma.is_masked(values):
         values = values.astype(float).filled(np.nan)
-    if not hasattr(values, "dask") or hasattr(values, "dims"):
+    if hasattr(values, "dims") or not (hasattr(values, "dask") or on_gpu(values)):
         values = np.asarray(values)
     if values.dtype.kind not in "biuf":
         raise InputError(f"{name} must be real numbers, not {values.dtype}")

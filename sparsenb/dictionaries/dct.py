@@ -1,6 +1,7 @@
 """Dictionaries of separable cosines."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +40,7 @@ def overcomplete_dct(patch_shape: int | tuple[int, ...] = 8, *, redundancy: floa
     return Dictionary(reduce(np.kron, factors), shape, "overcomplete dct")
 
 
-def _cosines(side: int, count: int) -> NDArray[np.float64]:
+def _cosines(side: int, count: int) -> NDArray[Any]:
     waves = np.cos(np.pi / count * np.outer(np.arange(count), np.arange(side) + 0.5))
     waves[1:] -= waves[1:].mean(axis=1, keepdims=True)
     return waves / np.linalg.norm(waves, axis=1, keepdims=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sparsenb.kernels.jit import formula, helper
 
-ZERO, HALF, ONE, TWO, INFINITY = np.float32([0, 0.5, 1, 2, np.inf])
+ZERO, HALF, ONE, TWO, INFINITY = np.array([0, 0.5, 1, 2, np.inf], np.float32)
 _ROUNDING = np.float32(2e-7)
 _NEWTON_STEPS = 40
 _NEWTON_PRECISION = np.float32(1e-4)  # of the last step taken, so the error is near its square
@@ -45,7 +45,7 @@ def lp(size: Any, weight: Any, power: Any) -> Any:
     """Shrinkage for the penalty weight·xᵖ, where 0 < p ≤ 2."""
     if size <= dead_zone(weight, power):
         return ZERO
-    if size == INFINITY:
+    if size == INFINITY or weight == ZERO:
         return size
     # The share s of `size` that is kept solves s + pull·s^(p − 1) = 1. That is convex in log s, so Newton's
     # method falls to the largest root from any start above it.

@@ -14,7 +14,7 @@ from sparsenb.coding import prepare
 from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
 from sparsenb.dictionaries.dct import overcomplete_dct
 from sparsenb.errors import InputError
-from sparsenb.kernels.cpu import patches as cpu
+from sparsenb.kernels.devices import Device, choose
 from sparsenb.kernels.formulas import Rule, dead_zone
 from sparsenb.kernels.operands import SOLVERS, Frame, PatchCoder, Solver, padded
 from sparsenb.methods.base import Block, Method, Reach
@@ -22,7 +22,6 @@ from sparsenb.methods.patch_grid import Box, covering_patches, grid_around, mirr
 from sparsenb.shrinkage import check_choice, check_number, make_rule
 
 _MOST_PATCH_PIXELS = 4096
-_WORKING_BYTES = 32 << 20
 _TOLERANCES = {"coordinate": 0.15, "ista": 0.05, "fista": 0.05}  # in sigmas
 _LEAST_VARIANCE = 0.01
 
@@ -35,7 +34,7 @@ class PatchModel(Method):
 
     dictionary: Any = None
     patch: int | tuple[int, ...] | None = None
-    stride: int | tuple[int, ...] | None = None
+    stride: Any = None
     penalty: float | None = None
     shrinkage: str | None = None
     p: float | None = None
@@ -91,7 +90,7 @@ class PatchModel(Method):
         )
         origin, shape, core = np.array(block.origin), np.array(block.image_shape), Box(start, stop)
         noise = np.empty_like(block.pixels, order="C", shape=(len(block.pixels), *core.shape))
-        pixels, results = block.pixels, noise
+        pixels, results, device = block.pixels, noise, choose(block.device)
         if self._sides[0] > 1 and not block.stacked:  # then each plane is a stack of its own
             pixels, results = pixels[:, start[0] : stop[0], None], noise[:, :, None]
             origin[0], shape[0], start[0], stop[0] = 0, 1, 0, 1
@@ -99,8 +98,8 @@ class PatchModel(Method):
             pixels, results = pixels[:, None], noise[:, None]
         core = Box(start + origin, stop + origin)
         for band in range(len(pixels)):
-            sweeper = Sweeper(self._coder(block, band, shape), self._sides, self._strides, shape)
-            for part in core.parts(self._halo, lambda box: self._bytes(box, sweeper) <= _WORKING_BYTES):  # noqa: B023
+            sweeper = Sweeper(self._coder(block, band, shape), self._sides, self._strides, shape, device)
+            for part in core.parts(self._halo, lambda box: self._bytes(box, sweeper) <= device.working_bytes):  # noqa: B023
                 for image, result in zip(pixels[band], results[band], strict=True):
                     result[part.slices(core.start)] = self._noise_in_box(image, origin, part, sweeper)
         return noise
@@ -118,7 +117,11 @@ class PatchModel(Method):
         return 2.85 - 1.25 / slope
 
     def _bytes(self, box: Box, sweeper: "Sweeper") -> int:
-        return 16 * math.prod(box.grown(self._halo).shape)
+        around = box.grown(self._halo)
+        residuals = sweeper.device.kernels("patches").KEEPS_RESIDUALS * math.prod(
+            sweeper.patches(around).shape
+        )
+        return 16 * math.prod(around.shape) + residuals * sweeper.coder.window.nbytes
 
     @property
     def _halo(self) -> Any:
@@ -154,7 +157,7 @@ class PatchModel(Method):
             rule = make_rule(self.shrinkage or ("firm" if self.p is None else "lp"), self.p, self.slope)
         if self.shrinkage == "nonnegative":
             raise InputError('for non-negative codes, use shrinkage="soft" with nonnegative=True')
-        return Rule(*np.float32([rule.slope, rule.power, 0 if self.nonnegative else rule.floor]))
+        return Rule(*np.array([rule.slope, rule.power, 0 if self.nonnegative else rule.floor], np.float32))
 
     def _coder(self, block: Block, band: int, image_shape: Any) -> PatchCoder:
         dictionary = self.dictionary or _default_dictionary(self._patch_shape, self.nonnegative)
@@ -199,6 +202,7 @@ class Sweeper(NamedTuple):
     patch: Any
     stride: Any
     image_shape: Any
+    device: Device
 
     def patches(self, box: Box) -> Box:
         return covering_patches(box, self.patch, self.stride)
@@ -208,8 +212,8 @@ class Sweeper(NamedTuple):
 
         `codes`, if given, is a warm start that is updated, with the patch numbered `first` at its corner.
         """
-        around = box.grown(self.patch - 1)
-        image = read_mirrored(source, origin, around, self.image_shape, cpu.MARGIN)
+        around, kernels = box.grown(self.patch - 1), self.device.kernels("patches")
+        image = read_mirrored(source, origin, around, self.image_shape, kernels.MARGIN)
         if codes is None:
             codes, corner = np.empty_like(image, shape=(0, 0, 0, 0)), (0, 0, 0)
         else:
@@ -217,7 +221,7 @@ class Sweeper(NamedTuple):
         grid = grid_around(box, self.patch, self.stride)
         return [
             total[box.slices(around.start)]
-            for total in cpu.sum_residuals(image, grid, self.coder, codes, corner)
+            for total in kernels.sum_residuals(image, grid, self.coder, codes, corner)
         ]
 
 

@@ -21,7 +21,7 @@ from sparsenb.kernels.operands import ATOM_GROUP, Frame, Solver, rounded_up
 
 _BATCH = 4 * ROWS
 _ENTRIES_PER_PASS = 4
-_FIRST_RIDGE, _RIDGE_GROWTH = np.float32([1e-6, 4])
+_FIRST_RIDGE, _RIDGE_GROWTH = np.array([1e-6, 4], np.float32)
 _TINY = np.float32(1e-37)
 
 
@@ -41,7 +41,6 @@ class _Support(NamedTuple):
 def encode(
     signals: Any, frame: Frame, weights: Any, floor: Any, solver: Solver, codes: Any, steps: Any
 ) -> None:
-    """Improve `codes` in place. `steps` gets the passes taken, or `max_steps + 1` if too few."""
     count, size = frame.atoms.shape
     slots = rounded_up(min(count, 2 * size) + 2, LANES)
     signs, sizes, push, response = aligned_zeros(4, slots)

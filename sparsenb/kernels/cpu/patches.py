@@ -14,6 +14,7 @@ from sparsenb.kernels.jit import formula, kernel
 from sparsenb.kernels.operands import COORDINATE, Grid, PatchCoder, padded, rounded_up
 
 MARGIN = LANES  # spare columns that an image needs after its last patch, for whole vectors
+KEEPS_RESIDUALS = False
 
 
 class _Layout(NamedTuple):

@@ -35,7 +35,6 @@ def make_scratch(frame: Frame) -> Scratch:
 def encode(
     signals: Any, frame: Frame, weights: Any, floor: Any, solver: Solver, codes: Any, steps: Any
 ) -> None:
-    """Improve `codes` in place. `steps` gets the steps taken, or `max_steps + 1` if too few."""
     _encode(signals, frame, weights, Rule(floor=floor), solver, codes, steps, make_scratch(frame))
 
 
@@ -62,7 +61,7 @@ def _shrink_step(
 def iterate(
     signals: Any, frame: Any, weights: Any, rule: Any, solver: Any, codes: Any, steps: Any, scratch: Any
 ) -> None:
-    """`encode` under any `Rule`, for at most `BATCH` signals."""
+    """Improve the codes of at most `BATCH` signals, under any `Rule`."""
     (count, size), live = frame.atoms.shape, len(signals)
     rows, ages, points, residuals, gradients = scratch
     slope = stepped_slope(rule.slope, solver.step)

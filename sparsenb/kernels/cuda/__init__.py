@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA GPUs. Only `sparsenb.kernels.devices` imports them, on request."""

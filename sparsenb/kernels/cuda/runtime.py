@@ -1,0 +1,52 @@
+"""The one place that imports CUDA, and that sets how its kernels are compiled and launched.
+
+CuPy owns the memory. Under Numba's simulator, NumPy stands in for it.
+"""
+
+import importlib
+import threading
+import warnings
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from numba import config
+from numba.extending import is_jitted
+
+cuda: Any = importlib.import_module("numba.cuda")
+_SIMULATED = bool(vars(config)["ENABLE_CUDASIM"])
+arrays: Any = np if _SIMULATED else importlib.import_module("cupy")
+_launching = threading.Lock()  # the simulator runs one kernel at a time, and a real launch returns at once
+
+# Small tiles make small grids, which is nothing that a user can act on.
+warnings.filterwarnings("ignore", message=r".*Grid size \d+ will likely result in GPU under-utilization")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    return cuda.jit(function)
+
+
+def device_function(function: Callable[..., Any]) -> Any:
+    return cuda.jit(device=True)(function)
+
+
+@cache
+def from_formula(formula: Any) -> Any:
+    """A formula of the CPU's kernels, and those that it calls, as device functions."""
+    source = formula.py_func
+    names = {
+        name: source.__globals__[name] for name in source.__code__.co_names if name in source.__globals__
+    }
+    scope = {name: from_formula(value) if is_jitted(value) else value for name, value in names.items()}
+    return device_function(FunctionType(source.__code__, {"__name__": source.__module__, **scope}))
+
+
+def launch(function: Any, blocks: Any, threads: int, *arguments: Any, shared_floats: int = 0) -> None:
+    """Queue a kernel on CuPy's current stream, which keeps it in order with CuPy's own work."""
+    pointer = 0 if _SIMULATED else arrays.cuda.get_current_stream().ptr
+    with _launching:
+        function[blocks, threads, cuda.external_stream(pointer) if pointer else 0, 4 * shared_floats](
+            *arguments
+        )

@@ -1,0 +1,73 @@
+"""Where arrays live and kernels run. CUDA is imported only once it is asked for."""
+
+import importlib
+import importlib.util
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from sparsenb.errors import InputError, MissingExtraError, SparsenbError
+
+_INSTALL = 'run pip install ".[cuda13]" in the sparsenb checkout, or ".[cuda12]" for a CUDA 12 driver'
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU or a GPU. Their kernel modules of the same name have the same functions."""
+
+    name: str
+    arrays: Any  # NumPy or CuPy
+    working_bytes: int  # what one call may take for temporary arrays
+
+    def kernels(self, module: str) -> ModuleType:
+        return importlib.import_module(f"sparsenb.kernels.{self.name}.{module}")
+
+    def put(self, values: Any) -> Any:
+        """`values` on this device, copied only if they are elsewhere."""
+        if on_gpu(values):
+            return values.get() if self.name == "cpu" else self.arrays.asarray(values)
+        values = np.asarray(values)
+        if self.name == "cuda":
+            values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        return self.arrays.asarray(values)
+
+
+CPU = Device("cpu", np, 32 << 20)
+
+
+def on_gpu(values: Any) -> bool:
+    """Whether `values` is a CuPy array, or a Dask array of them."""
+    return type(getattr(values, "_meta", values)).__module__.partition(".")[0] == "cupy"
+
+
+def home_of(values: Any) -> Device:
+    return _cuda() if on_gpu(values) else CPU
+
+
+def choose(name: str | None, values: Any = None) -> Device:
+    """The device of that name or, for None, the one that holds `values`."""
+    if name not in (None, "cpu", "cuda"):
+        raise InputError(f"device must be 'cpu' or 'cuda', not {name!r}")
+    return home_of(values) if name is None else _cuda() if name == "cuda" else CPU
+
+
+@cache
+def _cuda() -> Device:
+    if (
+        importlib.util.find_spec("numba_cuda") is None
+    ):  # Numba's own CUDA target would be imported in its place
+        raise MissingExtraError(f'device="cuda" needs numba-cuda and CuPy: {_INSTALL}')
+    try:
+        from sparsenb.kernels.cuda import runtime
+    except ImportError as error:
+        cause = " ".join(str(error).split())[:200]
+        raise MissingExtraError(f'device="cuda" cannot load its libraries ({cause}): {_INSTALL}') from error
+    if not runtime.cuda.is_available():
+        cause = " ".join(str(runtime.cuda.cuda_error() or "no device, or no CUDA compiler").split())[:200]
+        raise SparsenbError(
+            f'device="cuda" found no usable GPU ({cause}). If nvidia-smi lists one, {_INSTALL}'
+        )
+    return Device("cuda", runtime.arrays, 1 << 30)
