@@ -1,6 +1,23 @@
 """Dictionaries of patch atoms."""
 
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
+from sparsenb.dictionaries.contourlets import contourlet
 from sparsenb.dictionaries.dct import dct, overcomplete_dct
+from sparsenb.dictionaries.frames import curvelet, fourier, ridgelet, union, unit_norm, wavelet
+from sparsenb.dictionaries.storage import load_dictionary, save_dictionary
 
-__all__ = ["Dictionary", "as_dictionary", "dct", "overcomplete_dct"]
+__all__ = [
+    "Dictionary",
+    "as_dictionary",
+    "contourlet",
+    "curvelet",
+    "dct",
+    "fourier",
+    "load_dictionary",
+    "overcomplete_dct",
+    "ridgelet",
+    "save_dictionary",
+    "union",
+    "unit_norm",
+    "wavelet",
+]
