@@ -1,0 +1,3 @@
+from sparsenb.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,5 @@
+"""The `sparsenb` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+from sparsenb.cli.program import main
+
+__all__ = ["main"]

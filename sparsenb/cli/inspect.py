@@ -1,0 +1,84 @@
+"""`sparsenb inspect`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sparsenb.cli.options import keywords, shared_options
+from sparsenb.errors import InputError
+
+if TYPE_CHECKING:
+    from sparsenb.files.survey import Survey
+    from sparsenb.io.model import Image
+
+
+@click.command()
+@click.argument("path", metavar="IN")
+@shared_options
+@click.option(
+    "--save-noise", type=click.Path(path_type=Path), help="Save the noise model, for `denoise --noise`."
+)
+@click.option("--overwrite", is_flag=True, help="Replace an existing noise model.")
+def inspect(path: str, save_noise: Path | None, overwrite: bool, **options: Any) -> None:
+    """Show a file's axes and noise, and what denoising it would take."""
+    from sparsenb.files.inputs import Options, open_inputs
+    from sparsenb.files.pools import Threads
+    from sparsenb.files.survey import survey
+    from sparsenb.files.workspace import check_output
+
+    pool = Threads(options.pop("threads"), options.pop("memory"))
+    settled = Options.of(**keywords(options))
+    source, inputs, chosen = open_inputs(path, settled)
+    if save_noise:
+        check_output(save_noise.absolute(), inputs[0].files(), overwrite)
+        if len(chosen) > 1:
+            raise InputError(
+                f"{source.name} has {len(chosen)} images: choose one with --series to save its noise"
+            )
+    heading = f"{source.name}: {source.format}" + (", denoised by sparsenb" if source.record else "")
+    for number, image in enumerate(source.images):
+        if number in chosen:
+            found = survey(inputs[number], settled.settings, pool)
+            rows = _image_rows(found.image, found.plan.job.axes) + _survey_rows(found, pool.threads)
+            if save_noise:
+                found.plan.noise.save(save_noise)
+        elif settled.series is None:
+            rows = [("copied", str(image.copied))]
+        else:
+            continue
+        if heading:  # after the first plan, so that a refusal is the only line
+            click.echo(heading)
+            heading = ""
+        if len(source.images) > 1:
+            click.echo(f"\nseries {number}: {image.name}")
+        for label, text in rows:
+            click.echo(f"  {label:<10}" + text.replace("\n", "\n" + " " * 12))
+
+
+def _image_rows(image: "Image", axes: str) -> list[tuple[str, str]]:
+    from dask.utils import format_bytes
+
+    steps = [(a, image.spacing[a]) for a in image.axes if a in image.spacing]
+    rows = {
+        "axes": axes,
+        "size": f"{' x '.join(map(str, image.shape))}, {image.dtype}, {format_bytes(image.pixels.nbytes)}",
+        "spacing": ", ".join(f"{letter} {step.size:g} {step.unit or ''}".strip() for letter, step in steps),
+        "channels": ", ".join(image.names) if any(image.names) else "",
+        "nodata": "none declared" if image.nodata is None else f"{image.nodata:g}",
+        "metadata": ", ".join(image.features()),
+    }
+    return [(label, text) for label, text in rows.items() if text]
+
+
+def _survey_rows(found: "Survey", threads: int) -> list[tuple[str, str]]:
+    from dask.utils import format_bytes, format_time
+
+    return [
+        ("noise", str(found.plan.noise)),
+        *(("note", note) for note in found.plan.notes),
+        ("tiles", f"{found.tile_count:,} of {' x '.join(map(str, found.tile))}"),
+        ("time", f"about {format_time(found.seconds)} of denoising on {threads} thread{'s' * (threads > 1)}"),
+        ("memory", f"up to about {format_bytes(found.memory_bytes)}"),
+        ("output", f"{format_bytes(found.output_bytes)} before compression"),
+    ]

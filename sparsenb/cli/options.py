@@ -1,0 +1,63 @@
+"""Options that `denoise` and `inspect` share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from sparsenb.errors import InputError
+
+
+def _bands(text: str) -> list[int | str]:
+    return [int(band) if band.isdecimal() else band for band in map(str.strip, text.split(","))]
+
+
+_OPTIONS = (
+    click.option("--method", metavar="NAME", help="balanced (the default), fast, best, ista or global."),
+    click.option("--sigma", type=float, help="White noise of this strength, in the file's stored units."),
+    click.option(
+        "--noise", metavar="FILE|speckle", help="A noise model that `inspect` saved, or radar speckle."
+    ),
+    click.option("--axes", metavar="LETTERS", help="One letter per axis, such as ZYX, TCYX or YXS."),
+    click.option("--nodata", type=float, help="A value that marks missing pixels."),
+    click.option(
+        "--strength", type=float, default=1.0, help="Scales the assumed noise. 0 returns the input."
+    ),
+    click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Where to compute."),
+    click.option("--dictionary", metavar="FILE", help="Atoms from `sparsenb learn`, for ista or global."),
+    click.option(
+        "--bands", type=_bands, metavar="LIST", help="Denoise only these: names, or numbers from 0."
+    ),
+    click.option(
+        "--mask", metavar="FILE", help="An image that is not zero where pixels are to be left alone."
+    ),
+    click.option("--series", metavar="NAME|NUMBER", help="Denoise only this series or variable."),
+    click.option("--hot-pixels", is_flag=True, help="Repair single bright pixels."),
+    click.option("--no-fill-guess", is_flag=True, help="Take large areas of zeros for data."),
+    click.option("--threads", type=int, help="Threads on this machine. By default, one per core."),
+    click.option("--memory", metavar="SIZE", help="Memory to stay within, such as 4GB."),
+)
+
+
+def shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """The shared options as keywords of `denoise_file`, with the files that they name loaded."""
+    import sparsenb
+
+    options = dict(options)
+    options["guess_fill"] = not options.pop("no_fill_guess")
+    if options["noise"] not in (None, "speckle"):
+        options["noise"] = sparsenb.NoiseModel.load(options["noise"])
+    if path := options.pop("dictionary"):
+        from sparsenb.dictionaries import load_dictionary
+
+        if options["method"] not in (None, "ista", "global"):
+            raise InputError(f"--dictionary needs --method ista or global: {options['method']} has its own")
+        method = sparsenb.Global if options["method"] == "global" else sparsenb.Ista
+        options["method"] = method(dictionary=load_dictionary(path))
+    return options

@@ -1,0 +1,63 @@
+"""The group of commands, and how messages and errors reach the terminal."""
+
+import errno
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from sparsenb.cli.demo import demo
+from sparsenb.cli.denoise import denoise
+from sparsenb.cli.inspect import inspect
+from sparsenb.errors import SparsenbError
+from sparsenb.version import __version__
+
+logger = logging.getLogger("sparsenb")
+
+
+@click.group(commands=[denoise, inspect, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="sparsenb")
+def program() -> None:
+    """Denoise microscopy and remote-sensing images of any size."""
+
+
+@contextmanager
+def _messages_on_terminal() -> Iterator[None]:
+    handler, level = logging.StreamHandler(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", message)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def _fail(message: str, status: int = 1) -> int:
+    click.echo(f"sparsenb: {' '.join(message.splitlines())}", err=True)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    try:
+        with _messages_on_terminal():
+            return program.main(arguments, "sparsenb", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.ClickException as error:
+        return _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        return _fail("interrupted: run the same command again to resume", 130)
+    except SparsenbError as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("out of memory: lower --memory or --threads, and pass --restart")
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return _fail(f"{error.strerror}: make room and run the same command again" if is_full else str(error))

@@ -1,0 +1,126 @@
+"""Running tasks on a Dask cluster."""
+
+import itertools
+import logging
+import pickle
+import uuid
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, KilledWorker, as_completed
+
+from sparsenb.errors import InputError, SparsenbError
+from sparsenb.files.layout import TASK_BYTES
+from sparsenb.files.pools import Task, memory_bytes
+from sparsenb.files.steps import Step
+from sparsenb.io.location import PathLike, is_url
+from sparsenb.version import __version__
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def connected(scheduler: PathLike | Client, memory: int | str | None) -> Iterator["Cluster"]:
+    """For a client, an address, or the file that `dask scheduler --scheduler-file` wrote."""
+    if isinstance(scheduler, Client):
+        yield Cluster(scheduler, memory)
+        return
+    is_file = not is_url(scheduler) and Path(scheduler).is_file()
+    if not is_file and ":" not in str(scheduler):
+        raise InputError(
+            f"scheduler must be an address such as tcp://host:8786 or a scheduler file, not {scheduler}"
+        )
+    try:
+        place: dict[str, Any] = {"scheduler_file" if is_file else "address": str(scheduler)}
+        client = Client(**place, set_as_default=False, timeout=10)
+    except Exception as error:
+        raise InputError(f"cannot connect to the scheduler at {scheduler}: {error}") from error
+    with client:
+        yield Cluster(client, memory)
+
+
+def _run_task(task: Task, shipped: tuple[str, Sequence[Step]]) -> None:
+    version, steps = shipped
+    if version != __version__:  # of a worker that joined after the check
+        raise SparsenbError(f"a worker has sparsenb {__version__}, and the client {version}")
+    steps[task[0]](task[1])
+
+
+class Cluster:
+    def __init__(self, client: Client, memory: int | str | None) -> None:
+        self.client = client
+        if not client.nthreads():
+            logger.info("waiting for the first worker")
+            client.wait_for_workers(1)
+        limits = client.run(
+            lambda dask_worker: (dask_worker.memory_manager.memory_limit, dask_worker.state.nthreads)
+        )
+        self.threads = sum(threads for _, threads in limits.values())
+        # Dask pauses a worker at 80% of its limit.
+        given = None if memory is None else memory_bytes(memory)
+        shares = [(given or limit) // 2 // threads for limit, threads in limits.values() if given or limit]
+        self.task_bytes = min([*shares, given or 4 * TASK_BYTES])
+
+    def check(self, inputs: Sequence[str], folder: Path) -> None:
+        # Nested, so that it travels as code and runs where sparsenb is missing.
+        def probe(version: str, paths: Sequence[str], folder: str | None) -> str | None:
+            import importlib.util
+            import os
+
+            if importlib.util.find_spec("sparsenb") is None:
+                return "does not have sparsenb installed"
+            if (installed := importlib.import_module("sparsenb").__version__) != version:
+                return f"has sparsenb {installed}, and this machine {version}"
+            if unseen := [path for path in paths if not os.access(path, os.R_OK)]:
+                return f"cannot read {unseen[0]}: workers need the same paths, on a shared file system"
+            if folder and not os.access(folder, os.W_OK):
+                return f"cannot write to {folder}: workers need the same paths, on a shared file system"
+            return None
+
+        if fault := self.client.run_on_scheduler(probe, __version__, (), None):
+            raise InputError(f"the scheduler {fault}")
+        for address, fault in self.client.run(probe, __version__, list(inputs), str(folder)).items():
+            if fault:
+                raise InputError(f"the worker at {address} {fault}")
+
+    def run(self, steps: Sequence[Step], tasks: Iterable[Task]) -> Generator[Task, None, None]:
+        """Keeps a few tasks per thread submitted, so that the scheduler's load does not grow with the image."""
+        name = f"sparsenb-{uuid.uuid4().hex}"
+        # A task and not scattered data, so that it is made again if its worker dies.
+        shipped = self.client.submit(pickle.loads, pickle.dumps((__version__, steps)), key=f"steps-{name}")
+        waiting, running, finished = enumerate(tasks), {}, as_completed(loop=self.client.loop)
+        try:
+            while True:
+                room = max(64, 4 * sum(self.client.nthreads().values()))
+                batch = {
+                    f"tile-{name}-{n}": task
+                    for n, task in itertools.islice(waiting, max(0, room - len(running)))
+                }
+                futures = (
+                    self.client.map(_run_task, list(batch.values()), key=list(batch), shipped=shipped)
+                    if batch
+                    else []
+                )
+                running.update(zip(futures, batch.values(), strict=True))
+                finished.update(futures)
+                if not running:
+                    return
+                while True:
+                    future = next(finished)
+                    if future.status != "finished":
+                        future.result()
+                    yield running.pop(future)
+                    if len(running) <= room // 2 and (batch or not running):
+                        break
+        except KilledWorker as error:
+            raise SparsenbError(
+                "workers keep dying on one tile: give them more memory, and run again"
+            ) from error
+        except CancelledError as error:
+            raise SparsenbError("the scheduler went away: run the same command again to resume") from error
+        finally:
+            if running and self.client.status == "running":
+                self.client.cancel(list(running))

@@ -1,0 +1,63 @@
+"""Where finished tiles wait."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sparsenb.io.location import Location
+from sparsenb.io.pixels import Array, Pixels, Shape, Window, gridded, raw
+from sparsenb.io.writer import Target
+from sparsenb.tiling import tiles
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An array that is written tile by tile, with one file for each finished tile.
+
+    The file holds the tile's pixels, or is empty if they went to a `target`. No two tasks share a file, which
+    network file systems would not keep intact.
+    """
+
+    folder: Path
+    shape: Shape
+    dtype: np.dtype
+    tile: Shape
+    target: Target | None = None
+
+    def _name(self, core: Window) -> str:
+        return "_".join(str(part.start // side) for part, side in zip(core, self.tile, strict=True))
+
+    def pending(self) -> Iterator[Window]:
+        self.folder.mkdir(exist_ok=True)
+        finished = {entry.name for entry in os.scandir(self.folder)}
+        return (core for core in tiles(self.shape, self.tile) if self._name(core) not in finished)
+
+    def save(self, core: Window, values: Array) -> None:
+        marker = self.folder / self._name(core)
+        if self.target:
+            self.target.write(core, values)
+            marker.touch()
+            return
+        unfinished = self.folder / f".{uuid.uuid4().hex}"
+        try:
+            unfinished.write_bytes(np.ascontiguousarray(values, self.dtype).data)
+            unfinished.replace(marker)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+    def pixels(self) -> Pixels:
+        if self.target:
+            return self.target.pixels()
+
+        def read_tile(index: Shape, window: Window) -> Array:
+            sides = zip(index, self.tile, self.shape, strict=True)
+            shape = tuple(min(side, size - at * side) for at, side, size in sides)
+            return raw(Location.of(self.folder / "_".join(map(str, index))), 0, shape, self.dtype).read(
+                window
+            )
+
+        return gridded(self.shape, self.dtype, self.tile, read_tile, (1,) * len(self.shape))

@@ -1,0 +1,66 @@
+"""The tasks. Each step fills a stage, one core per call, and can be pickled."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from sparsenb.files.inputs import Input
+from sparsenb.files.stage import Stage
+from sparsenb.files.values import halved, stored_as
+from sparsenb.io.pixels import Array, Window, broadcast_window
+from sparsenb.pipeline import denoise_tile
+from sparsenb.plan import Plan
+
+
+class Step(Protocol):
+    @property
+    def stage(self) -> Stage: ...
+
+    def __call__(self, core: Window) -> None: ...
+
+
+@dataclass(frozen=True)
+class Copy:
+    stage: Stage
+    input: Input
+
+    def __call__(self, core: Window) -> None:
+        self.stage.save(core, self.input.image().pixels.read(core))
+
+
+@dataclass(frozen=True)
+class Denoise:
+    """`copied_bands` has the image's axes, and is True for each band that passes through."""
+
+    stage: Stage
+    input: Input
+    unpacked: Stage | None
+    plan: Plan
+    copied_bands: Array | None
+
+    def __call__(self, core: Window) -> None:
+        image = self.input.to_denoise(self.unpacked and self.unpacked.pixels())
+        result = denoise_tile(self.plan, image.read_masked, core)
+        self.stage.save(core, stored_as(result, image, self.stage.dtype, _part(self.copied_bands, core)))
+
+
+@dataclass(frozen=True)
+class Halve:
+    """The next level of a pyramid."""
+
+    stage: Stage
+    larger: Stage
+    axes: str
+    nodata: float | None
+    copied_bands: Array | None
+
+    def __call__(self, core: Window) -> None:
+        window = tuple(
+            slice(2 * part.start, min(2 * part.stop, size)) if letter in "YX" else part
+            for letter, part, size in zip(self.axes, core, self.larger.shape, strict=True)
+        )
+        values = self.larger.pixels().read(window)
+        self.stage.save(core, halved(values, self.axes, self.nodata, _part(self.copied_bands, core)))
+
+
+def _part(flags: Array | None, core: Window) -> Array | None:
+    return None if flags is None else flags[broadcast_window(flags.shape, core)]

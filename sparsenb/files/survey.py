@@ -1,0 +1,50 @@
+"""What denoising an image would involve."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparsenb.files.inputs import Input
+from sparsenb.files.layout import choose_tile, tile_count, window_shape
+from sparsenb.files.pools import BASE_BYTES, Pool
+from sparsenb.io.model import Image
+from sparsenb.io.pixels import Shape, extent
+from sparsenb.pipeline import denoise_tile
+from sparsenb.plan import Plan, make_plan
+
+
+@dataclass(frozen=True)
+class Survey:
+    image: Image
+    plan: Plan
+    tile: Shape
+    tile_count: int
+    seconds: float
+    memory_bytes: int
+    output_bytes: int
+
+
+def survey(input: Input, settings: dict[str, Any], pool: Pool) -> Survey:
+    """Make the plan, and time it on a part in the middle of the image."""
+    image, job = input.to_denoise(), input.job(settings)
+    plan = make_plan(job, image.read_masked)
+    tile, task_bytes = choose_tile(job, image.pixels, None, pool.task_bytes, pool.threads)
+    count = tile_count(job.shape, tile)
+
+    probe = tuple(map(min, tile, job.tile_shape(2**26)))
+    core = tuple(
+        slice((size - side) // 2, (size + side) // 2) for size, side in zip(job.shape, probe, strict=True)
+    )
+    denoise_tile(plan, image.read_masked, core)  # compiles
+    start = time.thread_time()
+    denoise_tile(plan, image.read_masked, core)
+    per_sample = (time.thread_time() - start) / math.prod(extent(job.window(core)))
+    samples = math.prod(job.shape) * math.prod(window_shape(job, tile)) / math.prod(tile)
+
+    busy = min(pool.threads, count)
+    output_bytes = math.prod(job.shape) * np.dtype(job.result_dtype).itemsize
+    memory_bytes = BASE_BYTES + busy * min(task_bytes, 16 * output_bytes)
+    return Survey(image, plan, tile, count, per_sample * samples / busy, memory_bytes, output_bytes)

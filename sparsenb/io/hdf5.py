@@ -1,0 +1,101 @@
+"""HDF5 files that are not NetCDF. An output is a copy of the input with its pictures replaced."""
+
+import shutil
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from sparsenb.errors import require
+from sparsenb.io import containers
+from sparsenb.io.location import Location
+from sparsenb.io.model import Image, Source
+from sparsenb.io.pixels import Array, Pixels, Window
+from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer
+from sparsenb.tiling import tiles
+
+FILE = "other HDF5 datasets and attributes"
+
+
+def _h5py() -> ModuleType:
+    return require("h5py", extra="hdf5", purpose="HDF5 or NetCDF-4")
+
+
+def is_netcdf(location: Location) -> bool:
+    with _h5py().File(location.path_or_file()) as file:
+        return "_NCProperties" in file.attrs
+
+
+def read(location: Location) -> Source:
+    h5py = _h5py()
+    images = []
+
+    def visit(name: str, node: Any) -> None:
+        if isinstance(node, h5py.Dataset) and containers.is_array(node.shape or (), node.dtype):
+            images.append(_image(location, name, node))
+
+    with h5py.File(location.path_or_file()) as file:
+        file.visititems(visit)
+        record = file.attrs.get(RECORD_KEY)
+    return Source("HDF5", [location], containers.without_tables(images), {FILE: location}, record)
+
+
+def _image(location: Location, name: str, dataset: Any) -> Image:
+    pixels = containers.stored_pixels(dataset, dataset.chunks)
+
+    def read_window(window: Window) -> Array:
+        with _h5py().File(location.path_or_file()) as file:
+            return file[name][window].astype(pixels.dtype, copy=False)
+
+    dims = [dim.label or (dim[0].name.rpartition("/")[2] if len(dim) else None) for dim in dataset.dims]
+    return containers.array_image(name, replace(pixels, read=read_window), dims, dataset.attrs)
+
+
+class Hdf5Writer(Writer):
+    title = "HDF5"
+    holds_several = True
+
+    @classmethod
+    def mirrors(cls, source: Source) -> bool:
+        return True
+
+    def keeps(self, feature: str) -> bool:
+        return True
+
+    def finish(self, results: list[Pyramid], record: str) -> None:
+        with self.source.extras[FILE].open() as original, self.path.open("wb") as copy:
+            shutil.copyfileobj(original, copy)
+        with _h5py().File(self.path, "r+") as file:
+            for image, (pixels,) in zip(self.source.images, results, strict=True):
+                if not image.copied:
+                    _replace(file, image, pixels)
+            file.attrs[RECORD_KEY] = record
+
+
+def _replace(file: Any, image: Image, pixels: Pixels) -> None:
+    old = file[image.name]
+    scales = [dim.values() for dim in old.dims]
+    for dim, attached in zip(old.dims, scales, strict=True):
+        for scale in attached:
+            dim.detach_scale(scale)
+    types = {key: old.attrs.get_id(key).dtype for key in old.attrs}
+    attrs, chunks = dict(old.attrs), old.chunks
+    compression = "gzip" if old.compression else None
+    del old, file[image.name]  # frees its space for the new one
+
+    options = {"compression": compression, "compression_opts": 1, "shuffle": True} if compression else {}
+    new = file.create_dataset(
+        image.name,
+        pixels.shape,
+        pixels.dtype,
+        chunks=chunks and tuple(map(min, chunks, pixels.shape)),
+        **options,
+    )
+    changed = containers.value_attrs(attrs, image)
+    for key, value in (attrs | changed).items():
+        if value is not None:
+            new.attrs.create(key, value, dtype=None if key in changed else types[key])
+    for dim, attached in zip(new.dims, scales, strict=True):
+        for scale in attached:
+            dim.attach_scale(scale)
+    for window in tiles(pixels.shape, pixels.block_shape(unit=chunks or (1,) * len(pixels.shape))):
+        new[window] = pixels.read(window)

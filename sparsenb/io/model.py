@@ -1,0 +1,223 @@
+"""What a file holds, whatever its format."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparsenb.errors import InputError
+from sparsenb.io.location import Location
+from sparsenb.io.pixels import Array, Pixels, Shape, Window, broadcast_window
+
+UNNAMED = "?"
+PREVIEW = "a preview"
+PALETTE = "a palette image, whose values are colour numbers"
+_DIMS = {"Y": "y", "X": "x", "Z": "z", "T": "time", "C": "channel", "S": "band"}
+
+
+class Feature(StrEnum):
+    """Metadata that several formats can hold, as messages name it."""
+
+    AXES = "axis names"
+    PIXEL_SIZE = "pixel size"
+    STACK_SPACING = "spacing along Z or T"
+    ORIGIN = "origin"
+    NAMES = "channel names"
+    COLORS = "channel colours"
+    GEO = "georeferencing"
+    GCPS = "ground control points"
+    RPCS = "RPCs"
+    NODATA = "nodata value"
+    VALIDITY = "valid range and other missing values"
+    MASK = "mask"
+    ALPHA = "alpha flag"
+    SCALING = "scale and offset"
+    UNITS = "units of the values"
+    PYRAMID = "pyramid"
+
+
+class Step(NamedTuple):
+    """The calibration of an axis. Known units are spelled out, as in "micrometer"."""
+
+    size: float
+    unit: str | None = None
+    origin: float = 0.0
+
+
+@dataclass(frozen=True)
+class Geo:
+    """Where an image lies on the ground. `transform` is in GDAL's order, and each GCP is (row, col, x, y, z)."""
+
+    crs: str | None = None
+    transform: tuple[float, ...] | None = None
+    gcps: tuple[tuple[float, ...], ...] = ()
+    rpcs: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Image:
+    """One array of a file, with its metadata.
+
+    Attributes
+    ----------
+    axes
+        One letter per axis, and `UNNAMED` where the file does not say.
+    names, colors, scales, offsets, units
+        One per band, or none. Colours are "RRGGBB".
+    also_missing, valid_range
+        Other ways than `nodata` in which a value marks a missing pixel.
+    mask, user_mask
+        True where pixels are missing, by the file or by the user. Each has the image's axes, of which some may have length 1.
+    alpha
+        The index of the alpha band along S.
+    copied
+        Why this array is no picture to denoise, if it is not.
+    has_classes
+        Whether some bands hold flags or classes, which must not be averaged.
+    extras
+        Metadata that only its own format can hold, under the name that messages give it.
+    """
+
+    name: str
+    pixels: Pixels
+    axes: str
+    spacing: dict[str, Step] = field(default_factory=dict)
+    names: tuple[str, ...] = ()
+    colors: tuple[str, ...] = ()
+    rgb: bool = False
+    geo: Geo | None = None
+    nodata: float | None = None
+    also_missing: tuple[float, ...] = ()
+    valid_range: tuple[float, float] | None = None
+    mask: Pixels | None = None
+    user_mask: Pixels | None = None
+    alpha: int | None = None
+    scales: tuple[float, ...] = ()
+    offsets: tuple[float, ...] = ()
+    units: tuple[str, ...] = ()
+    levels: int = 1
+    copied: str | None = None
+    has_classes: bool = False
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> Shape:
+        return self.pixels.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.pixels.dtype
+
+    @property
+    def band_axis(self) -> int | None:
+        return next((self.axes.index(letter) for letter in "CS" if letter in self.axes), None)
+
+    @property
+    def dims(self) -> list[str]:
+        """The names of the axes in xarray."""
+        return [_DIMS.get(letter, f"dim_{axis}") for axis, letter in enumerate(self.axes)]
+
+    @property
+    def has_mask(self) -> bool:
+        """Whether anything but `nodata` and NaN can mark a pixel as missing."""
+        return (
+            bool(self.also_missing or self.valid_range or self.mask or self.user_mask)
+            or self.alpha is not None
+        )
+
+    def size(self, letter: str) -> int:
+        return self.shape[self.axes.index(letter)] if letter in self.axes else 1
+
+    def features(self) -> list[str]:
+        """The names of all metadata that this image has."""
+        geo = self.geo or Geo()
+        present = {
+            Feature.AXES: set(self.axes) - set("YXS" + UNNAMED),
+            Feature.PIXEL_SIZE: self.spacing.keys() & set("YX"),
+            Feature.STACK_SPACING: self.spacing.keys() & set("ZT") & set(self.axes),
+            Feature.ORIGIN: any(step.origin for step in self.spacing.values()),
+            Feature.NAMES: any(self.names),
+            Feature.COLORS: self.colors,
+            Feature.GEO: geo.transform or (geo.crs and not geo.gcps),
+            Feature.GCPS: geo.gcps,
+            Feature.RPCS: geo.rpcs,
+            Feature.NODATA: self.nodata is not None and not np.isnan(self.nodata),
+            Feature.VALIDITY: self.also_missing or self.valid_range,
+            Feature.MASK: self.mask,
+            Feature.ALPHA: self.alpha is not None,
+            Feature.SCALING: self.scales,
+            Feature.UNITS: any(self.units),
+            Feature.PYRAMID: self.levels > 1,
+        }
+        return [feature for feature, value in present.items() if value] + list(self.extras)
+
+    def arranged(self, letters: str, pixels: Pixels | None = None) -> Pixels:
+        """The pixels, or others with the same axes, in the order of `letters`."""
+        return (pixels or self.pixels).select(
+            [self.axes.index(a) if a in self.axes else None for a in letters]
+        )
+
+    def read_masked(self, window: Window) -> Array:
+        """The pixels, as a masked array if the image `has_mask`."""
+        values = self.pixels.read(window)
+        if not self.has_mask:
+            return values
+        masks = [values == value for value in self.also_missing]
+        if self.valid_range:
+            masks += [values < self.valid_range[0], values > self.valid_range[1]]
+        masks += [
+            mask.read(broadcast_window(mask.shape, window)) for mask in (self.mask, self.user_mask) if mask
+        ]
+        if self.alpha is not None:
+            axis = self.axes.index("S")
+            masks.append(self.pixels.read(_with(window, axis, self.alpha)) == 0)
+        missing = np.zeros(values.shape, bool)
+        for mask in masks:
+            missing |= mask
+        return np.ma.MaskedArray(values, missing)
+
+
+def _with(window: Window, axis: int, index: int) -> Window:
+    return (*window[:axis], slice(index, index + 1), *window[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Source:
+    """The images of a file, and what belongs to it as a whole.
+
+    Attributes
+    ----------
+    files
+        Every file and folder that it is read from.
+    extras
+        As for an image.
+    record
+        How sparsenb made this file, as JSON, if it did.
+    """
+
+    format: str
+    files: list[Location]
+    images: list[Image]
+    extras: dict[str, Any] = field(default_factory=dict)
+    record: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.files[0].name
+
+    def fingerprint(self) -> str:
+        """Changes when any of the files does."""
+        return hashlib.sha256(json.dumps([file.stamps() for file in self.files]).encode()).hexdigest()
+
+    def index_of(self, series: int | str) -> int:
+        """The position of an image, given its name or number."""
+        names = [image.name for image in self.images]
+        if series in names:
+            return names.index(str(series))
+        if str(series).isdecimal() and int(series) < len(names):
+            return int(series)
+        listed = ", ".join(f"{number} ({name})" for number, name in enumerate(names[:12]))
+        raise InputError(f"{self.name} has no series {series!r}: it has {listed}")

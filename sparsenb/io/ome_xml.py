@@ -1,0 +1,143 @@
+"""OME-XML: reading calibration from it, and writing it for an output."""
+
+import math
+import re
+import uuid
+from dataclasses import replace
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import tifffile
+
+from sparsenb.errors import InputError
+from sparsenb.io.model import Image, Source
+from sparsenb.io.units import calibration, symbol
+from sparsenb.io.writer import RECORD_KEY
+
+DOCUMENT = "other OME metadata"
+_SIZES = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
+_TYPES = {"float32": "float", "float64": "double", "bool": "bit"}
+_ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+def metadata_file(xml: str) -> str | None:
+    """The file that holds the description, if this one has only pixels."""
+    pointer = ElementTree.fromstring(xml).find("{*}BinaryOnly") if "BinaryOnly" in xml else None
+    return None if pointer is None else pointer.get("MetadataFile")
+
+
+def described(source: Source, xml: str) -> Source:
+    """The source with the names and calibration that the document gives."""
+    root = ElementTree.fromstring(xml)
+    elements = root.findall("{*}Image/{*}Pixels[{*}TiffData]") or root.findall("{*}Image/{*}Pixels")
+    if len(elements) != len(source.images):
+        raise InputError(f"{source.name} describes {len(elements)} images and holds {len(source.images)}")
+    records = root.findall(f".//{{*}}CommentAnnotation[@Namespace='{RECORD_KEY}']/{{*}}Value")
+    return replace(
+        source,
+        images=[_described(image, element) for image, element in zip(source.images, elements, strict=True)],
+        extras=source.extras | {DOCUMENT: xml},
+        record=records[-1].text if records else None,
+    )
+
+
+def _described(image: Image, pixels: Element) -> Image:
+    steps = {
+        a: (pixels.get(key), pixels.get(f"{key}Unit", "s" if a == "T" else "µm")) for a, key in _SIZES.items()
+    }
+    channels = pixels.findall("{*}Channel")
+    if len(channels) != (1 if image.band_axis is None else image.shape[image.band_axis]):
+        channels = []
+    colors = [channel.get("Color") for channel in channels]
+    return replace(
+        image,
+        spacing=calibration(steps),
+        names=tuple(channel.get("Name", "") for channel in channels),
+        colors=tuple(f"{int(color) >> 8 & 0xFFFFFF:06X}" for color in colors if color) if all(colors) else (),
+    )
+
+
+def can_reuse(source: Source) -> bool:
+    """Whether the input's document describes exactly the images to be written."""
+    xml = source.extras.get(DOCUMENT)
+    return xml is not None and len(ElementTree.fromstring(xml).findall("{*}Image")) == len(source.images)
+
+
+def stored_shape(image: Image) -> tuple[int, int, int, int, int, int]:
+    """(pages, separate samples, depth, Y, X, interleaved samples), for axes that end in YX, SYX or YXS."""
+    samples, plane = image.size("S"), (image.size("Y"), image.size("X"))
+    pages = math.prod(image.shape) // (samples * math.prod(plane))
+    return (pages, 1, 1, *plane, samples) if image.axes.endswith("S") else (pages, samples, 1, *plane, 1)
+
+
+def document(source: Source, record: str, *, in_tiff: bool = True) -> bytes:
+    """The description of the source's images, stored one after the other."""
+    root = ElementTree.fromstring(
+        source.extras[DOCUMENT] if can_reuse(source) else _new_document(source.images)
+    )
+    namespace = root.tag.removesuffix("OME")
+    root.set("UUID", f"urn:uuid:{uuid.uuid5(uuid.NAMESPACE_OID, record)}")
+    first_page = 0
+    for image, pixels in zip(source.images, root.findall("{*}Image/{*}Pixels"), strict=True):
+        pixels.attrib.pop("SignificantBits", None)
+        pixels.attrib.update(Type=_TYPES.get(image.dtype.name, image.dtype.name), BigEndian="false")
+        pages = stored_shape(image)[0]
+        pointer = (
+            Element(f"{namespace}TiffData", IFD=str(first_page), PlaneCount=str(pages))
+            if in_tiff
+            else Element(f"{namespace}MetadataOnly")
+        )
+        pixels[:] = [*pixels.findall("{*}Channel"), pointer, *pixels.findall("{*}Plane")]
+        first_page += pages
+    _annotate(root, namespace, record)
+    # ElementTree would put a prefix on every tag, which some readers do not expect.
+    for element in root.iter():
+        element.tag = element.tag.removeprefix(namespace)
+    root.set("xmlns", namespace.strip("{}"))
+    return b'<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, encoding="us-ascii")
+
+
+def retyped(xml: bytes, images: list[Image]) -> bytes:
+    """A document that is right but for the images' pixel types."""
+    types = (_TYPES.get(image.dtype.name, image.dtype.name).encode() for image in images)
+    return re.sub(
+        rb'(<(?:\w+:)?Pixels\b[^>]*?\sType=")(\w+)', lambda found: found[1] + next(types, found[2]), xml
+    )
+
+
+def _annotate(root: Element, namespace: str, record: str) -> None:
+    annotations = root.find("{*}StructuredAnnotations")
+    if annotations is None:
+        annotations = Element(f"{namespace}StructuredAnnotations")
+        root.insert(list(root).index(root.findall("{*}Image")[-1]) + 1, annotations)
+    name = f"Annotation:{RECORD_KEY}:{len(annotations)}"
+    comment = SubElement(annotations, f"{namespace}CommentAnnotation", ID=name, Namespace=RECORD_KEY)
+    SubElement(comment, f"{namespace}Value").text = record
+    for image in root.findall("{*}Image"):
+        SubElement(image, f"{namespace}AnnotationRef", ID=name)
+
+
+def _new_document(images: list[Image]) -> str:
+    builder = tifffile.OmeXml()
+    for image in images:
+        fields: dict[str, Any] = {}
+        for letter, step in image.spacing.items():
+            if letter in _SIZES and symbol(step.unit):
+                fields |= {_SIZES[letter]: abs(step.size), f"{_SIZES[letter]}Unit": symbol(step.unit)}
+        try:
+            axes = re.sub("[^TZCYXSAPRHE]", "Q", image.axes)
+            builder.addimage(image.dtype, image.shape, stored_shape(image), axes=axes, **fields)
+        except tifffile.OmeXmlError as error:
+            raise InputError(
+                f"OME cannot describe axes {image.axes} ({error}): choose another format"
+            ) from error
+    root = ElementTree.fromstring(builder.tostring())
+    for image, element in zip(images, root.findall("{*}Image"), strict=True):
+        element.set("Name", _ILLEGAL_IN_XML.sub(" ", image.name))
+        channels = element.findall("{*}Pixels/{*}Channel")
+        for channel, name in zip(channels, image.names, strict=False):
+            channel.set("Name", _ILLEGAL_IN_XML.sub(" ", name))
+        for channel, color in zip(channels, image.colors, strict=False):
+            channel.set("Color", str(int.from_bytes(bytes.fromhex(f"{color}FF"), signed=True)))
+    return ElementTree.tostring(root, encoding="unicode")

@@ -1,0 +1,270 @@
+"""OME-Zarr 0.4 and 0.5: images, sets of series, and plates."""
+
+import copy
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sparsenb.errors import InputError
+from sparsenb.io import containers, ome_xml, zarr_arrays
+from sparsenb.io.location import Location
+from sparsenb.io.model import Feature, Image, Source, Step
+from sparsenb.io.pixels import Shape
+from sparsenb.io.units import calibration, symbol
+from sparsenb.io.writer import Pyramid, Target, Writer, level_shape, levels_down_to
+
+_STORE = "labels, layout and other OME-Zarr metadata"
+_SERIES_KEY = "bioformats2raw.layout"
+_DOCUMENT = "OME/METADATA.ome.xml"
+_TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
+
+
+def _fields(node: Any) -> dict[str, Any]:
+    attrs = copy.deepcopy(dict(node.attrs))
+    return attrs.get("ome", attrs)
+
+
+def is_ome(root: Any) -> bool:
+    return bool({"multiscales", "plate", "well", _SERIES_KEY} & _fields(root).keys())
+
+
+def _image_groups(group: Any) -> Iterator[Any]:
+    fields = _fields(group)
+    if "multiscales" in fields:
+        yield group
+        return
+    if "plate" in fields:
+        paths = [well["path"] for well in fields["plate"]["wells"]]
+    elif "well" in fields:
+        paths = [image["path"] for image in fields["well"]["images"]]
+    else:
+        paths = _fields(group["OME"]).get("series", []) if "OME" in group else []
+        while not paths or paths[-1].isdecimal():
+            if str(len(paths)) not in group:
+                break
+            paths.append(str(len(paths)))
+    for path in paths:
+        yield from _image_groups(group[path])
+
+
+def read(location: Location, root: Any) -> Source:
+    groups = list(_image_groups(root))
+    # A web server need not list its files, so the rest of the store could not be copied.
+    layout = None if "http" in location.fs.protocol else {g.path: (_fields(g), "labels" in g) for g in groups}
+    kind = "OME-Zarr 0.4" if root.metadata.zarr_format == 2 else "OME-Zarr 0.5"
+    return Source(kind, [location], list(map(_image, groups)), {_STORE: layout}, zarr_arrays.record_of(root))
+
+
+def _transform(multiscale: dict[str, Any], count: int) -> tuple[Any, Any]:
+    """The scale and translation of the full resolution."""
+    scale, shift = np.ones(count), np.zeros(count)
+    for holder in (multiscale["datasets"][0], multiscale):
+        for step in holder.get("coordinateTransformations", ()):
+            factor = np.asarray(step.get("scale", 1.0))
+            scale, shift = scale * factor, shift * factor + step.get("translation", 0.0)
+    return scale, shift
+
+
+def _image(group: Any) -> Image:
+    fields = _fields(group)
+    multiscale = fields["multiscales"][0]
+    array = group[multiscale["datasets"][0]["path"]]
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
+    by_type = {"time": "t", "channel": "c"}
+    letters = containers.axes_of([by_type.get(axis.get("type", ""), axis["name"]) for axis in axes])
+    steps = zip(letters, axes, *_transform(multiscale, len(axes)), strict=True)
+    channels = fields.get("omero", {}).get("channels", ())
+    colors = [channel.get("color", "").lstrip("#") for channel in channels]
+    return Image(
+        group.path or multiscale.get("name") or "image",
+        containers.stored_pixels(array, array.chunks),
+        letters,
+        spacing=calibration(
+            {
+                letter: (size, axis.get("unit"), origin)
+                for letter, axis, size, origin in steps
+                if letter in "TZYX" and (size != 1 or origin or "unit" in axis)
+            }
+        ),
+        names=tuple(channel.get("label", "") for channel in channels),
+        colors=tuple(colors) if all(re.fullmatch("[0-9A-Fa-f]{6}", color) for color in colors) else (),
+        levels=len(multiscale["datasets"]),
+        copied="a label image" if "image-label" in fields else None,
+    )
+
+
+class OmeZarrWriter(Writer):
+    title = "OME-Zarr 0.5"
+    zarr_version: ClassVar[int] = 3
+    holds = (
+        *(Feature.AXES, Feature.PIXEL_SIZE, Feature.STACK_SPACING, Feature.ORIGIN, Feature.NAMES),
+        *(Feature.COLORS, Feature.PYRAMID),
+    )
+    holds_several = True
+
+    @classmethod
+    def chunks(cls, image: Image) -> Shape:
+        return zarr_arrays.viewing_chunks(image)
+
+    def check(self, image: Image) -> None:
+        zarr_arrays.library()
+        if len(set(self._order(image)) - set("TZYX")) > 1:
+            raise InputError(
+                f"OME-Zarr holds one axis beside T, Z, Y and X, and the image has {image.axes}: choose OME-TIFF"
+            )
+
+    @property
+    def _layout(self) -> dict[str, tuple[dict[str, Any], bool]] | None:
+        """The input's image groups, their metadata and whether they have labels, if the output mirrors it."""
+        layout = self.source.extras.get(_STORE)
+        return (
+            layout
+            if layout and self.source.format == self.title and len(layout) == len(self.source.images)
+            else None
+        )
+
+    def keeps(self, feature: str) -> bool:
+        return self._layout is not None if feature == _STORE else super().keeps(feature)
+
+    def _order(self, image: Image) -> str:
+        if self._layout:
+            return image.axes
+        others = [a for a in image.axes if a not in "TZYX"]
+        others = [a for a in others if image.size(a) > 1] or others[:1]
+        return "".join(letter for letter in ("T", *others, *"ZYX") if letter in image.axes)
+
+    def _groups(self) -> list[str]:
+        count = len(self.source.images)
+        return list(self._layout or ([""] if count == 1 else map(str, range(count))))
+
+    def levels(self, image: Image) -> int:
+        # Labels must have as many levels as their image.
+        if self._layout and any(has_labels for _, has_labels in self._layout.values()):
+            return image.levels
+        return max(levels_down_to(512, image), image.levels)
+
+    def _axes(self, index: int) -> list[dict[str, str]]:
+        image = self.source.images[index]
+        if self._layout:
+            axes = self._layout[self._groups()[index]][0]["multiscales"][0].get("axes", "t")
+            if isinstance(axes[0], dict):
+                return axes
+        axes = []
+        for letter in self._order(image):
+            unit = image.spacing[letter].unit if letter in image.spacing else None
+            axis = {"name": "c" if letter == "S" else letter.lower(), "type": _TYPES.get(letter, "other")}
+            axes.append(axis | ({"unit": unit} if unit and symbol(unit) else {}))
+        return axes
+
+    def prepare(self) -> None:
+        for index, (group, image) in enumerate(zip(self._groups(), self.source.images, strict=True)):
+            dims = [axis["name"] for axis in self._axes(index)]
+            keys = {"name": "v2" if self.zarr_version == 2 else "default", "separator": "/"}
+            for level in range(self.levels(image)):
+                pixels = replace(image.pixels, shape=level_shape(image, level), chunks=self.chunks(image))
+                stored = replace(image, pixels=image.arranged(self._order(image), pixels))
+                options = {
+                    "chunks": tuple(map(min, stored.pixels.chunks, stored.shape)),
+                    "chunk_key_encoding": keys,
+                }
+                zarr_arrays.create(self.path / group / str(level), stored, self.zarr_version, dims, **options)
+
+    def target(self, index: int, level: int) -> Target:
+        image = self.source.images[index]
+        return zarr_arrays.ZarrTarget(
+            self.path / self._groups()[index] / str(level), image.axes, self._order(image)
+        )
+
+    def finish(self, results: list[Pyramid], record: str) -> None:
+        groups = self._groups()
+        if self._layout:
+            self._copy_the_rest(self._layout)
+        elif len(groups) > 1:
+            self._write_series(record)
+        for index, group in enumerate(groups):
+            fields = (
+                self._layout[group][0]
+                if self._layout
+                else self._omero(self.source.images[index], results[index])
+            )
+            old, *others = fields.get("multiscales", [{}])
+            kept = {
+                key: value
+                for key, value in old.items()
+                if key not in ("coordinateTransformations", "metadata")
+            }
+            self._describe(group, fields | {"multiscales": [kept | self._multiscale(index, old), *others]})
+        zarr_arrays.seal(self.path, record)
+
+    def _describe(self, group: str, fields: dict[str, Any]) -> None:
+        node = zarr_arrays.library().open_group(self.path / group, zarr_format=self.zarr_version)
+        node.attrs.update(fields if self.zarr_version == 2 else {"ome": fields | {"version": "0.5"}})
+
+    def _copy_the_rest(self, layout: dict[str, tuple[dict[str, Any], bool]]) -> None:
+        replaced = set()
+        for (group, (fields, _)), image in zip(layout.items(), self.source.images, strict=True):
+            old = [dataset["path"] for dataset in fields["multiscales"][0]["datasets"]]
+            replaced |= {posixpath.join(group, str(name)) for name in (*old, *range(self.levels(image)))}
+        zarr_arrays.copy_store(self.source.files[0], self.path, replaced)
+        if (document := self.path / _DOCUMENT).exists():
+            document.write_bytes(ome_xml.retyped(document.read_bytes(), self.source.images))
+
+    def _write_series(self, record: str) -> None:
+        self._describe("", {_SERIES_KEY: 3})
+        self._describe("OME", {"series": self._groups()})
+        images = [
+            replace(image, pixels=image.arranged(order), axes=re.sub("[^TZYX]", "C", order))
+            for image in self.source.images
+            for order in [self._order(image)]
+        ]
+        xml = ome_xml.document(replace(self.source, images=images, extras={}), record, in_tiff=False)
+        (self.path / _DOCUMENT).write_bytes(xml)
+
+    def _multiscale(self, index: int, old: dict[str, Any]) -> dict[str, Any]:
+        image = self.source.images[index]
+        steps = [(letter, image.spacing.get(letter, Step(1.0))) for letter in self._order(image)]
+        datasets = []
+        for level in range(self.levels(image)):
+            factors = [(2**level if letter in "YX" else 1, step) for letter, step in steps]
+            scale = [step.size * factor for factor, step in factors]
+            # Coordinates are those of a pixel's centre, which moves as pixels are merged.
+            shift = [step.origin + step.size * (factor - 1) / 2 for factor, step in factors]
+            transforms = [{"type": "scale", "scale": scale}, {"type": "translation", "translation": shift}]
+            datasets.append({"path": str(level), "coordinateTransformations": transforms})
+        multiscale = {"name": old.get("name", image.name), "axes": self._axes(index), "datasets": datasets}
+        return multiscale | {"type": "mean"} | ({"version": "0.4"} if self.zarr_version == 2 else {})
+
+    def _omero(self, image: Image, pyramid: Pyramid) -> dict[str, Any]:
+        """Names, colours and display ranges, the last from the middle plane of the smallest level."""
+        if not (any(image.names) or image.colors or image.rgb):
+            return {}
+        band = next((a for a in "CS" if a in self._order(image)), "C")
+        smallest = replace(image, pixels=pyramid[-1])
+        middle = [
+            slice(0, n) if a in band + "YX" else slice(n // 2, n // 2 + 1)
+            for a, n in zip(image.axes, smallest.shape, strict=True)
+        ]
+        values = np.ma.masked_invalid(smallest.pixels.read(tuple(middle)).astype(float))
+        if image.nodata is not None:
+            values = np.ma.masked_equal(values, image.nodata)
+        planes = np.moveaxis(values, image.axes.index(band), 0) if band in image.axes else [values]
+        colors = image.colors or (("FF0000", "00FF00", "0000FF") if image.rgb else ())
+        channels = []
+        for number, plane in enumerate(planes):
+            low, high = (float(plane.min()), float(plane.max())) if plane.count() else (0.0, 1.0)
+            channel = {
+                "color": colors[number] if number < len(colors) else "FFFFFF",
+                "window": {"min": low, "max": high, "start": low, "end": high},
+                "active": True,
+            }
+            channels.append(channel | ({"label": image.names[number]} if number < len(image.names) else {}))
+        return {"omero": {"channels": channels}}
+
+
+class OmeZarr04Writer(OmeZarrWriter):
+    title = "OME-Zarr 0.4"
+    zarr_version = 2

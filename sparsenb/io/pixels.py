@@ -1,0 +1,186 @@
+"""Arrays that are read a window at a time."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from sparsenb.errors import InputError
+from sparsenb.io.location import Location
+from sparsenb.tiling import tiles
+
+Shape = tuple[int, ...]
+Window = tuple[slice, ...]
+Array = NDArray[Any]
+
+BLOCK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """An array in storage. `read` may be called from any thread.
+
+    `chunks` is the shape of the pieces that can only be read whole: all ones where any window costs no more
+    than its size.
+    """
+
+    shape: Shape
+    dtype: np.dtype
+    chunks: Shape
+    read: Callable[[Window], Array]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read_all(self) -> Array:
+        return self.read(whole(self.shape))
+
+    def block_shape(self, max_bytes: int = BLOCK_BYTES, unit: Shape | None = None) -> Shape:
+        """Whole chunks, or whole `unit`s, gathered from the last axis to the first up to `max_bytes`."""
+        block = [min(step, size) for step, size in zip(unit or self.chunks, self.shape, strict=True)]
+        for axis in reversed(range(len(block))):
+            room = max(1, max_bytes // (math.prod(block) * self.dtype.itemsize))
+            block[axis] = min(self.shape[axis], block[axis] * room)
+        return tuple(block)
+
+    def in_order(self) -> Iterator[Array]:
+        """Contiguous blocks that follow each other in C order."""
+        for window in tiles(self.shape, self.block_shape(unit=(1,) * len(self.shape))):
+            yield np.ascontiguousarray(self.read(window))
+
+    def select(self, order: Sequence[int | None]) -> "Pixels":
+        """These axes, with a new one of length 1 for each None. Axes left out must have length 1."""
+        kept = [axis for axis in order if axis is not None]
+        dropped = [axis for axis in range(len(self.shape)) if axis not in kept]
+
+        def read(window: Window) -> Array:
+            parts = dict(zip(order, window, strict=True))
+            stored = self.read(tuple(parts.get(axis, slice(0, 1)) for axis in range(len(self.shape))))
+            return stored.transpose(kept + dropped).reshape(extent(window))
+
+        def pick(sizes: Shape) -> Shape:
+            return tuple(1 if axis is None else sizes[axis] for axis in order)
+
+        return Pixels(pick(self.shape), self.dtype, pick(self.chunks), read)
+
+    def reshape(self, shape: Shape) -> "Pixels":
+        """The same pixels with axes of length 1 added or removed."""
+        if [size for size in shape if size != 1] != [size for size in self.shape if size != 1]:
+            raise InputError(f"pixels stored as {self.shape} do not match the declared shape {shape}")
+        long_axes = (axis for axis, size in enumerate(self.shape) if size != 1)
+        return self.select([None if size == 1 else next(long_axes) for size in shape])
+
+
+def whole(shape: Sequence[int]) -> Window:
+    return tuple(slice(0, size) for size in shape)
+
+
+def extent(window: Window) -> Shape:
+    return tuple(part.stop - part.start for part in window)
+
+
+def broadcast_window(shape: Shape, window: Window) -> Window:
+    """The window in an array whose axes of length 1 stand for any index."""
+    return tuple(slice(0, 1) if size == 1 else part for size, part in zip(shape, window, strict=True))
+
+
+def native(dtype: DTypeLike) -> np.dtype:
+    return np.dtype(dtype).newbyteorder("=")
+
+
+def paste(target: Array, window: Window, read: Callable[[Window], Array], place: Window) -> None:
+    """Fill in what `target`, which covers `window`, shares with a piece that covers `place`."""
+    shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(window, place, strict=True)]
+
+    def within(frame: Window) -> Window:
+        return tuple(slice(a - f.start, b - f.start) for (a, b), f in zip(shared, frame, strict=True))
+
+    if all(start < stop for start, stop in shared):
+        target[within(window)] = read(within(place))
+
+
+def gridded(
+    shape: Shape, dtype: DTypeLike, cell: Shape, read_cell: Callable[[Shape, Window], Array], chunks: Shape
+) -> Pixels:
+    """An array made of equal cells. `read_cell` gets a cell's index on the grid and a window within it."""
+
+    def read(window: Window) -> Array:
+        target = np.empty(extent(window), native(dtype))
+        spans = [range(w.start // n, -(-w.stop // n)) for w, n in zip(window, cell, strict=True)]
+        for index in itertools.product(*spans):
+            place = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, cell, strict=True))
+            paste(target, window, functools.partial(read_cell, index), place)
+        return target
+
+    return Pixels(shape, native(dtype), chunks, read)
+
+
+def stacked(counts: Shape, first: Pixels, member: Callable[[int], Pixels]) -> Pixels:
+    """Arrays like `first`, numbered in C order along new leading axes."""
+    lead = len(counts)
+
+    def read_member(index: Shape, window: Window) -> Array:
+        return member(int(np.ravel_multi_index(index[:lead], counts)) if lead else 0).read(window[lead:])
+
+    ones = (1,) * lead
+    return gridded(counts + first.shape, first.dtype, ones + first.shape, read_member, ones + first.chunks)
+
+
+@functools.lru_cache(maxsize=2)
+def _decoded(decode: Callable[[Shape], Array], index: Shape) -> Array:
+    """Windows often come from one chunk in a row. The second place is for a mask."""
+    return decode(index)
+
+
+forget_chunks = _decoded.cache_clear
+
+
+def chunked(shape: Shape, dtype: DTypeLike, chunks: Shape, decode: Callable[[Shape], Array]) -> Pixels:
+    """An array whose chunks `decode` returns whole, given their index on the grid."""
+    return gridded(shape, dtype, chunks, lambda index, window: _decoded(decode, index)[window], chunks)
+
+
+def raw(location: Location, offset: int, shape: Shape, dtype: DTypeLike) -> Pixels:
+    """Uncompressed pixels in C order. A memory map would count towards memory use, and crash on a short file."""
+    stored = np.dtype(dtype)
+    # Gaps shorter than this cost less to read than to skip.
+    gap = 2**14 if location.is_local else 2**23
+
+    def fill(file: IO[bytes], start: int, shape: Shape, window: Window, target: Array) -> None:
+        stride = math.prod(shape[1:]) * stored.itemsize
+        skip = stride - target[:1].nbytes > gap or stride > BLOCK_BYTES
+        count = 1 if skip else BLOCK_BYTES // 4 // stride + 1
+        for first in range(0, len(target), count):
+            position = start + (window[0].start + first) * stride
+            if skip:
+                fill(file, position, shape[1:], window[1:], target[first])
+                continue
+            part = target[first : first + count]
+            file.seek(position)
+            data = file.read(len(part) * stride)
+            if len(data) < len(part) * stride:
+                raise InputError(f"{location.name} is truncated")
+            part[...] = np.frombuffer(data, stored).reshape(-1, *shape[1:])[(slice(None), *window[1:])]
+
+    def read(window: Window) -> Array:
+        target = np.empty(extent(window), native(stored))
+        with location.open() as file:
+            fill(file, offset, shape, window, target)
+        return target
+
+    pixels = Pixels(shape, native(stored), (1,) * len(shape), read)
+    return pixels if location.is_local else Pixels(shape, pixels.dtype, pixels.block_shape(2**18), read)
+
+
+def check_length(location: Location, needed: int) -> None:
+    size = location.size()
+    if needed > size:
+        raise InputError(
+            f"{location.name} is truncated, or its header is wrong: it has {size:,} bytes and needs {needed:,}"
+        )

@@ -1,0 +1,218 @@
+"""From a path to a `Source`: choosing the reader, and one line for whatever goes wrong."""
+
+import glob
+import importlib
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import psutil
+
+from sparsenb.axes import resolve_axes
+from sparsenb.errors import InputError, SparsenbError
+from sparsenb.io import gdal, hdf5, mrc, npy, ome_zarr, planes, tiff, vendor, zarr_arrays
+from sparsenb.io.location import Location, PathLike, absolute
+from sparsenb.io.model import UNNAMED, Image, Source
+from sparsenb.io.pixels import Array, Pixels, Window, forget_chunks
+
+MOST_SAMPLES = 2**44
+_MOST_OPEN = 8
+_MRC_SUFFIXES = (".mrc", ".mrcs", ".map", ".ccp4", ".rec", ".st", ".ali")
+_SUFFIXES = (
+    *(".tif", ".tiff", ".btf", ".tf8", ".svs", ".lsm", ".png", ".jpg", ".jpeg", ".jp2", ".npy"),
+    *(".nd2", ".lif", ".czi", ".nc", ".nc4", ".h5", ".hdf5", ".zarr", *_MRC_SUFFIXES),
+)
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Libraries raise every kind of exception for a damaged file."""
+    try:
+        yield
+    except (SparsenbError, MemoryError):
+        raise
+    except Exception as error:
+        cause = error.__cause__ or error
+        detail = getattr(cause, "strerror", None) or str(cause).partition("\n")[0] or type(cause).__name__
+        hint = "" if getattr(cause, "errno", None) else ", which may be truncated or damaged"
+        raise InputError(f"cannot read {name}{hint}: {detail}") from error
+
+
+def image_files(path: PathLike) -> list[Location]:
+    """The path itself, or the images that a folder holds or a pattern matches."""
+    location = Location.of(path)
+    with _blaming(location.name):
+        fs, exists = location.fs, location.exists()
+        if zarr_arrays.is_zarr(location) or fs.isfile(location.path):
+            return [location]
+        if not exists and not glob.has_magic(location.path):
+            raise InputError(f"{location.path if location.is_local else location.name} does not exist")
+        matches = [
+            location.at(p)
+            for p in sorted(fs.ls(location.path, detail=False) if exists else fs.glob(location.path))
+        ]
+    visible = [match for match in matches if not match.name.startswith(".")]
+    named_suffix = not exists and location.suffix and not glob.has_magic(location.suffix)
+    found = visible if named_suffix else [match for match in visible if match.suffix in _SUFFIXES]
+    if not found:
+        raise InputError(f"{location.name} {'holds' if exists else 'matches'} no image files")
+    return found
+
+
+def read_source(path: PathLike) -> Source:
+    """Read a file's metadata, and check that its pixels are there."""
+    files = image_files(path)
+    source = planes.read(files, _read_file)
+    for image in source.images:
+        _check_size(source.name, image.pixels)
+    return source
+
+
+def _read_file(location: Location) -> Source:
+    with _blaming(location.name):
+        source = _dispatch(location)
+    if not source.images:
+        raise InputError(f"{location.name} holds no array of two or more dimensions")
+    images = [
+        replace(
+            image,
+            pixels=_guarded(location.name, image.pixels),
+            mask=image.mask and _guarded(location.name, image.mask),
+        )
+        for image in source.images
+    ]
+    return replace(source, images=images)
+
+
+def slow_module(name: str) -> Any:
+    """A module of this package that imports xarray or Pillow, which most runs do not need."""
+    return importlib.import_module(f"sparsenb.io.{name}")
+
+
+def _dispatch(location: Location) -> Source:
+    if zarr_arrays.is_zarr(location):
+        return _read_zarr(location)
+    with location.open() as file:
+        magic = file.read(16)
+    if not magic:
+        raise InputError(f"{location.name} is empty")
+    if magic.startswith(_TIFF_MAGIC):
+        return (
+            gdal.read(location)
+            if gdal.has_sidecar(location) or tiff.is_georeferenced(location)
+            else tiff.read(location)
+        )
+    if magic.startswith((b"\x89PNG", b"\xff\xd8\xff")) and not gdal.has_sidecar(location):
+        picture = slow_module("picture")
+        return (picture.read_png if magic.startswith(b"\x89") else picture.read_jpeg)(location)
+    if magic.startswith(b"\x93NUMPY"):
+        return npy.read(location)
+    if magic.startswith((b"CDF\x01", b"CDF\x02")):
+        return slow_module("cf").read_netcdf3(location)
+    if magic.startswith(b"\x89HDF") or location.suffix in (".h5", ".hdf5"):
+        is_netcdf = location.suffix in (".nc", ".nc4") or hdf5.is_netcdf(location)
+        return slow_module("cf").read_netcdf4(location) if is_netcdf else hdf5.read(location)
+    by_suffix = {".nd2": vendor.read_nd2, ".lif": vendor.read_lif, ".czi": vendor.read_czi}
+    if reader := (by_suffix | dict.fromkeys(_MRC_SUFFIXES, mrc.read)).get(location.suffix):
+        return reader(location)
+    if location.suffix in (".tif", ".tiff", ".png", ".npy"):
+        raise InputError(f"{location.name} is not a {location.suffix} file, whatever its name says")
+    return gdal.read(location)
+
+
+def _read_zarr(location: Location) -> Source:
+    root = zarr_arrays.open_root(location)
+    if ome_zarr.is_ome(root):
+        return ome_zarr.read(location, root)
+    arrays = zarr_arrays.arrays_in(root)
+    if arrays and "" not in arrays and all(all(zarr_arrays.dims_of(array)) for array in arrays.values()):
+        return slow_module("cf").read_zarr(location)
+    return zarr_arrays.read(location, root)
+
+
+def _guarded(name: str, pixels: Pixels) -> Pixels:
+    def read(window: Window) -> Array:
+        with _blaming(name):
+            return pixels.read(window)
+
+    return replace(pixels, read=read)
+
+
+def _check_size(name: str, pixels: Pixels) -> None:
+    if not 0 < math.prod(pixels.shape) <= MOST_SAMPLES:
+        raise InputError(f"{name} claims a size of {pixels.shape}, which is not between 1 and 2^44 samples")
+    chunk_bytes = math.prod(map(min, pixels.chunks, pixels.shape)) * pixels.dtype.itemsize
+    if chunk_bytes > psutil.virtual_memory().total:
+        raise InputError(
+            f"{name} claims a size of {pixels.shape} in pieces of {chunk_bytes / 1e9:,.0f} GB, "
+            "which must be decoded whole and do not fit in memory"
+        )
+
+
+def with_axes(image: Image, axes: str | None = None) -> Image:
+    """The image with a letter for every axis. `axes` counts only where the file leaves one unnamed."""
+    if UNNAMED not in image.axes:
+        return image
+    if axes is not None:
+        axes = resolve_axes(image.shape, axes)
+        if "S" in image.axes and axes[image.axes.index("S")] != "S":
+            image = replace(image, rgb=False, alpha=None)
+        return replace(image, axes=axes)
+    open_sides = [size for letter, size in zip(image.axes, image.shape, strict=True) if letter == UNNAMED]
+    if set(image.axes) <= {UNNAMED, "Y", "X"} and len(image.shape) <= 3:
+        return replace(image, axes=resolve_axes(image.shape))
+    if "X" not in image.axes or sum(size > 1 for size in open_sides) > 1:
+        raise InputError(
+            f"the file does not say what the axes of shape {image.shape} are: give axes, such as --axes TZYX"
+        )
+    spare = [letter for letter in "ZTNOPQRUVW" if letter not in image.axes]
+    stack = spare.pop(0)
+    letters = [
+        a if a != UNNAMED else stack if n > 1 else spare.pop()
+        for a, n in zip(image.axes, image.shape, strict=True)
+    ]
+    return replace(image, axes="".join(letters))
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A source as tasks carry it: by its path. Each process opens it once."""
+
+    path: str
+    fingerprint: str
+
+    @classmethod
+    def to(cls, path: PathLike) -> "Reference":
+        source = read_source(path)
+        with _blaming(source.name):
+            reference = cls(absolute(path), source.fingerprint())
+        with _opening:
+            _remember(reference, source)
+        return reference
+
+    def open(self) -> Source:
+        with _opening:
+            return _remember(self, _open_sources.get(self) or read_source(self.path))
+
+
+_opening = threading.Lock()
+_open_sources: dict[Reference, Source] = {}
+
+
+def _remember(reference: Reference, source: Source) -> Source:
+    _open_sources.pop(reference, None)
+    _open_sources[reference] = source
+    if len(_open_sources) > _MOST_OPEN:
+        del _open_sources[next(iter(_open_sources))]
+    return source
+
+
+def forget_sources() -> None:
+    """Close what this process holds open, and free what it has decoded."""
+    with _opening:
+        _open_sources.clear()
+    forget_chunks()

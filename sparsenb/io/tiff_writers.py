@@ -1,0 +1,225 @@
+"""Writing plain, ImageJ and OME TIFF.
+
+Pixels are not compressed: denoised floats shrink little, and one writer would be slower than the tasks.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from sparsenb.io import ome_xml
+from sparsenb.io.model import Feature, Image
+from sparsenb.io.pixels import Array, Pixels
+from sparsenb.io.tiff import COLOR_MODEL, IMAGEJ, NODATA_TAG, PROPERTIES, RECORD_PREFIX, TAGS
+from sparsenb.io.units import size_in, symbol
+from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, fill_file, levels_down_to
+from sparsenb.tiling import tiles
+from sparsenb.version import __version__
+
+_TILE = 512
+_CLASSIC_LIMIT = 2**32 - 2**28
+
+
+class TiffWriter(Writer):
+    title = "TIFF"
+    holds: Any = (
+        *(Feature.AXES, Feature.PIXEL_SIZE, Feature.NODATA, Feature.ALPHA, Feature.PYRAMID),
+        *(TAGS, PROPERTIES, COLOR_MODEL),
+    )
+    holds_several = True
+    sidecars = (".aux.xml", ".ovr", ".msk")
+
+    def levels(self, image: Image) -> int:
+        return levels_down_to(_TILE, image) if image.levels > 1 and self.keeps(Feature.PYRAMID) else 1
+
+    def layout(self, image: Image) -> tuple[str, str]:
+        """The image's axes in the order to store them, and their letters in the file."""
+        samples = "SYX" if image.axes.endswith("SYX") else "YXS"
+        order = re.sub("[YXS]", "", image.axes) + (samples if "S" in image.axes else "YX")
+        return order, order
+
+    def describe(self, images: list[Image], index: int, record: str) -> dict[str, Any]:
+        """Arguments of tifffile's `write` that hold the metadata."""
+        image = images[index]
+        return {"metadata": image.extras.get(PROPERTIES, {}) | {"axes": image.axes, RECORD_KEY: record}}
+
+    def open(self, size: int) -> tifffile.TiffWriter:
+        return tifffile.TiffWriter(self.path, bigtiff=size > _CLASSIC_LIMIT, ome=False)
+
+    def stored(self, image: Image) -> Image:
+        order, letters = self.layout(image)
+        return replace(image, pixels=image.arranged(order), axes=letters)
+
+    def finish(self, results: list[Pyramid], record: str) -> None:
+        pyramids = [
+            [self.stored(replace(image, pixels=level)) for level in levels]
+            for image, levels in zip(self.source.images, results, strict=True)
+        ]
+        images = [levels[0] for levels in pyramids]
+        to_fill = []
+        with self.open(sum(_size_on_disk(level, len(p) > 1) for p in pyramids for level in p)) as tiff:
+            for index, (image, *smaller) in enumerate(pyramids):
+                options = self._page_options(image) | self.describe(images, index, record)
+                if not smaller:
+                    rows = max(1, 2**20 // (image.size("X") * image.size("S") * image.dtype.itemsize))
+                    place = tiff.write(shape=image.shape, rowsperstrip=rows, returnoffset=True, **options)
+                    assert place is not None
+                    to_fill.append((place[0], image.pixels))
+                    continue
+                tiff.write(
+                    _tiles(image), shape=image.shape, tile=(_TILE, _TILE), subifds=len(smaller), **options
+                )
+                for level in smaller:
+                    options = _sample_options(level) | {"subfiletype": 1, "metadata": None}
+                    tiff.write(_tiles(level), shape=level.shape, tile=(_TILE, _TILE), **options)
+        for offset, pixels in to_fill:
+            fill_file(self.path, offset, pixels)
+
+    def _page_options(self, image: Image) -> dict[str, Any]:
+        options = _sample_options(image) | {"software": f"sparsenb {__version__}"}
+        options["extratags"] = list(image.extras.get(TAGS, ()))
+        if image.nodata is not None:
+            options["extratags"].append((NODATA_TAG, "s", 0, repr(float(image.nodata)), True))
+        if COLOR_MODEL in image.extras and self.keeps(COLOR_MODEL):
+            options["photometric"] = image.extras[COLOR_MODEL]
+            if options["photometric"] == tifffile.PHOTOMETRIC.SEPARATED:
+                options["extrasamples"] = options["extrasamples"][3:]
+        x, y = image.spacing.get("X"), image.spacing.get("Y")
+        if x and y:
+            unit = "inch" if x.unit == "inch" else "centimeter"
+            sizes = [abs(size_in(step, unit) or step.size) for step in (x, y)]
+            if min(sizes) > 2**-31:  # the tags hold a ratio of 32-bit integers
+                options["resolution"] = (1 / sizes[0], 1 / sizes[1])
+                options["resolutionunit"] = unit if size_in(x, unit) else "none"
+        return options
+
+
+class ImageJWriter(TiffWriter):
+    title = "ImageJ TIFF"
+    holds = (
+        *(Feature.AXES, Feature.PIXEL_SIZE, Feature.STACK_SPACING, Feature.NAMES, Feature.COLORS),
+        *(Feature.NODATA, TAGS, IMAGEJ),
+    )
+    holds_several = False
+    dtypes = ("uint8", "uint16", "int16", "float32")
+
+    def check(self, image: Image) -> None:
+        self.require_axes(image, "TZYX" + self.layout(image)[0])
+
+    def layout(self, image: Image) -> tuple[str, str]:
+        # ImageJ has no RGB of floats, so colours become channels.
+        if image.rgb and image.dtype == np.uint8 and image.size("S") == 3:
+            return "TZCYXS", "TZCYXS"
+        return "TZSYX" if image.size("S") > 1 else "TZCYX", "TZCYX"
+
+    def open(self, size: int) -> tifffile.TiffWriter:
+        return tifffile.TiffWriter(self.path, imagej=True)
+
+    def describe(self, images: list[Image], index: int, record: str) -> dict[str, Any]:
+        image = images[index]
+        structure = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")
+        fields = {key: value for key, value in image.extras.get(IMAGEJ, {}).items() if key not in structure}
+        if IMAGEJ not in image.extras:
+            fields |= _imagej_calibration(image)
+        if image.names and "Labels" not in fields:
+            fields["Labels"] = list(image.names) * (image.size("T") * image.size("Z"))
+        colors = ("FF0000", "00FF00", "0000FF") if image.rgb and "S" not in image.axes else image.colors
+        if len(colors) == image.size("C") and "LUTs" not in fields:
+            ramps = [np.outer(list(bytes.fromhex(color)), np.arange(256)) // 255 for color in colors]
+            fields |= {"LUTs": [ramp.astype(np.uint8) for ramp in ramps], "mode": "composite"}
+        fields["Info"] = f"{fields.get('Info', '')}\n{RECORD_PREFIX}{record}".lstrip("\n")
+        # The description is ASCII, and ImageJ reads Java's escapes in it.
+        escaped = {
+            k: _java_escaped(v) if k[0].islower() and isinstance(v, str) else v for k, v in fields.items()
+        }
+        options: dict[str, Any] = {"metadata": escaped | {"axes": image.axes}}
+        # Past 4 GB, ImageJ's convention is one directory and all planes in a row after it.
+        options["truncate"] = image.pixels.nbytes > _CLASSIC_LIMIT
+        if "unit" in fields and {"X", "Y"} <= image.spacing.keys():
+            options["resolution"] = tuple(1 / abs(image.spacing[letter].size) for letter in "XY")
+            options["resolutionunit"] = "none"
+        return options
+
+
+class OmeTiffWriter(TiffWriter):
+    title = "OME-TIFF"
+    holds = (*ImageJWriter.holds[:-1], Feature.ALPHA, Feature.PYRAMID)
+    dtypes = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
+
+    def check(self, image: Image) -> None:
+        ome_xml.document(replace(self.source, images=[self.stored(image)], extras={}), "")
+
+    def keeps(self, feature: str) -> bool:
+        if feature == ome_xml.DOCUMENT:
+            return ome_xml.can_reuse(self.source)
+        if feature in (Feature.PIXEL_SIZE, Feature.STACK_SPACING):
+            letters = "YX" if feature == Feature.PIXEL_SIZE else "ZT"
+            steps = [
+                step for image in self.source.images for a, step in image.spacing.items() if a in letters
+            ]
+            return all(symbol(step.unit) for step in steps)
+        return super().keeps(feature)
+
+    def layout(self, image: Image) -> tuple[str, str]:
+        # Viewers show samples as colours, so spectral bands become channels where there are none.
+        samples = (
+            image.rgb
+            or image.alpha is not None
+            or "C" in image.axes
+            or ome_xml.DOCUMENT in self.source.extras
+        )
+        if samples or "S" not in image.axes:
+            return super().layout(image)
+        order = re.sub("[YX]", "", image.axes) + "YX"
+        return order, order.replace("S", "C")
+
+    def describe(self, images: list[Image], index: int, record: str) -> dict[str, Any]:
+        xml = None if index else ome_xml.document(replace(self.source, images=images), record)
+        return {"metadata": None, "description": xml}
+
+
+def _sample_options(image: Image) -> dict[str, Any]:
+    samples = image.size("S")
+    colors = 3 if image.rgb and samples >= 3 else 1
+    options = {"dtype": image.dtype, "photometric": "rgb" if colors == 3 else "minisblack"}
+    if samples == 1:
+        return options
+    return options | {
+        "planarconfig": "contig" if image.axes.endswith("S") else "separate",
+        "extrasamples": [
+            "unassalpha" if at == image.alpha else "unspecified" for at in range(colors, samples)
+        ],
+    }
+
+
+def _size_on_disk(image: Image, tiled: bool) -> int:
+    padding = math.prod(-(-image.size(a) // _TILE) * _TILE / image.size(a) for a in "YX") if tiled else 1
+    return int(image.pixels.nbytes * padding) + 512 * ome_xml.stored_shape(image)[0]
+
+
+def _tiles(image: Image) -> Iterator[Array]:
+    pixels: Pixels = image.pixels
+    first = image.axes.index("Y")
+    for window in tiles(pixels.shape, (*[1] * first, _TILE, _TILE, *pixels.shape[first + 2 :])):
+        yield pixels.read(window)[(0,) * first]
+
+
+def _imagej_calibration(image: Image) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    keys = {"X": ("", "unit"), "Y": ("", "yunit"), "Z": ("spacing", "zunit"), "T": ("finterval", "tunit")}
+    for letter, (size_key, unit_key) in keys.items():
+        if step := image.spacing.get(letter):
+            fields |= {size_key: abs(step.size)} if size_key else {}
+            fields[unit_key] = {"µm": "um", "s": "sec"}.get(
+                short := symbol(step.unit) or step.unit or "pixel", short
+            )
+    return fields
+
+
+def _java_escaped(text: str) -> str:
+    return re.sub("[^ -~]", lambda found: f"\\u{ord(found[0]):04X}", text)

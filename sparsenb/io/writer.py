@@ -1,0 +1,128 @@
+"""What every output format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from sparsenb.errors import InputError
+from sparsenb.io.location import Location
+from sparsenb.io.model import Image, Source
+from sparsenb.io.pixels import Array, Pixels, Shape, Window
+
+RECORD_KEY = "sparsenb"
+RECORD_SUFFIX = ".sparsenb.json"
+DATASETS = "other variables, coordinates and attributes"
+
+Pyramid = list[Pixels]
+
+
+class Target(Protocol):
+    """An array of the output that tasks write themselves, in whole chunks. It can be pickled."""
+
+    def write(self, window: Window, values: Array) -> None: ...
+
+    def pixels(self) -> Pixels: ...
+
+
+class Writer(ABC):
+    """Writes the images of `source`, which already have their final dtype, to `path`.
+
+    Making one touches no file, and refuses what the format cannot hold.
+    """
+
+    title: ClassVar[str]
+    holds: ClassVar[Collection[str]] = ()
+    holds_several: ClassVar[bool] = False
+    dtypes: ClassVar[tuple[str, ...]] = ()
+    # Suffixes of files beside an earlier output that would misdescribe a new one.
+    sidecars: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, source: Source, path: Path) -> None:
+        self.source, self.path = source, path
+        if len(source.images) > 1 and not self.holds_several:
+            names = ", ".join(image.name for image in source.images[:8])
+            raise InputError(
+                f"{self.title} holds one image and {source.name} has {len(source.images)} ({names}): "
+                "choose one with --series, or another format"
+            )
+        for image in source.images:
+            if self.dtypes and image.dtype.name not in self.dtypes:
+                raise InputError(
+                    f"{self.title} cannot hold {image.dtype}: choose another format, "
+                    f"or round with --dtype ({', '.join(self.dtypes)})"
+                )
+            self.check(image)
+
+    @classmethod
+    def mirrors(cls, source: Source) -> bool:
+        """Whether the output has the input's structure, in which every array has its place."""
+        return False
+
+    @classmethod
+    def default_dtype(cls, stored: np.dtype, result: np.dtype) -> np.dtype:
+        return result
+
+    @classmethod
+    def chunks(cls, image: Image) -> Shape | None:
+        """For a format that tasks write themselves, the shape of which each must write a multiple."""
+        return None
+
+    def check(self, image: Image) -> None:  # noqa: B027
+        """Refuse an image that this format cannot hold."""
+
+    def require_axes(self, image: Image, letters: str) -> None:
+        spare = [a for a, size in zip(image.axes, image.shape, strict=True) if size > 1 and a not in letters]
+        if spare:
+            raise InputError(
+                f"{self.title} cannot hold the {spare[0]} axis of an image with axes {image.axes}: "
+                "choose another format"
+            )
+
+    def keeps(self, feature: str) -> bool:
+        return feature in self.holds
+
+    def levels(self, image: Image) -> int:
+        """How many resolutions to write, each half the size of the one before."""
+        return 1
+
+    def prepare(self) -> None:  # noqa: B027
+        """Create the targets. Called once, and not again on resuming."""
+
+    def target(self, index: int, level: int) -> Target | None:
+        """Where tasks write a level of an image, or None if `finish` does."""
+        return None
+
+    @abstractmethod
+    def finish(self, results: list[Pyramid], record: str) -> None:
+        """Complete the output. It may be called again after an interruption."""
+
+    def only_image(self, results: list[Pyramid]) -> Image:
+        return replace(self.source.images[0], pixels=results[0][0])
+
+    def write_record_beside(self, record: str) -> None:
+        self.path.with_name(self.path.name + RECORD_SUFFIX).write_text(record, encoding="utf-8")
+
+
+def record_beside(location: Location) -> str | None:
+    sidecar = location.at(location.path + RECORD_SUFFIX)
+    return Path(sidecar.path).read_text(encoding="utf-8") if location.is_local and sidecar.exists() else None
+
+
+def levels_down_to(side: int, image: Image) -> int:
+    """How many levels it takes until the plane fits in a square."""
+    return 1 + ((max(image.size("Y"), image.size("X")) - 1) // side).bit_length()
+
+
+def level_shape(image: Image, level: int) -> Shape:
+    return tuple(-(-n >> level) if a in "YX" else n for a, n in zip(image.axes, image.shape, strict=True))
+
+
+def fill_file(path: Path, offset: int, pixels: Pixels) -> None:
+    """Write pixels uncompressed, in C order, into a file whose header is there."""
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.writelines(block.data for block in pixels.in_order())

@@ -1,0 +1,200 @@
+"""Plain Zarr, and what the other kinds of Zarr share with it."""
+
+import shutil
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from sparsenb.errors import require
+from sparsenb.io import containers
+from sparsenb.io.location import Location
+from sparsenb.io.model import Feature, Image, Source
+from sparsenb.io.pixels import Array, Pixels, Shape, Window, extent
+from sparsenb.io.writer import RECORD_KEY, Pyramid, Target, Writer
+
+STORE = "other Zarr arrays and attributes"
+_ATTRS = "Zarr attributes"
+_DIMS_KEY = "_ARRAY_DIMENSIONS"
+
+
+def library() -> ModuleType:
+    return require("zarr", extra="zarr", purpose="Zarr")
+
+
+def is_zarr(location: Location) -> bool:
+    if location.suffix != ".zarr" and location.fs.isfile(location.path):
+        return False
+    return any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def store_of(location: Location) -> Any:
+    if location.is_local:
+        return Path(location.path)
+    return library().storage.FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=True)
+
+
+def open_root(location: Location) -> Any:
+    return library().open(store_of(location), mode="r")
+
+
+def arrays_in(root: Any) -> dict[str, Any]:
+    if isinstance(root, library().Array):
+        return {"": root}
+    return {path: node for path, node in sorted(root.members(None)) if isinstance(node, library().Array)}
+
+
+def dims_of(array: Any) -> list[str | None]:
+    return list(
+        getattr(array.metadata, "dimension_names", None) or array.attrs.get(_DIMS_KEY) or [None] * array.ndim
+    )
+
+
+def read(location: Location, root: Any) -> Source:
+    images = [
+        replace(
+            containers.array_image(
+                path or "image", containers.stored_pixels(a, a.chunks), dims_of(a), a.attrs
+            ),
+            extras={_ATTRS: (path, dims_of(a), dict(a.attrs))} if len(a.attrs) or path else {},
+        )
+        for path, a in arrays_in(root).items()
+        if containers.is_array(a.shape, a.dtype)
+    ]
+    extras = {} if isinstance(root, library().Array) else {STORE: location}
+    return Source("Zarr", [location], containers.without_tables(images), extras, record_of(root))
+
+
+def record_of(root: Any) -> str | None:
+    return root.attrs.get(RECORD_KEY)
+
+
+def version_like(source: Source) -> int:
+    """The Zarr format of the input, which the user's other tools are known to read, or else 3."""
+    return 2 if any((source.files[0] / name).exists() for name in (".zgroup", ".zarray")) else 3
+
+
+def viewing_chunks(image: Image) -> Shape:
+    """Squares of one plane, or several planes where they are small."""
+    side = 512 if image.size("S") <= 32 else 256  # a task holds all bands of a chunk
+    sizes = {letter: min(side, image.size(letter)) for letter in "YX"}
+    stack = "Z" if image.size("Z") > 1 else "T"
+    sizes[stack] = min(image.size(stack), max(1, 2**16 // (sizes["Y"] * sizes["X"])))
+    return tuple(sizes.get(letter, 1) for letter in image.axes)
+
+
+def compressor(version: int) -> Any:
+    if version == 2:
+        return {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1}
+    return library().codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
+
+
+def create(path: Path, image: Image, version: int, dims: list[Any], **options: Any) -> None:
+    if version == 3 and any(dims):
+        options["dimension_names"] = dims
+    library().create_array(
+        path,
+        shape=image.shape,
+        dtype=image.dtype,
+        compressors=compressor(version),
+        zarr_format=version,
+        **options,
+    )
+
+
+@dataclass(frozen=True)
+class ZarrTarget:
+    """A stored array, seen with the axes of the image."""
+
+    path: Path
+    axes: str
+    stored_axes: str
+
+    @classmethod
+    def of(cls, path: Path, image: Image) -> "ZarrTarget":
+        return cls(path, image.axes, image.axes)
+
+    def _array(self, mode: str) -> Any:
+        # Testing every chunk for being empty costs more than writing it, which compresses to almost nothing.
+        return library().open_array(self.path, mode=mode).with_config({"write_empty_chunks": True})
+
+    def write(self, window: Window, values: Array) -> None:
+        kept = [self.axes.index(letter) for letter in self.stored_axes]
+        place = tuple(window[axis] for axis in kept)
+        self._array("r+")[place] = np.moveaxis(values, kept, range(len(kept))).reshape(extent(place))
+
+    def pixels(self) -> Pixels:
+        array = self._array("r")
+        return Image("", containers.stored_pixels(array, array.chunks), self.stored_axes).arranged(self.axes)
+
+
+def copy_store(location: Location, path: Path, leave_out: set[str]) -> None:
+    """Copy every file of a store, but for those in the named folders."""
+    for folder, subfolders, names in location.fs.walk(location.path):
+        inner = folder.removeprefix(location.path).strip("/")
+        subfolders[:] = [name for name in subfolders if f"{inner}/{name}".lstrip("/") not in leave_out]
+        (path / inner).mkdir(parents=True, exist_ok=True)
+        for name in filter(None, names):
+            with location.at(f"{folder}/{name}").open() as original, (path / inner / name).open("wb") as copy:
+                shutil.copyfileobj(original, copy)
+
+
+def seal(path: Path, record: str, *, consolidate: bool = False) -> None:
+    """The last step of writing any store."""
+    zarr = library()
+    for leftover in list(path.rglob("*.partial")):  # of a worker that was killed while it wrote
+        leftover.unlink()
+    root = zarr.open(path, mode="r+")
+    root.attrs[RECORD_KEY] = record
+    if consolidate or getattr(root.metadata, "consolidated_metadata", None):
+        with warnings.catch_warnings(action="ignore"):  # that Zarr 3 has no standard for it yet
+            zarr.consolidate_metadata(path)
+
+
+class ZarrWriter(Writer):
+    """One bare array, or a group laid out like the input."""
+
+    title = "Zarr"
+    holds = (Feature.AXES,)
+    holds_several = True
+
+    @classmethod
+    def mirrors(cls, source: Source) -> bool:
+        return STORE in source.extras
+
+    @classmethod
+    def chunks(cls, image: Image) -> Shape:
+        return viewing_chunks(image)
+
+    def check(self, image: Image) -> None:
+        library()
+
+    def keeps(self, feature: str) -> bool:
+        return self.source.format == "Zarr" or super().keeps(feature)
+
+    def _place(self, image: Image) -> str:
+        return image.extras[_ATTRS][0] if STORE in self.source.extras else ""
+
+    def prepare(self) -> None:
+        version = version_like(self.source)
+        for image in self.source.images:
+            _, dims, attrs = image.extras.get(_ATTRS, ("", [], {}))
+            if not any(dims):
+                dims = image.dims
+            attrs = attrs | ({_DIMS_KEY: dims} if version == 2 else {})
+            if image.nodata is not None and "_FillValue" not in attrs:
+                attrs["nodata"] = float(image.nodata)
+            options = {"chunks": self.chunks(image), "attributes": attrs}
+            create(self.path / self._place(image), image, version, dims, **options)
+
+    def target(self, index: int, level: int) -> Target:
+        image = self.source.images[index]
+        return ZarrTarget.of(self.path / self._place(image), image)
+
+    def finish(self, results: list[Pyramid], record: str) -> None:
+        if STORE in self.source.extras:
+            copy_store(self.source.extras[STORE], self.path, set(map(self._place, self.source.images)))
+        seal(self.path, record)
