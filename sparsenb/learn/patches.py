@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from sparsenb.axes import Layout, axes_from_dims, resolve_axes
 from sparsenb.dictionaries.base import checked_patch_shape
 from sparsenb.errors import InputError
 from sparsenb.learn.rows import as_array, as_floats
@@ -18,6 +19,7 @@ _WINDOW = 128  # patch corners along each side
 _WINDOWS_PER_ROUND = 64
 _ROUNDS = 8  # more are read only while the windows so far were nearly empty
 _DEFAULT_VALUES = 1 << 24
+_MOST_PIXELS = 4096
 
 
 def sample_patches(
@@ -57,7 +59,7 @@ def sample_patches(
     """
     sides = checked_patch_shape(patch)
     array = _patch_axes_last(image, axes, sides)
-    count = max(_DEFAULT_VALUES // max(math.prod(sides), 64), 1) if count is None else count
+    count = _DEFAULT_VALUES // max(math.prod(sides), 64) if count is None else count
     check_number("count", count, 1, 2**31, whole=True)
     rng = np.random.default_rng(seed)
     places = _window_places(array.shape, sides, rng)
@@ -83,8 +85,19 @@ def sample_patches(
 
 
 def _patch_axes_last(image: Any, axes: str | None, sides: tuple[int, ...]) -> Any:
+    if len(sides) not in (2, 3) or math.prod(sides) > _MOST_PIXELS:
+        raise InputError(
+            f"a patch must be (Y, X) or (planes, Y, X) of up to {_MOST_PIXELS:,} pixels, not {sides}"
+        )
     array = as_array(image)
-    return array
+    layout = Layout(
+        array.shape, resolve_axes(array.shape, axes or axes_from_dims(getattr(image, "dims", ())))
+    )
+    if len(sides) == 3 and not layout.stacked:
+        raise InputError(f"a patch of {sides} needs a stack, and the axes are {layout.axes}")
+    if 0 in array.shape or np.less(layout.canonical_shape[-len(sides) :], sides).any():
+        raise InputError(f"the image, of shape {array.shape}, is smaller than a patch of {sides}")
+    return array.transpose([axis for axis in layout.order if axis is not None])
 
 
 def _window_places(shape: tuple[int, ...], sides: tuple[int, ...], rng: np.random.Generator) -> list[Any]:
@@ -106,8 +119,7 @@ def _window_places(shape: tuple[int, ...], sides: tuple[int, ...], rng: np.rando
 
 
 def _usable_corners(window: NDArray[np.float64], sides: tuple[int, ...]) -> NDArray[np.intp]:
-    finite = np.isfinite(window)
-    highest = ndimage.maximum_filter(np.where(finite, window, np.inf), sides)
-    lowest = ndimage.minimum_filter(np.where(finite, window, np.inf), sides)
+    marked = np.where(np.isfinite(window), window, np.inf)
+    lowest, highest = ndimage.minimum_filter(marked, sides), ndimage.maximum_filter(marked, sides)
     whole = tuple(slice(side // 2, n - (side - 1) // 2) for n, side in zip(window.shape, sides, strict=True))
     return np.argwhere(((lowest < highest) & (highest < np.inf))[whole])

@@ -1,9 +1,9 @@
 """How heavy the tails of coefficients are: their excess kurtosis, and an exponential-power fit."""
 
 import math
+import operator
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 
+from sparsenb.dictionaries.frames import unit_norm
 from sparsenb.errors import InputError
-from sparsenb.learn.rows import as_array, features_last, fold
+from sparsenb.learn.rows import as_array, features_last, fold, sample_rows
 
 _EXPONENT_RANGE = (0.1, 50.0)
+_SAMPLE_VALUES = 1 << 22
 _DROPPED_BITS = 44  # of a float64's 52, which leaves bins 0.4% wide
 
 
@@ -76,7 +78,7 @@ def fit_prior(values: Any, *, dictionary: Any = None) -> Prior:
     >>> round(prior.alpha, 1), round(prior.p, 1)
     (0.5, 1.0)
     """
-    histogram = _fold_coefficients(values, dictionary, _histogram, _merge_histograms)
+    histogram = _fold_coefficients(values, dictionary, _histogram, operator.add)
     zeros = histogram.pop(0, 0)
     if histogram.total() < 2:
         raise InputError(f"a prior needs two or more values that are not zero, not {histogram.total()}")
@@ -96,31 +98,38 @@ def fit_prior(values: Any, *, dictionary: Any = None) -> Prior:
     return Prior(math.exp(log_alpha(p)), p)
 
 
-def coefficients(rows: NDArray[Any], atoms: NDArray[Any] | None) -> NDArray[np.float64]:
-    """The finite values of `rows`, or of their correlations with `atoms`, flattened."""
+def sample_coefficients(values: Any, dictionary: Any = None) -> NDArray[np.float64]:
+    """Up to a few million of the numbers that `fit_prior` would see."""
+    array, atoms = _rows_and_atoms(values, dictionary)
+    limit = _SAMPLE_VALUES // (1 if atoms is None else len(atoms))
+    return _coefficients(sample_rows(array, limit, np.random.default_rng(0)).astype(float), atoms)
+
+
+def _coefficients(rows: NDArray[Any], atoms: NDArray[Any] | None) -> NDArray[np.float64]:
     with np.errstate(invalid="ignore"):
         values = (rows if atoms is None else rows @ atoms.T).ravel()
     return values[np.isfinite(values)]
 
 
-def varying_atoms(dictionary: Any, length: int) -> NDArray[np.float64]:
-    """The atoms at unit length, without any constant one: a patch's mean is not sparse."""
-    atoms = np.asarray(dictionary, float)
-    if atoms.ndim != 2 or atoms.shape[1] != length:
-        raise InputError(f"signals of length {length} need atoms of shape (k, {length}), not {atoms.shape}")
-    lengths = np.linalg.norm(atoms, axis=1)
-    varies = np.ptp(atoms, axis=1) > 1e-6 * lengths
-    return atoms[varies] / lengths[varies, None]
+def _rows_and_atoms(values: Any, dictionary: Any) -> tuple[Any, NDArray[np.float64] | None]:
+    """The atoms come at unit length, without any constant one: a patch's mean is not sparse."""
+    if dictionary is None:
+        return as_array(values)[None, ..., None], None
+    array, atoms = features_last(values), unit_norm(dictionary).atoms
+    if atoms.shape[1] != (length := array.shape[-1]):
+        raise InputError(
+            f"signals of length {length} need atoms of shape (k, {length}), not {atoms.shape}:"
+            " for an image, pass its sample_patches"
+        )
+    varies = np.ptp(atoms, axis=1) > 1e-6
+    if not varies.any():
+        raise InputError("the dictionary has only constant atoms")
+    return array, atoms[varies]
 
 
 def _fold_coefficients(values: Any, dictionary: Any, summarise: Any, merge: Any) -> Any:
-    array = as_array(values)[..., None] if dictionary is None else features_last(values)
-    atoms = None if dictionary is None else varying_atoms(dictionary, array.shape[-1])
-    return fold(array[None], partial(_summarise_rows, atoms, summarise), merge)
-
-
-def _summarise_rows(atoms: Any, summarise: Any, rows: NDArray[np.float64]) -> Any:
-    return summarise(coefficients(rows, atoms))
+    array, atoms = _rows_and_atoms(values, dictionary)
+    return fold(array, lambda rows: summarise(_coefficients(rows, atoms)), merge)
 
 
 class _Moments(NamedTuple):
@@ -159,7 +168,3 @@ def _histogram(values: NDArray[np.float64]) -> Counter[int]:
     counts = np.bincount(np.abs(values).view(np.int64) >> _DROPPED_BITS)
     bins = np.flatnonzero(counts)
     return Counter(dict(zip(bins.tolist(), counts[bins].tolist(), strict=True)))
-
-
-def _merge_histograms(a: Counter[int], b: Counter[int]) -> Counter[int]:
-    return a + b

@@ -20,13 +20,20 @@ _FAN_IN = 8
 
 
 def as_array(data: Any) -> Any:
-    """The NumPy or Dask array of real numbers behind `data`. Nothing is copied or computed."""
-    array = data.data if isinstance(data, xr.DataArray) else data
+    """The NumPy or Dask array of real numbers behind `data`. Nothing lazy is computed."""
+    array = _holes_as_nan(data).data if isinstance(data, xr.DataArray) else data
     if not isinstance(array, da.Array):
         array = np.asanyarray(array)
     if array.dtype.kind not in "biuf":
         raise InputError(f"expected an array of real numbers, not {type(data).__name__} of {array.dtype}")
     return array
+
+
+def _holes_as_nan(data: xr.DataArray) -> xr.DataArray:
+    for key in ("_FillValue", "nodata", "missing_value"):
+        if data.attrs.get(key) is not None:
+            data = data.where(~data.isin(data.attrs[key]))
+    return data.where(data.coords["valid"]) if "valid" in data.coords else data
 
 
 def feature_axis(data: Any, axis: int | str) -> int:
