@@ -33,7 +33,9 @@ def running_cluster(folder, workers=2):
     """Yields the scheduler's address."""
     file, log = folder / "scheduler.json", folder / "scheduler.log"
     with ExitStack() as stack:
-        scheduler = stack.enter_context(dask_process("scheduler", "--port", "0", "--scheduler-file", file, log=log))
+        scheduler = stack.enter_context(
+            dask_process("scheduler", "--port", "0", "--scheduler-file", file, log=log)
+        )
         while not file.exists():
             assert scheduler.poll() is None, log.read_text()
             time.sleep(0.05)

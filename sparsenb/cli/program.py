@@ -11,13 +11,17 @@ import click
 from sparsenb.cli.demo import demo
 from sparsenb.cli.denoise import denoise
 from sparsenb.cli.inspect import inspect
+from sparsenb.cli.learn import learn
+from sparsenb.cli.view import view
 from sparsenb.errors import SparsenbError
 from sparsenb.version import __version__
 
 logger = logging.getLogger("sparsenb")
 
 
-@click.group(commands=[denoise, inspect, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[denoise, inspect, demo, learn, view], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="sparsenb")
 def program() -> None:
     """Denoise microscopy and remote-sensing images of any size."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker, as_completed
 
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.files.layout import TASK_BYTES
@@ -62,7 +62,7 @@ class Cluster:
         # Dask pauses a worker at 80% of its limit.
         given = None if memory is None else memory_bytes(memory)
         shares = [(given or limit) // 2 // threads for limit, threads in limits.values() if given or limit]
-        self.task_bytes = min([*shares, given or 4 * TASK_BYTES])
+        self.task_bytes = min([*shares, given or TASK_BYTES])
 
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         # Nested, so that it travels as code and runs where sparsenb is missing.
@@ -87,11 +87,12 @@ class Cluster:
                 raise InputError(f"the worker at {address} {fault}")
 
     def run(self, steps: Sequence[Step], tasks: Iterable[Task]) -> Generator[Task, None, None]:
-        """Keeps a few tasks per thread submitted, so that the scheduler's load does not grow with the image."""
+        """Keeps a few tasks per thread submitted, so that the scheduler's load is the same for any image."""
         name = f"sparsenb-{uuid.uuid4().hex}"
         # A task and not scattered data, so that it is made again if its worker dies.
         shipped = self.client.submit(pickle.loads, pickle.dumps((__version__, steps)), key=f"steps-{name}")
-        waiting, running, finished = enumerate(tasks), {}, as_completed(loop=self.client.loop)
+        waiting, finished = enumerate(tasks), as_completed(loop=self.client.loop)
+        running: dict[Future, Task] = {}
         try:
             while True:
                 room = max(64, 4 * sum(self.client.nthreads().values()))

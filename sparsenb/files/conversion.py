@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import math
 import shutil
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -54,14 +53,21 @@ class Part:
     unpacked: Stage | None = None
     plan: Plan | None = None
 
+    def make_plan(self) -> None:
+        if self.job:
+            self.plan = make_plan(self.job, self.input.to_denoise(self.unpacked).read_masked)
+
     def copied_bands(self) -> Array | None:
         """True for each band that passes through, with the image's axes."""
         if self.plan is None or not self.plan.copied_bands:
             return None
-        axes = self.plan.job.axes
-        axis = next((axes.index(letter) for letter in "CS" if letter in axes), None)
-        shape = [size if at == axis else 1 for at, size in enumerate(self.image.shape)]
-        return np.isin(np.arange(math.prod(shape)), list(self.plan.copied_bands)).reshape(shape)
+        axes, shape = self.plan.job.axes, self.image.shape
+        channels, bands = (
+            np.arange(shape[axes.index(a)]).reshape([-1 if b == a else 1 for b in axes]) if a in axes else 0
+            for a in "CS"
+        )
+        numbers = np.zeros([1] * len(axes), int) + channels * np.size(bands) + bands
+        return np.isin(numbers, self.plan.copied_bands)
 
 
 def _digest(value: Any) -> str:
@@ -85,7 +91,7 @@ class Conversion:
             for at in sorted(chosen)
         }
 
-        dtypes = {self._dtype(Writer, part).name for part in parts.values()}
+        dtypes = {self._dtype(part).name for part in parts.values()}
         described = replace(self.source, images=[part.image for part in parts.values()])
         self.format = format or format_for(output, described, dtypes)
         self.kind = writer_for(self.format, described)
@@ -109,15 +115,16 @@ class Conversion:
         }
         self.key = _digest(self.identity)
 
-    def _dtype(self, kind: type[Writer], part: Part) -> np.dtype:
+    def _dtype(self, part: Part, kind: type[Writer] | None = None) -> np.dtype:
         if part.job is None or self.dtype == "same":
             return part.image.dtype
-        return np.dtype(self.dtype or kind.default_dtype(part.image.dtype, np.dtype(part.job.result_dtype)))
+        result = part.job.result_dtype
+        return np.dtype(self.dtype or (kind.default_dtype(part.image.dtype, result) if kind else result))
 
     def _writer(self, path: Path) -> Writer:
         images = []
         for part in self.parts:
-            dtype = self._dtype(self.kind, part)
+            dtype = self._dtype(part, self.kind)
             for marker in part.image.also_missing:
                 nodata_as(marker, dtype)
             pixels, has_classes = replace(part.image.pixels, dtype=dtype), part.copied_bands() is not None
@@ -178,7 +185,7 @@ class Conversion:
     def _check_disk(self) -> None:
         needed = sum(image.pixels.nbytes for image in self._writer(self.workspace.result).source.images)
         free = shutil.disk_usage(self.workspace.root).free
-        sizes = f"the result has {needed / 1e9:,.1f} GB before compression, and the disk {free / 1e9:,.1f} GB free"
+        sizes = f"the result has {needed / 1e9:,.1f} GB uncompressed, and {free / 1e9:,.1f} GB are free"
         if self.kind.chunks(self.parts[0].image) is None and needed > free:
             raise InputError(f"there is no room for {self.workspace.output.name}: {sizes}")
         if needed * (1 if self.kind.chunks(self.parts[0].image) else 2) > free:
@@ -201,13 +208,9 @@ class Conversion:
         return [Copy(part.unpacked, part.input) for part in self.parts if part.unpacked]
 
     def _make_plans(self) -> None:
-        def plan(part: Part) -> Plan | None:
-            image = part.job and part.input.to_denoise(part.unpacked and part.unpacked.pixels())
-            return make_plan(part.job, image.read_masked) if part.job and image else None
-
         with ThreadPoolExecutor(min(4, CPU_COUNT)) as executor:
-            plans = list(executor.map(plan, self.parts))
-        for part, part.plan in zip(self.parts, plans, strict=True):
+            list(executor.map(Part.make_plan, self.parts))
+        for part in self.parts:
             if (flags := part.copied_bands()) is not None and flags.all():
                 part.job, part.image = (
                     None,
@@ -246,17 +249,12 @@ class Conversion:
         count = writer.levels(image)
         if part.job is None and count == 1 and writer.target(number, 0) is None:
             return []
+        unit = self.kind.chunks(image) or tuple(512 if letter in "YX" else 1 for letter in image.axes)
         whole = np.ones([1] * len(tile), bool)
         steps: list[Step] = []
         for level in range(count):
             shape = level_shape(image, level)
-            cores = (
-                replace(image.pixels, shape=shape).block_shape(
-                    2**22, self.kind.chunks(image) or [512 if a in "YX" else 1 for a in image.axes]
-                )
-                if level
-                else tile
-            )
+            cores = replace(image.pixels, shape=shape).block_shape(2**22, unit) if level else tile
             folder = self.workspace.folder / f"tiles-{number}-{level}"
             stage = Stage(folder, shape, image.dtype, cores, writer.target(number, level))
             if level:

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from sparsenb.axes import resolve_axes
 from sparsenb.errors import InputError
+from sparsenb.files.stage import Stage
 from sparsenb.io.location import Location, PathLike
 from sparsenb.io.model import Image, Source
-from sparsenb.io.pixels import Array, Pixels, Window
+from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.reading import Reference, with_axes
 from sparsenb.job import Job
+from sparsenb.tiling import Window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,10 +80,9 @@ class Input:
             raise InputError(f"bands names {unknown[0]!r}, and the image has {known}")
         return [image.names.index(band) if isinstance(band, str) else band for band in self.bands]
 
-    def to_denoise(self, pixels: Pixels | None = None) -> Image:
+    def to_denoise(self, unpacked: Stage | None = None) -> Image:
         """The image with the user's mask added, and optionally with its pixels from a faster copy."""
-        image = self.image()
-        image = replace(image, pixels=pixels or image.pixels)
+        image = replace(self.image(), pixels=unpacked.pixels()) if unpacked else self.image()
         if image.alpha is not None and self._job_axes(image)[image.axes.index("S")] not in "SC":
             image = replace(image, alpha=None)
         if self.mask is None:
@@ -89,14 +91,11 @@ class Input:
 
     def job(self, settings: dict[str, Any]) -> Job:
         image = self.image()
-        options = {"axes": self._job_axes(image), "nodata": image.nodata, **settings}
-        job = Job.create(image.shape, image.dtype, bands=self._chosen_bands(image), **options)
-        alpha = self.to_denoise().alpha
-        if alpha is None or self.bands is not None:
-            return job
-        return Job.create(
-            image.shape, image.dtype, bands=[b for b in range(image.size("S")) if b != alpha], **options
-        )
+        axes, bands = resolve_axes(image.shape, self._job_axes(image)), self._chosen_bands(image)
+        if bands is None and (alpha := self.to_denoise().alpha) is not None:
+            count = image.size("S")
+            bands = [band for band in range(count * image.size("C")) if band % count != alpha]
+        return Job.create(image.shape, image.dtype, axes=axes, nodata=image.nodata, bands=bands, **settings)
 
 
 def _aligned(source: Source, image: Image, axes: str) -> Pixels:

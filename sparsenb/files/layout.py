@@ -2,12 +2,14 @@
 
 import math
 
-from sparsenb.io.pixels import Pixels, Shape, extent
+from sparsenb.io.pixels import Pixels, Shape
 from sparsenb.job import Job
 
-# Larger tiles are no faster, as long as their halo is a small part of them.
-TASK_BYTES = 256 * 2**20
+# The most that a task gets by default. It takes less while its halo stays a small part of its tile.
+TASK_BYTES = 512 * 2**20
+_FIRST_TASK_BYTES = 192 * 2**20
 _SMALLEST_TASK_BYTES = 8 * 2**20
+SMALL_BYTES = 2**24  # an image that is quick to decode again and again
 
 
 def tile_count(shape: Shape, tile: Shape) -> int:
@@ -15,13 +17,10 @@ def tile_count(shape: Shape, tile: Shape) -> int:
 
 
 def window_shape(job: Job, tile: Shape) -> Shape:
-    """What a tile in the middle of the image reads."""
-    starts = [(size - side) // 2 // side * side for size, side in zip(job.shape, tile, strict=True)]
-    starts = [
-        side if size > 2 * side and not at else at
-        for at, size, side in zip(starts, job.shape, tile, strict=True)
-    ]
-    return extent(job.window(tuple(slice(at, at + side) for at, side in zip(starts, tile, strict=True))))
+    """The most that a tile reads."""
+    return tuple(
+        min(size, side + 2 * halo) for size, side, halo in zip(job.shape, tile, job.halo, strict=True)
+    )
 
 
 def choose_tile(
@@ -29,7 +28,7 @@ def choose_tile(
 ) -> tuple[Shape, int]:
     """A tile and the memory that its task needs.
 
-    It is a multiple of the `written` chunks, and there are at least `fewest` if that leaves them a useful size.
+    It is a multiple of the `written` chunks. There are at least `fewest`, if that leaves them a useful size.
     """
     small_chunks = math.prod(stored.chunks) <= 2**22 and max(stored.chunks) <= 1024
 
@@ -44,9 +43,9 @@ def choose_tile(
     def halo_cost(tile: Shape) -> float:
         return math.prod(window_shape(job, tile)) / math.prod(tile)
 
-    budget = min(TASK_BYTES, most_bytes)
-    while 2 * budget <= most_bytes and halo_cost(within(budget)) > 3:  # as with hundreds of bands
-        budget *= 2
+    budget = min(_FIRST_TASK_BYTES, most_bytes)
+    while budget < most_bytes and halo_cost(within(budget)) > 1.5:
+        budget = min(budget * 4 // 3, most_bytes)
     tile = within(budget)
     while tile_count(job.shape, tile) < fewest and budget > _SMALLEST_TASK_BYTES:
         if halo_cost(smaller := within(budget * 2 // 3)) > 2.5:
@@ -62,4 +61,4 @@ def needs_unpacking(job: Job, stored: Pixels, tile: Shape) -> bool:
         min(size, max(chunk, side + chunk - 1)) if side > 1 else min(size, chunk)
         for size, side, chunk in zip(stored.shape, window, stored.chunks, strict=True)
     ]
-    return stored.nbytes > 2**24 and math.prod(decoded) > 3 * math.prod(window)
+    return stored.nbytes > SMALL_BYTES and math.prod(decoded) > 3 * math.prod(window)

@@ -13,7 +13,7 @@ from dask.utils import parse_bytes
 from sparsenb.errors import InputError
 from sparsenb.files.layout import TASK_BYTES
 from sparsenb.files.steps import Step
-from sparsenb.io.pixels import Window
+from sparsenb.tiling import Window
 
 Task = tuple[int, Window]
 # Python, the libraries and the compiled kernels, and the buffers of reading and writing.
@@ -52,7 +52,7 @@ class Threads:
         spare = limit - BASE_BYTES
         self.threads = threads or max(1, min(CPU_COUNT, spare // (TASK_BYTES // 2)))
         # A quarter is left for converting and compressing the tile.
-        self.task_bytes = min(spare * 3 // 4 // self.threads, 4 * TASK_BYTES if memory is None else limit)
+        self.task_bytes = min(spare * 3 // 4 // self.threads, TASK_BYTES if memory is None else limit)
 
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         pass

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from sparsenb.files.layout import tile_count
 from sparsenb.files.pools import Pool
 from sparsenb.files.steps import Step
-from sparsenb.io.pixels import extent
+from sparsenb.tiling import shape_of
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def run_round(pool: Pool, steps: Sequence[Step], title: str | None) -> None:
     if len(tasks) < count:
         logger.info("resuming: %d of %d tiles are done", count - len(tasks), count)
     total = sum(math.prod(step.stage.shape) for step in steps)
-    done = total - sum(math.prod(extent(core)) for _, core in tasks)
+    done = total - sum(math.prod(shape_of(core)) for _, core in tasks)
     interval = 0.2 if sys.stderr.isatty() else 10  # a log file keeps every update
     bar = tqdm(
         desc=title,
@@ -39,4 +39,4 @@ def run_round(pool: Pool, steps: Sequence[Step], title: str | None) -> None:
     )
     with bar, closing(pool.run(steps, tasks)) as finished:
         for _, core in finished:
-            bar.update(math.prod(extent(core)))
+            bar.update(math.prod(shape_of(core)))

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from sparsenb.io.location import Location
-from sparsenb.io.pixels import Array, Pixels, Shape, Window, gridded, raw
+from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
 from sparsenb.io.writer import Target
-from sparsenb.tiling import tiles
+from sparsenb.tiling import Window, tiles
 
 
 @dataclass(frozen=True)

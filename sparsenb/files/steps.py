@@ -6,9 +6,10 @@ from typing import Protocol
 from sparsenb.files.inputs import Input
 from sparsenb.files.stage import Stage
 from sparsenb.files.values import halved, stored_as
-from sparsenb.io.pixels import Array, Window, broadcast_window
+from sparsenb.io.pixels import Array, broadcast_window
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan
+from sparsenb.tiling import Window
 
 
 class Step(Protocol):
@@ -38,7 +39,7 @@ class Denoise:
     copied_bands: Array | None
 
     def __call__(self, core: Window) -> None:
-        image = self.input.to_denoise(self.unpacked and self.unpacked.pixels())
+        image = self.input.to_denoise(self.unpacked)
         result = denoise_tile(self.plan, image.read_masked, core)
         self.stage.save(core, stored_as(result, image, self.stage.dtype, _part(self.copied_bands, core)))
 

@@ -11,9 +11,10 @@ from sparsenb.files.inputs import Input
 from sparsenb.files.layout import choose_tile, tile_count, window_shape
 from sparsenb.files.pools import BASE_BYTES, Pool
 from sparsenb.io.model import Image
-from sparsenb.io.pixels import Shape, extent
+from sparsenb.io.pixels import Shape
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan, make_plan
+from sparsenb.tiling import shape_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def survey(input: Input, settings: dict[str, Any], pool: Pool) -> Survey:
     denoise_tile(plan, image.read_masked, core)  # compiles
     start = time.thread_time()
     denoise_tile(plan, image.read_masked, core)
-    per_sample = (time.thread_time() - start) / math.prod(extent(job.window(core)))
+    per_sample = (time.thread_time() - start) / math.prod(shape_of(job.window(core)))
     samples = math.prod(job.shape) * math.prod(window_shape(job, tile)) / math.prod(tile)
 
     busy = min(pool.threads, count)

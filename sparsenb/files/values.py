@@ -52,9 +52,9 @@ def stored_as(result: Array, image: Image, dtype: np.dtype, exact: Array | None 
 def _rounded(values: Array, image: Image, dtype: np.dtype, low: Array, high: Array) -> Array:
     not_finite = ~np.isfinite(values)
     if not_finite.any():
-        if nodata_as(image.nodata, dtype) is None:
+        if (marker := nodata_as(image.nodata, dtype)) is None:
             raise InputError(f"{dtype} cannot hold the NaN or infinite pixels: give a nodata value for them")
-        values = np.where(not_finite, image.nodata, values)
+        values = np.where(not_finite, marker, values)
     return np.clip(np.rint(values), low, high).astype(dtype)
 
 

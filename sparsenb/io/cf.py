@@ -11,6 +11,7 @@ import xarray
 
 from sparsenb.errors import require
 from sparsenb.io import containers, zarr_arrays
+from sparsenb.io.hdf5 import GuardedFile
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.location import Location
 from sparsenb.io.model import Feature, Geo, Image, Source
@@ -152,8 +153,7 @@ class _DatasetWriter(Writer):
                 else old.attrs | containers.value_attrs(old.attrs, image)
             )
             groups[parent][name] = (old.dims, array, {k: v for k, v in attrs.items() if v is not None})
-            kept = ("coordinates", "zlib")
-            groups[parent][name].encoding = {key: old.encoding[key] for key in kept if key in old.encoding}
+            groups[parent].variables[name].encoding = old.encoding
         for group in groups.values():
             for variable in group.variables.values():
                 kept = ("coordinates", "zlib", "char_dim_name")
@@ -179,10 +179,10 @@ class NetcdfWriter(_DatasetWriter):
             parent, name = posixpath.split(f"/{path}")
             encoding = groups[parent].variables[name].encoding
             encoding |= {"chunksizes": shape, "complevel": 1, "shuffle": True} if encoding.get("zlib") else {}
-        self.path.unlink(missing_ok=True)
         with dask.config.set(scheduler="synchronous"):
             for path, group in sorted(groups.items()):
-                group.to_netcdf(self.path, "w" if path == "/" else "a", group=path, engine="h5netcdf")
+                with GuardedFile(self.path, "w+" if path == "/" else "r+") as stream:
+                    group.to_netcdf(stream, "w" if path == "/" else "a", group=path, engine="h5netcdf")  # type: ignore[call-overload]
 
 
 class ZarrDatasetWriter(_DatasetWriter):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsenb.axes import axes_from_dims
-from sparsenb.io.model import UNNAMED, Image
+from sparsenb.io.model import UNNAMED, Image, distinct
 from sparsenb.io.pixels import Pixels, native
 from sparsenb.io.units import calibration
 
@@ -31,11 +31,10 @@ def stored_pixels(array: Any, chunks: Sequence[int] | None) -> Pixels:
 
 def axes_of(dims: Sequence[str | None]) -> str:
     """Axis letters for the names of dimensions. Unknown names at the end are the plane, as in CF."""
-    names = [name or f"dim_{axis}" for axis, name in enumerate(dims)]
-    known = [(axes_from_dims([name, "y", "x"]) or "")[:1] for name in names]
-    if not {"Y", "X"} & set(known) and not set(known[-2:]) & set("ZTCS") and set(known) & set("ZTCS"):
-        names[-2:] = "y", "x"
-    return axes_from_dims(names) or UNNAMED * len(names)
+    axes = axes_from_dims([name or "" for name in dims])
+    if axes is None:
+        return UNNAMED * len(dims)
+    return distinct(axes[:-2] + "YX" if axes.endswith("II") and not {"Y", "X"} & set(axes) else axes)
 
 
 def array_image(name: str, pixels: Pixels, dims: Sequence[str | None], attrs: Mapping[str, Any]) -> Image:

@@ -14,9 +14,9 @@ import tifffile
 from sparsenb.errors import InputError, require
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Feature, Geo, Image, Source
-from sparsenb.io.pixels import Array, Pixels, Window, extent
+from sparsenb.io.pixels import Array, Pixels, check_length
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, levels_down_to
-from sparsenb.tiling import tiles
+from sparsenb.tiling import Window, shape_of, tiles
 
 _TAGS = "GDAL metadata"
 _COLORS = "colour interpretation"
@@ -56,6 +56,12 @@ def read(location: Location) -> Source:
         files = [location.at(path) for path in dataset.files[1:] if location.is_local and Path(path).exists()]
         is_cog = dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG"
         kind = "COG" if is_cog else "GeoTIFF" if dataset.driver == "GTiff" else f"{dataset.driver} (GDAL)"
+        envi = dataset.tags(ns="ENVI")
+        if dataset.driver in ("ENVI", "EHdr") and envi.get("file_compression", "0") == "0":
+            # GDAL would read zeros past the end.
+            size = dataset.count * dataset.height * dataset.width * np.dtype(dataset.dtypes[0]).itemsize
+            packed = "NBITS" in dataset.tags(1, "IMAGE_STRUCTURE")
+            check_length(location, 0 if packed else int(envi.get("header_offset", 0)) + size)
         record, parts = dataset.tags().get(RECORD_KEY), dataset.subdatasets
     images = [_image(location, part, f"image{number}") for number, part in enumerate(parts)]
     return Source(kind, [location, *files], images or [_image(location, location.path, "image")], {}, record)
@@ -213,7 +219,7 @@ class GeoTiffWriter(Writer):
 
     def _valid(self, image: Image, window: Window) -> Array:
         layout = self._layout(image)
-        valid = np.ones(extent(window), bool)
+        valid = np.ones(shape_of(window), bool)
         if self.keeps(Feature.MASK):
             valid &= ~image.arranged(layout, image.mask).read(window)
         if image.alpha is not None:

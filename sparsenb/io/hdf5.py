@@ -1,6 +1,9 @@
 """HDF5 files that are not NetCDF. An output is a copy of the input with its pictures replaced."""
 
+import io
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -9,15 +12,45 @@ from sparsenb.errors import require
 from sparsenb.io import containers
 from sparsenb.io.location import Location
 from sparsenb.io.model import Image, Source
-from sparsenb.io.pixels import Array, Pixels, Window
+from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer
-from sparsenb.tiling import tiles
+from sparsenb.tiling import Window, tiles
 
 FILE = "other HDF5 datasets and attributes"
 
 
 def _h5py() -> ModuleType:
     return require("h5py", extra="hdf5", purpose="HDF5 or NetCDF-4")
+
+
+class GuardedFile(io.FileIO):
+    """A file that keeps a failed write to itself until it is closed, since HDF5 crashes on a full disk."""
+
+    _failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        with self._noting_failure():
+            while rest:
+                rest = rest[super().write(rest) :]
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._noting_failure():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failure = self._failure or error
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self._failure:
+            raise self._failure
 
 
 def is_netcdf(location: Location) -> bool:
@@ -64,7 +97,7 @@ class Hdf5Writer(Writer):
     def finish(self, results: list[Pyramid], record: str) -> None:
         with self.source.extras[FILE].open() as original, self.path.open("wb") as copy:
             shutil.copyfileobj(original, copy)
-        with _h5py().File(self.path, "r+") as file:
+        with GuardedFile(self.path, "r+") as stream, _h5py().File(stream, "r+") as file:
             for image, (pixels,) in zip(self.source.images, results, strict=True):
                 if not image.copied:
                     _replace(file, image, pixels)

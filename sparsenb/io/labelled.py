@@ -8,7 +8,8 @@ import numpy as np
 import xarray
 
 from sparsenb.io.model import Geo, Image
-from sparsenb.io.pixels import Array, Pixels, Shape, extent
+from sparsenb.io.pixels import Array, Pixels, Shape
+from sparsenb.tiling import shape_of
 
 GRID_MAPPING = "spatial_ref"
 
@@ -31,7 +32,7 @@ class Sliceable:
             return np.empty([len(pick) for pick in picks if not isinstance(pick, int)], self.dtype)
         window = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) for s in spans)
         steps = tuple(0 if isinstance(pick, int) else slice(None, None, pick.step) for pick in picks)
-        return self.read(window).reshape(extent(window))[steps]
+        return self.read(window).reshape(shape_of(window))[steps]
 
 
 def lazy_array(pixels: Pixels, chunks: Shape, name: str | None = None) -> dask.array.Array:

@@ -16,9 +16,10 @@ from sparsenb.errors import InputError
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.location import PathLike
 from sparsenb.io.model import Image, Source
-from sparsenb.io.pixels import Array, Window
+from sparsenb.io.pixels import Array
 from sparsenb.io.reading import Reference, with_axes
 from sparsenb.io.writer import DATASETS, RECORD_KEY
+from sparsenb.tiling import Window
 
 
 def open(
@@ -34,7 +35,7 @@ def open(
         The number or name of one image, in a file that has several.
     decode
         Turn missing pixels into NaN and apply any scale and offset. By default values are as stored, with
-        `_FillValue`, `scale_factor` and `add_offset` among the attributes and any mask as the coordinate `valid`.
+        the attributes `_FillValue`, `scale_factor` and `add_offset`, and any mask as the coordinate `valid`.
 
     Returns
     -------

@@ -10,7 +10,8 @@ import numpy as np
 
 from sparsenb.errors import InputError
 from sparsenb.io.location import Location
-from sparsenb.io.pixels import Array, Pixels, Shape, Window, broadcast_window
+from sparsenb.io.pixels import Array, Pixels, Shape, broadcast_window
+from sparsenb.tiling import Window
 
 UNNAMED = "?"
 PREVIEW = "a preview"
@@ -49,7 +50,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Geo:
-    """Where an image lies on the ground. `transform` is in GDAL's order, and each GCP is (row, col, x, y, z)."""
+    """Where an image lies on the ground. `transform` is in GDAL's order; a GCP is (row, col, x, y, z)."""
 
     crs: str | None = None
     transform: tuple[float, ...] | None = None
@@ -70,7 +71,8 @@ class Image:
     also_missing, valid_range
         Other ways than `nodata` in which a value marks a missing pixel.
     mask, user_mask
-        True where pixels are missing, by the file or by the user. Each has the image's axes, of which some may have length 1.
+        True where pixels are missing, by the file or by the user. Each has the image's axes, of which
+        some may have length 1.
     alpha
         The index of the alpha band along S.
     copied
@@ -178,6 +180,12 @@ class Image:
         for mask in masks:
             missing |= mask
         return np.ma.MaskedArray(values, missing)
+
+
+def distinct(axes: str) -> str:
+    """Other letters for axes of independent images that share one, so that a letter finds its axis."""
+    spare = (letter for letter in "NOPQRUVWABDEFGHJKLM" if letter not in axes)
+    return "".join(next(spare) if letter in axes[:at] else letter for at, letter in enumerate(axes))
 
 
 def _with(window: Window, axis: int, index: int) -> Window:

@@ -1,6 +1,7 @@
 """OME-Zarr 0.4 and 0.5: images, sets of series, and plates."""
 
 import copy
+import operator
 import posixpath
 import re
 from collections.abc import Iterator
@@ -114,7 +115,7 @@ class OmeZarrWriter(Writer):
         zarr_arrays.library()
         if len(set(self._order(image)) - set("TZYX")) > 1:
             raise InputError(
-                f"OME-Zarr holds one axis beside T, Z, Y and X, and the image has {image.axes}: choose OME-TIFF"
+                f"OME-Zarr holds one axis beside T, Z, Y and X, not {image.axes}: choose another format"
             )
 
     @property
@@ -175,9 +176,9 @@ class OmeZarrWriter(Writer):
 
     def target(self, index: int, level: int) -> Target:
         image = self.source.images[index]
-        return zarr_arrays.ZarrTarget(
-            self.path / self._groups()[index] / str(level), image.axes, self._order(image)
-        )
+        stored = self._order(image)
+        order = tuple(stored.index(letter) if letter in stored else None for letter in image.axes)
+        return zarr_arrays.ZarrTarget(self.path / self._groups()[index] / str(level), order)
 
     def finish(self, results: list[Pyramid], record: str) -> None:
         groups = self._groups()
@@ -186,11 +187,11 @@ class OmeZarrWriter(Writer):
         elif len(groups) > 1:
             self._write_series(record)
         for index, group in enumerate(groups):
-            fields = (
-                self._layout[group][0]
-                if self._layout
-                else self._omero(self.source.images[index], results[index])
-            )
+            fields = self._layout[group][0] if self._layout else {}
+            if channels := self._channels(self.source.images[index], results[index]):
+                omero = fields.get("omero", {})
+                given = omero.get("channels", [{}] * len(channels))
+                fields = fields | {"omero": omero | {"channels": list(map(operator.or_, channels, given))}}
             old, *others = fields.get("multiscales", [{}])
             kept = {
                 key: value
@@ -238,10 +239,10 @@ class OmeZarrWriter(Writer):
         multiscale = {"name": old.get("name", image.name), "axes": self._axes(index), "datasets": datasets}
         return multiscale | {"type": "mean"} | ({"version": "0.4"} if self.zarr_version == 2 else {})
 
-    def _omero(self, image: Image, pyramid: Pyramid) -> dict[str, Any]:
+    def _channels(self, image: Image, pyramid: Pyramid) -> list[dict[str, Any]]:
         """Names, colours and display ranges, the last from the middle plane of the smallest level."""
         if not (any(image.names) or image.colors or image.rgb):
-            return {}
+            return []
         band = next((a for a in "CS" if a in self._order(image)), "C")
         smallest = replace(image, pixels=pyramid[-1])
         middle = [
@@ -262,7 +263,7 @@ class OmeZarrWriter(Writer):
                 "active": True,
             }
             channels.append(channel | ({"label": image.names[number]} if number < len(image.names) else {}))
-        return {"omero": {"channels": channels}}
+        return channels
 
 
 class OmeZarr04Writer(OmeZarrWriter):

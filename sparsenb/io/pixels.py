@@ -12,10 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from sparsenb.errors import InputError
 from sparsenb.io.location import Location
-from sparsenb.tiling import tiles
+from sparsenb.tiling import Window, shape_of, tiles, whole, within
 
 Shape = tuple[int, ...]
-Window = tuple[slice, ...]
 Array = NDArray[Any]
 
 BLOCK_BYTES = 2**24
@@ -62,7 +61,7 @@ class Pixels:
         def read(window: Window) -> Array:
             parts = dict(zip(order, window, strict=True))
             stored = self.read(tuple(parts.get(axis, slice(0, 1)) for axis in range(len(self.shape))))
-            return stored.transpose(kept + dropped).reshape(extent(window))
+            return stored.transpose(kept + dropped).reshape(shape_of(window))
 
         def pick(sizes: Shape) -> Shape:
             return tuple(1 if axis is None else sizes[axis] for axis in order)
@@ -77,14 +76,6 @@ class Pixels:
         return self.select([None if size == 1 else next(long_axes) for size in shape])
 
 
-def whole(shape: Sequence[int]) -> Window:
-    return tuple(slice(0, size) for size in shape)
-
-
-def extent(window: Window) -> Shape:
-    return tuple(part.stop - part.start for part in window)
-
-
 def broadcast_window(shape: Shape, window: Window) -> Window:
     """The window in an array whose axes of length 1 stand for any index."""
     return tuple(slice(0, 1) if size == 1 else part for size, part in zip(shape, window, strict=True))
@@ -96,13 +87,10 @@ def native(dtype: DTypeLike) -> np.dtype:
 
 def paste(target: Array, window: Window, read: Callable[[Window], Array], place: Window) -> None:
     """Fill in what `target`, which covers `window`, shares with a piece that covers `place`."""
-    shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(window, place, strict=True)]
-
-    def within(frame: Window) -> Window:
-        return tuple(slice(a - f.start, b - f.start) for (a, b), f in zip(shared, frame, strict=True))
-
-    if all(start < stop for start, stop in shared):
-        target[within(window)] = read(within(place))
+    shared = tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(window, place, strict=True)
+    )
+    target[within(shared, window)] = read(within(shared, place))
 
 
 def gridded(
@@ -111,7 +99,7 @@ def gridded(
     """An array made of equal cells. `read_cell` gets a cell's index on the grid and a window within it."""
 
     def read(window: Window) -> Array:
-        target = np.empty(extent(window), native(dtype))
+        target = np.empty(shape_of(window), native(dtype))
         spans = [range(w.start // n, -(-w.stop // n)) for w, n in zip(window, cell, strict=True)]
         for index in itertools.product(*spans):
             place = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, cell, strict=True))
@@ -147,7 +135,7 @@ def chunked(shape: Shape, dtype: DTypeLike, chunks: Shape, decode: Callable[[Sha
 
 
 def raw(location: Location, offset: int, shape: Shape, dtype: DTypeLike) -> Pixels:
-    """Uncompressed pixels in C order. A memory map would count towards memory use, and crash on a short file."""
+    """Uncompressed pixels in C order. A memory map would count as memory used, and crash on a short file."""
     stored = np.dtype(dtype)
     # Gaps shorter than this cost less to read than to skip.
     gap = 2**14 if location.is_local else 2**23
@@ -169,7 +157,7 @@ def raw(location: Location, offset: int, shape: Shape, dtype: DTypeLike) -> Pixe
             part[...] = np.frombuffer(data, stored).reshape(-1, *shape[1:])[(slice(None), *window[1:])]
 
     def read(window: Window) -> Array:
-        target = np.empty(extent(window), native(stored))
+        target = np.empty(shape_of(window), native(stored))
         with location.open() as file:
             fill(file, offset, shape, window, target)
         return target
@@ -182,5 +170,5 @@ def check_length(location: Location, needed: int) -> None:
     size = location.size()
     if needed > size:
         raise InputError(
-            f"{location.name} is truncated, or its header is wrong: it has {size:,} bytes and needs {needed:,}"
+            f"{location.name} is truncated, or its header is wrong: it has {size:,} of {needed:,} bytes"
         )

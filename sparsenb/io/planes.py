@@ -29,7 +29,7 @@ def _grid(files: list[Location]) -> tuple[tuple[int, ...], str]:
     words = _split(files[0])[0]
     if odd := next((file for file in files if _split(file)[0] != words), None):
         raise InputError(
-            f"{files[0].name} and {odd.name} differ in more than a number, so they are not taken for one stack: "
+            f"{files[0].name} and {odd.name} differ in more than a number, so they are no stack: "
             "select its planes with a pattern, or give an output folder to denoise each file alone"
         )
     rows = [tuple(_split(file)[1]) for file in files]
@@ -54,7 +54,7 @@ def _grid(files: list[Location]) -> tuple[tuple[int, ...], str]:
         return counts, letters
     if len(letters.replace(UNNAMED, "")) > 1 or set(letters) & set("CSP"):
         raise InputError(
-            f"the {len(files)} files named like {files[0].name} do not fill a grid of {counts}: is one missing?"
+            f"the {len(files)} files named like {files[0].name} leave gaps in a {counts} grid: is one missing?"
         )
     return (len(files),), UNNAMED  # dates, or a counter beside a time stamp
 
@@ -98,7 +98,11 @@ def _member(source: Source, first: Image) -> Image:
         "size": lambda image: (image.shape, image.axes),
         "type": lambda image: (image.dtype, image.copied),
         "georeferencing": lambda image: image.geo,
-        "marking of missing pixels": lambda image: (str(image.nodata), image.alpha, image.mask is None),
+        "marking of missing pixels": lambda image: (
+            image.nodata is None or str(float(image.nodata)),
+            image.alpha,
+            image.mask is None,
+        ),
         "scale and offset": lambda image: (image.scales, image.offsets),
     }
     for name, trait in traits.items():

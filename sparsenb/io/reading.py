@@ -15,8 +15,9 @@ from sparsenb.axes import resolve_axes
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.io import gdal, hdf5, mrc, npy, ome_zarr, planes, tiff, vendor, zarr_arrays
 from sparsenb.io.location import Location, PathLike, absolute
-from sparsenb.io.model import UNNAMED, Image, Source
-from sparsenb.io.pixels import Array, Pixels, Window, forget_chunks
+from sparsenb.io.model import UNNAMED, Image, Source, distinct
+from sparsenb.io.pixels import Array, Pixels, forget_chunks
+from sparsenb.tiling import Window
 
 MOST_SAMPLES = 2**44
 _MOST_OPEN = 8
@@ -38,7 +39,7 @@ def _blaming(name: str) -> Iterator[None]:
     except Exception as error:
         cause = error.__cause__ or error
         detail = getattr(cause, "strerror", None) or str(cause).partition("\n")[0] or type(cause).__name__
-        hint = "" if getattr(cause, "errno", None) else ", which may be truncated or damaged"
+        hint = "" if isinstance(cause, OSError) and cause.errno else ", which may be truncated or damaged"
         raise InputError(f"cannot read {name}{hint}: {detail}") from error
 
 
@@ -158,7 +159,7 @@ def with_axes(image: Image, axes: str | None = None) -> Image:
     if UNNAMED not in image.axes:
         return image
     if axes is not None:
-        axes = resolve_axes(image.shape, axes)
+        axes = distinct(resolve_axes(image.shape, axes))
         if "S" in image.axes and axes[image.axes.index("S")] != "S":
             image = replace(image, rgb=False, alpha=None)
         return replace(image, axes=axes)

@@ -14,7 +14,8 @@ from sparsenb.io import ome_xml
 from sparsenb.io.location import Location
 from sparsenb.io.logs import logged_by
 from sparsenb.io.model import PALETTE, PREVIEW, UNNAMED, Image, Source, Step
-from sparsenb.io.tiff_pixels import file_of, series_pixels
+from sparsenb.io.pixels import stacked
+from sparsenb.io.tiff_pixels import check_page, file_of, series_pixels
 from sparsenb.io.units import calibration
 from sparsenb.io.writer import RECORD_KEY
 
@@ -45,8 +46,9 @@ def is_georeferenced(location: Location) -> bool:
     with logged_by("tifffile"), location.open() as file, tifffile.TiffFile(file, name=location.name) as tiff:
         if tiff.is_ome or not tiff.pages:
             return False
+        check_page(tiff.pages.first, location)  # GDAL would notice only once it reads that far
         return any(code in tiff.pages.first.tags for code in _GEO_TAGS) or any(
-            p.is_mask for p in tiff.pages[1:2]
+            p.keyframe.is_mask for p in tiff.pages[1:2]
         )
 
 
@@ -108,10 +110,10 @@ def _image(series: Any, location: Location, number: int) -> Image:
         extras[PROPERTIES] = {"description": key.description}
     if key.photometric in (_PHOTOMETRIC.MINISWHITE, _PHOTOMETRIC.SEPARATED):
         extras[COLOR_MODEL] = key.photometric
-    copied, colors = None, ()
+    copied, colors = None, list[str]()
     if key.photometric == _PHOTOMETRIC.PALETTE:
         if _is_ramp(key.colormap):
-            colors = (_brightest(key.colormap >> 8),)
+            colors = [_brightest(key.colormap >> 8)]
         else:
             copied = PALETTE
     if number and (series.name or "").lower() in _NO_PICTURE:
@@ -122,7 +124,7 @@ def _image(series: Any, location: Location, number: int) -> Image:
         series_pixels(series, location),
         axes,
         spacing=_plane_spacing(key, _RESOLUTION_UNITS.get(key.resolutionunit)),
-        colors=colors,
+        colors=tuple(colors),
         rgb=rgb and "S" in axes,
         nodata=None if nodata is None else float(nodata),
         alpha=key.samplesperpixel + alphas[0] if alphas and "S" in axes else None,
@@ -187,9 +189,20 @@ def _imagej(source: Source, tiff: Any) -> Source:
 
 def _shaped(source: Source, tiff: Any) -> Source:
     """tifffile's own kind, with a JSON description of each series."""
+    first, *others = members = source.images
+    bare = [{"shape": list(first.shape)}] * len(members) == list(tiff.shaped_metadata)
+    if (
+        others
+        and bare
+        and first.axes in ("YX", "YXS")
+        and all(other.dtype == first.dtype for other in others)
+    ):
+        # Planes that were appended one by one.
+        pixels = stacked((len(members),), first.pixels, lambda number: members[number].pixels)
+        return replace(source, images=[replace(first, pixels=pixels, axes=UNNAMED + first.axes)])
     images, record = [], None
     for image, fields in zip(source.images, tiff.shaped_metadata, strict=True):
         record = record or fields.get(RECORD_KEY)
-        others = {key: value for key, value in fields.items() if key not in ("shape", "axes", RECORD_KEY)}
-        images.append(replace(image, extras=image.extras | ({PROPERTIES: others} if others else {})))
+        rest = {key: value for key, value in fields.items() if key not in ("shape", "axes", RECORD_KEY)}
+        images.append(replace(image, extras=image.extras | ({PROPERTIES: rest} if rest else {})))
     return replace(source, images=images, record=record)

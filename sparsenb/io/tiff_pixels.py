@@ -32,7 +32,7 @@ def series_pixels(series: Any, location: Location) -> Pixels:
     if absent := sum(page is None for page in pages):
         raise InputError(f"{location.name} lacks {absent} of its {len(pages)} planes: is a file missing?")
     for page in pages:
-        _check(page, file_of(page, location))
+        check_page(page, file_of(page, location))
 
     @functools.lru_cache(maxsize=4)
     def page_pixels(number: int) -> Pixels:
@@ -56,7 +56,7 @@ def _layout(key: Any) -> tuple[Shape, Shape]:
     return segment, tuple(-(-size // step) for size, step in zip(key.shaped, segment, strict=True))
 
 
-def _check(page: Any, location: Location) -> None:
+def check_page(page: Any, location: Location) -> None:
     key = page.keyframe
     if len(page.dataoffsets) < math.prod(_layout(key)[1]):
         raise InputError(

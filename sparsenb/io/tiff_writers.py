@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tifffile
@@ -21,13 +21,22 @@ from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, fill_file, levels_do
 from sparsenb.tiling import tiles
 from sparsenb.version import __version__
 
+_CALIBRATION = (
+    Feature.AXES,
+    Feature.PIXEL_SIZE,
+    Feature.STACK_SPACING,
+    Feature.NAMES,
+    Feature.COLORS,
+    Feature.NODATA,
+    TAGS,
+)
 _TILE = 512
 _CLASSIC_LIMIT = 2**32 - 2**28
 
 
 class TiffWriter(Writer):
     title = "TIFF"
-    holds: Any = (
+    holds: ClassVar[tuple[str, ...]] = (
         *(Feature.AXES, Feature.PIXEL_SIZE, Feature.NODATA, Feature.ALPHA, Feature.PYRAMID),
         *(TAGS, PROPERTIES, COLOR_MODEL),
     )
@@ -81,7 +90,8 @@ class TiffWriter(Writer):
             fill_file(self.path, offset, pixels)
 
     def _page_options(self, image: Image) -> dict[str, Any]:
-        options = _sample_options(image) | {"software": f"sparsenb {__version__}"}
+        options = _sample_options(image)
+        options["software"] = f"sparsenb {__version__}"
         options["extratags"] = list(image.extras.get(TAGS, ()))
         if image.nodata is not None:
             options["extratags"].append((NODATA_TAG, "s", 0, repr(float(image.nodata)), True))
@@ -101,10 +111,7 @@ class TiffWriter(Writer):
 
 class ImageJWriter(TiffWriter):
     title = "ImageJ TIFF"
-    holds = (
-        *(Feature.AXES, Feature.PIXEL_SIZE, Feature.STACK_SPACING, Feature.NAMES, Feature.COLORS),
-        *(Feature.NODATA, TAGS, IMAGEJ),
-    )
+    holds = (*_CALIBRATION, IMAGEJ)
     holds_several = False
     dtypes = ("uint8", "uint16", "int16", "float32")
 
@@ -148,7 +155,7 @@ class ImageJWriter(TiffWriter):
 
 class OmeTiffWriter(TiffWriter):
     title = "OME-TIFF"
-    holds = (*ImageJWriter.holds[:-1], Feature.ALPHA, Feature.PYRAMID)
+    holds = (*_CALIBRATION, Feature.ALPHA, Feature.PYRAMID)
     dtypes = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 
     def check(self, image: Image) -> None:
@@ -222,4 +229,6 @@ def _imagej_calibration(image: Image) -> dict[str, Any]:
 
 
 def _java_escaped(text: str) -> str:
+    if tifffile.imagej_description((1, 1), unit="µ").isascii():  # newer releases escape it themselves
+        return text
     return re.sub("[^ -~]", lambda found: f"\\u{ord(found[0]):04X}", text)

@@ -15,8 +15,9 @@ import numpy as np
 from sparsenb.errors import InputError, require
 from sparsenb.io.location import Location
 from sparsenb.io.model import Image, Source
-from sparsenb.io.pixels import Array, Pixels, Shape, Window, check_length, chunked, extent, paste
+from sparsenb.io.pixels import Array, Pixels, Shape, check_length, chunked, paste
 from sparsenb.io.units import calibration
+from sparsenb.tiling import Window, shape_of
 
 
 class _Handle:
@@ -175,7 +176,7 @@ def read_czi(location: Location) -> Source:
 
 
 def _czi_scene(handle: _Handle, name: str, blocks: list[tuple[dict[str, slice], Any]]) -> Image:
-    first, entry = blocks[0]
+    first = blocks[0][0]
     low = {key: min(place[key].start for place, _ in blocks) for key in first}
     sizes = {key: max(place[key].stop for place, _ in blocks) - low[key] for key in first}
     keys = [key for key in first if sizes[key] > 1 or key in "YX"]
@@ -190,9 +191,9 @@ def _czi_scene(handle: _Handle, name: str, blocks: list[tuple[dict[str, slice], 
             return segment.data().reshape(stops[number] - starts[number])[window]
 
     def read(window: Window) -> Array:
-        target = np.zeros(extent(window), dtype)  # a mosaic need not cover its bounds
+        target = np.zeros(shape_of(window), dtype)  # a mosaic need not cover its bounds
         touched = (starts < [part.stop for part in window]) & (stops > [part.start for part in window])
-        for number in np.flatnonzero(touched.all(axis=1)):
+        for number in np.flatnonzero(touched.all(axis=1)).tolist():
             place = tuple(
                 itertools.starmap(slice, zip(starts[number].tolist(), stops[number].tolist(), strict=True))
             )

@@ -13,8 +13,9 @@ from sparsenb.errors import require
 from sparsenb.io import containers
 from sparsenb.io.location import Location
 from sparsenb.io.model import Feature, Image, Source
-from sparsenb.io.pixels import Array, Pixels, Shape, Window, extent
+from sparsenb.io.pixels import Array, Pixels, Shape
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Target, Writer
+from sparsenb.tiling import Window, shape_of
 
 STORE = "other Zarr arrays and attributes"
 _ATTRS = "Zarr attributes"
@@ -79,6 +80,8 @@ def version_like(source: Source) -> int:
 
 def viewing_chunks(image: Image) -> Shape:
     """Squares of one plane, or several planes where they are small."""
+    if not {"Y", "X"} <= set(image.axes):
+        return image.pixels.block_shape(2**20, (1,) * len(image.shape))
     side = 512 if image.size("S") <= 32 else 256  # a task holds all bands of a chunk
     sizes = {letter: min(side, image.size(letter)) for letter in "YX"}
     stack = "Z" if image.size("Z") > 1 else "T"
@@ -110,25 +113,25 @@ class ZarrTarget:
     """A stored array, seen with the axes of the image."""
 
     path: Path
-    axes: str
-    stored_axes: str
+    # For each axis of the image, the stored one; None for one of length 1 that is not stored.
+    order: tuple[int | None, ...]
 
     @classmethod
     def of(cls, path: Path, image: Image) -> "ZarrTarget":
-        return cls(path, image.axes, image.axes)
+        return cls(path, tuple(range(len(image.shape))))
 
     def _array(self, mode: str) -> Any:
         # Testing every chunk for being empty costs more than writing it, which compresses to almost nothing.
         return library().open_array(self.path, mode=mode).with_config({"write_empty_chunks": True})
 
     def write(self, window: Window, values: Array) -> None:
-        kept = [self.axes.index(letter) for letter in self.stored_axes]
+        kept = [self.order.index(axis) for axis in sorted(axis for axis in self.order if axis is not None)]
         place = tuple(window[axis] for axis in kept)
-        self._array("r+")[place] = np.moveaxis(values, kept, range(len(kept))).reshape(extent(place))
+        self._array("r+")[place] = np.moveaxis(values, kept, range(len(kept))).reshape(shape_of(place))
 
     def pixels(self) -> Pixels:
         array = self._array("r")
-        return Image("", containers.stored_pixels(array, array.chunks), self.stored_axes).arranged(self.axes)
+        return containers.stored_pixels(array, array.chunks).select(self.order)
 
 
 def copy_store(location: Location, path: Path, leave_out: set[str]) -> None:

@@ -1,0 +1,122 @@
+"""Real schedulers and workers, and the recipes in cluster/."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from distributed import Client
+
+import sparsenb
+from tests.cluster import start_worker
+from tests.files.helpers import noisy, refusal, run
+
+RECIPES = Path(__file__).resolve().parents[2] / "cluster"
+# Tiles of one plane each.
+SLOW_RUN = ["--axes", "NYX", "--memory", "16MB", "--quiet"]
+
+
+@pytest.mark.parametrize("output", ["out.tif", "out.ome.zarr"])
+def test_a_cluster_gives_the_same_bits(scheduler_address, small_tiles, output):
+    tifffile.imwrite("in.tif", stored := noisy(7, 100, 530))
+    assert run("denoise", "in.tif", output, "--scheduler", scheduler_address) == 0
+    np.testing.assert_array_equal(sparsenb.open(output), sparsenb.denoise(stored))
+
+
+def test_an_open_file_computes_on_a_cluster(scheduler_address):
+    tifffile.imwrite("in.tif", stored := noisy(5, 40, 50), compression="zlib")
+    with Client(scheduler_address):
+        np.testing.assert_array_equal(sparsenb.open("in.tif").sparsenb.denoise(), sparsenb.denoise(stored))
+
+
+def test_workers_must_have_the_same_version(scheduler_address, capsys, tmp_path, monkeypatch):
+    tifffile.imwrite("in.tif", noisy(30, 40))
+    monkeypatch.setattr("sparsenb.files.cluster.__version__", "99")
+    assert "99" in refusal(capsys, tmp_path, "denoise", "in.tif", "out.tif", "--scheduler", scheduler_address)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs between processes")
+def test_workers_must_see_the_paths(scheduler_address, capsys, tmp_path):
+    tifffile.imwrite("in.tif", noisy(30, 40))
+    line = refusal(
+        capsys, tmp_path, "denoise", "/proc/self/cwd/in.tif", "out.tif", "--scheduler", scheduler_address
+    )
+    assert "shared file system" in line
+
+
+def finished_tiles():
+    return list(Path().glob("*.sparsenb-partial/*/tiles-0-0/[0-9]*"))
+
+
+def wait_for_tiles(count, process):
+    while len(finished_tiles()) < count:
+        assert process.poll() is None
+        time.sleep(0.005)
+
+
+@pytest.fixture
+def movie():
+    tifffile.imwrite("in.tif", stored := noisy(100, 300, 512))
+    return sparsenb.denoise(stored, axes="NYX")
+
+
+def start_client(*arguments):
+    return subprocess.Popen([sys.executable, "-m", "sparsenb", "denoise", "in.tif", *arguments, *SLOW_RUN])
+
+
+def test_a_killed_worker_and_a_killed_client_change_nothing(scheduler_address, movie, tmp_path, capsys):
+    with (
+        start_worker(scheduler_address, tmp_path) as worker,
+        Client(scheduler_address, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(3, timeout=120)
+        with start_client("out.ome.zarr", "--scheduler", scheduler_address) as process:
+            wait_for_tiles(20, process)
+            worker.kill()
+            wait_for_tiles(70, process)
+            process.kill()
+    assert not Path("out.ome.zarr").exists()
+    assert run("denoise", "in.tif", "out.ome.zarr", "--axes", "NYX") == 0
+    assert int(capsys.readouterr().err.partition("resuming: ")[2].split()[0]) >= 70
+    np.testing.assert_array_equal(sparsenb.open("out.ome.zarr"), movie)
+
+
+def recipe(name, *arguments, **options):
+    return subprocess.run([sys.executable, RECIPES / name, *arguments], check=True, timeout=180, **options)
+
+
+def test_the_recipe_for_one_machine():
+    tifffile.imwrite("in.tif", stored := noisy(60, 70))
+    recipe("local.py", "2", "in.tif", "out.tif")
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), sparsenb.denoise(stored))
+
+
+def test_the_recipe_for_ssh(tmp_path):
+    """With a stand-in for ssh that, like it, hands one string to a shell."""
+    (folder := tmp_path / "it's a $folder").mkdir()
+    tifffile.imwrite(folder / "in.tif", stored := noisy(60, 70))
+    ssh = "sh -c 'exec sh -c \"$3\"' ssh"
+    recipe("ssh.py", "127.0.0.1", "one", "in.tif", "out.tif", cwd=folder, env=os.environ | {"SSH": ssh})
+    np.testing.assert_array_equal(tifffile.imread(folder / "out.tif"), sparsenb.denoise(stored))
+    assert sorted(path.name for path in folder.iterdir()) == ["in.tif", "out.tif"]
+
+
+def test_the_slurm_recipe_asks_for_tls():
+    script = recipe("slurm.py", "--show", "--address", "127.0.0.1", capture_output=True, text=True).stdout
+    assert all(text in script for text in ("#SBATCH --cpus-per-task=8", "tls://127.0.0.1:", "--tls-key"))
+
+
+def test_the_kubernetes_manifests_are_valid():
+    import kubernetes_validate
+    import yaml
+
+    kinds = []
+    for path in sorted(RECIPES.glob("kubernetes/*.yaml")):
+        for resource in yaml.safe_load_all(path.read_text()):
+            kubernetes_validate.validate(resource, "1.33", strict=True)
+            kinds.append(resource["kind"])
+    assert kinds == ["Service", "Deployment", "Deployment", "Job"]
