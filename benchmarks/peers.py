@@ -9,7 +9,9 @@ def bm3dcpu(noisy, sigma, step, threads=1):
 
     core = vapoursynth.core
     core.num_threads = threads
-    blank = core.std.BlankClip(width=noisy.shape[1], height=noisy.shape[0], format=vapoursynth.GRAYS, length=1)
+    blank = core.std.BlankClip(
+        width=noisy.shape[1], height=noisy.shape[0], format=vapoursynth.GRAYS, length=1
+    )
 
     def fill(n, f):
         frame = f.copy()

@@ -5,6 +5,7 @@ from .dictionaries import Dictionary as Dictionary
 from .errors import InputError as InputError
 from .errors import SparsenbError as SparsenbError
 from .files import denoise_file as denoise_file
+from .files import denoise_files as denoise_files
 from .io import open as open
 from .learn import ICA as ICA
 from .learn import PCA as PCA
@@ -14,6 +15,7 @@ from .learn import fit_prior as fit_prior
 from .learn import learn_dictionary as learn_dictionary
 from .methods.ista import Ista as Ista
 from .methods.whole_image import Global as Global
+from .noise import ChannelNoise as ChannelNoise
 from .noise import NoiseModel as NoiseModel
 from .shrinkage import shrink as shrink
 from .version import __version__ as __version__

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.cluster"]
 ROOT = Path(__file__).resolve().parents[1]
 
 # Numba's cache misses an edit to a callee in another file, so key it on the files that kernels share.

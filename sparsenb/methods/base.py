@@ -28,7 +28,7 @@ class Block:
     Attributes
     ----------
     pixels
-        Finite, C-contiguous float32 of shape (bands, planes, Y, X). Bands are independent. Any side may be 1.
+        Finite, C-contiguous float32 of shape (bands, planes, Y, X). Each band has its own noise. Any side may be 1.
         The offset is arbitrary, except for methods that set `keeps_zero`.
     valid
         False where a pixel was filled in, with the shape of `pixels`; None if none was.
@@ -40,10 +40,14 @@ class Block:
         The part to return, as slices of the block's last three axes.
     autocovariance
         The noise's, as (bands, 15, 15), with lag 0 at [7, 7] equal to 1.
+    sigma
+        For each band, about how many of the data's units make one unit of `pixels`.
     stacked
         Whether the planes are neighbours in a stack. Otherwise they are independent images.
     device
         "cpu" or "cuda": where `pixels` lives, and where the work is done.
+    principal
+        Whether the bands are principal components, strongest first, which tend to share their edges.
     """
 
     pixels: NDArray[np.float32]
@@ -52,8 +56,10 @@ class Block:
     image_shape: Triple
     core: tuple[slice, slice, slice]
     autocovariance: NDArray[np.float64]
+    sigma: NDArray[np.float64]
     stacked: bool
     device: str = "cpu"
+    principal: bool = False
 
 
 class Method(ABC):

@@ -10,7 +10,15 @@ from numba.core import cgutils, config, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from sparsenb.kernels.cpu.simd import LANES, emit_call, emit_data, emit_load, emit_splat, emit_store, llvm_vector
+from sparsenb.kernels.cpu.simd import (
+    LANES,
+    emit_call,
+    emit_data,
+    emit_load,
+    emit_splat,
+    emit_store,
+    llvm_vector,
+)
 from sparsenb.kernels.jit import formula, helper
 
 ROWS = 6
@@ -73,7 +81,9 @@ def multiply_runs(
         width = min(_WIDEST, columns - column) // LANES * LANES
         for row in range(0, rows, ROWS):
             target = out_at + row * columns + column
-            _tile(x, weights, out, (x_at + row * x_step, x_step, target, rows - 1 - row, column, width), sizes)
+            _tile(
+                x, weights, out, (x_at + row * x_step, x_step, target, rows - 1 - row, column, width), sizes
+            )
 
 
 @formula

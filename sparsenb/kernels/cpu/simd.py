@@ -4,6 +4,7 @@
 scalars too. Offsets count elements from the start of an array's data, and nothing checks them.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -32,17 +33,24 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, llvm_vector(LANES))
 
 
-def aligned_zeros(*shape: int) -> NDArray[np.float32]:
+def aligned_empty(*shape: int) -> NDArray[np.float32]:
     """A float32 array that starts on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape))
-    buffer = np.zeros(size + LANES, np.float32)
+    size = math.prod(shape)
+    buffer = np.empty(size + LANES, np.float32)
     start = -buffer.ctypes.data % _CACHE_LINE // buffer.itemsize
     return buffer[start : start + size].reshape(shape)
 
 
+def aligned_zeros(*shape: int) -> NDArray[np.float32]:
+    """Zeros that start on a cache line."""
+    zeros = aligned_empty(*shape)
+    zeros.fill(0)
+    return zeros
+
+
 def aligned_copy(values: NDArray[Any]) -> NDArray[np.float32]:
     """`values` as float32, starting on a cache line."""
-    copy = aligned_zeros(*values.shape)
+    copy = aligned_empty(*values.shape)
     copy[...] = values
     return copy
 
@@ -100,6 +108,20 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
         emit_store(builder, emit_data(context, builder, signature.args[0], args[0]), args[1], args[2])
 
     return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def store_square(_: Any, array: Any, offset: Any, pitch: Any, value: Any) -> Any:
+    """Write a vector as a 4×4 square, whose rows are `pitch` apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = emit_data(context, builder, signature.args[0], args[0])
+        for row in range(4):
+            lanes = ir.Constant(ir.VectorType(ir.IntType(32), 4), list(range(4 * row, 4 * row + 4)))
+            start = builder.add(args[1], builder.mul(args[2], args[2].type(row)))
+            emit_store(builder, data, start, builder.shuffle_vector(args[3], args[3], lanes))
+
+    return types.void(array, types.intp, types.intp, vector), emit
 
 
 @intrinsic

@@ -1,0 +1,26 @@
+"""`.sparsenb` on xarray's DataArray and Dataset."""
+
+from typing import Any
+
+import xarray as xr
+
+
+@xr.register_dataarray_accessor("sparsenb")
+@xr.register_dataset_accessor("sparsenb")
+class Accessor:
+    """The package's calls as methods. Each imports what it needs, so that registering costs nothing."""
+
+    def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
+        self._data = data
+
+    def denoise(self, **options: Any) -> Any:
+        """See `sparsenb.denoise`."""
+        from sparsenb.api import denoise
+
+        return denoise(self._data, **options)
+
+    def estimate_noise(self, **options: Any) -> Any:
+        """See `sparsenb.estimate_noise`."""
+        from sparsenb.api import estimate_noise
+
+        return estimate_noise(self._data, **options)

@@ -1,0 +1,77 @@
+"""Dask arrays. Nothing here computes."""
+
+import itertools
+import math
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+from dask.graph_manipulation import bind
+from dask.highlevelgraph import HighLevelGraph
+
+from sparsenb import tiling
+from sparsenb.containers.in_memory import announce
+from sparsenb.job import Job
+from sparsenb.pipeline import denoise_tile
+from sparsenb.plan import Plan, plan_from_sample
+from sparsenb.sampling import sample_windows
+
+_SMALLEST_SIDE = 512  # below this, most of a task's time would go to its halo
+_LARGEST_TILE = 2**26  # elements
+
+
+def plan_for(job: Job, array: da.Array) -> Delayed:
+    """One task, fed by the sample's windows."""
+    windows = [array[window].rechunk(-1) for window in sample_windows(job.layout)]
+    name, keys = f"sparsenb-plan-{dask.base.tokenize(job, array)}", [(w.name, *[0] * w.ndim) for w in windows]
+    layer = {name: (plan_from_sample, job, keys)}
+    return Delayed(name, HighLevelGraph.from_collections(name, layer, dependencies=windows))
+
+
+def denoise_array(job: Job, array: da.Array, name: str) -> da.Array:
+    plan = dask.delayed(announce, pure=True)(plan_for(job, array), name)
+    # Chunks that were loaded before the plan was ready would all wait in memory, so load them after it.
+    tiles = bind(array, plan, seed=plan.key).rechunk(_tile_chunks(job, array.chunks))
+    depths = [
+        reach if len(chunks) > 1 else 0 for reach, chunks in zip(_depths(job), tiles.chunks, strict=True)
+    ]
+    padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
+    edges = [(0, *itertools.accumulate(chunks)) for chunks in tiles.chunks]
+    meta = da.utils.meta_from_array(array).astype(job.result_dtype)
+    result = padded.map_blocks(_denoise_chunk, plan, _Grid(edges, depths), chunks=tiles.chunks, meta=meta)
+    return result.rechunk(array.chunks)
+
+
+def _depths(job: Job) -> list[int]:
+    return [reach + step - 1 for reach, step in zip(job.halo, job.alignment, strict=True)]
+
+
+def _tile_chunks(job: Job, chunks: tuple[tuple[int, ...], ...]) -> tuple[tuple[int, ...], ...]:
+    """Chunks merged until each is larger than the halo, holds all bands, and is worth a task."""
+    depths, (bands, planes, y, x) = _depths(job), job.layout.order[-4:]
+    merged = [tiling.merge_chunks(sizes, max(depth, 1)) for sizes, depth in zip(chunks, depths, strict=True)]
+    if bands is not None:
+        merged[bands] = (job.shape[bands],)
+    for axis, side in ((x, _SMALLEST_SIDE), (y, _SMALLEST_SIDE), (planes, 0)):
+        if axis is not None:
+            across = math.prod(max(sizes) for other, sizes in enumerate(merged) if other != axis)
+            side = side or max(4 * depths[axis], _SMALLEST_SIDE**2 // across)
+            merged[axis] = tiling.merge_chunks(
+                chunks[axis], max(min(side, _LARGEST_TILE // across), depths[axis], 1)
+            )
+    return tuple(merged)
+
+
+class _Grid:
+    """Where each tile and its halo lie. Dask would search a tuple for keys, element by element, in every task."""
+
+    def __init__(self, edges: list[tuple[int, ...]], depths: list[int]) -> None:
+        self.edges, self.depths = edges, depths
+
+
+def _denoise_chunk(padded: np.ndarray, plan: Plan, grid: _Grid, block_id: Any = None) -> np.ndarray:
+    core = tuple(slice(*edges[index : index + 2]) for edges, index in zip(grid.edges, block_id, strict=True))
+    held = tiling.grow(core, grid.depths, [1] * len(core), plan.job.shape)
+    return denoise_tile(plan, lambda window: padded[tiling.within(window, held)], core)

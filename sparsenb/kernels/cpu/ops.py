@@ -1,0 +1,26 @@
+"""Everything that the pipeline and the cascade ask of a device. `xp` is its NumPy."""
+
+import numpy as xp
+
+from sparsenb.kernels.cpu.cascade import double, halve, run_stage
+from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, mirror_into_holes, return_flux
+from sparsenb.kernels.cpu.simd import aligned_empty as empty
+from sparsenb.kernels.cpu.simd import aligned_zeros as zeros
+
+__all__ = [
+    "SLAB_PIXELS",
+    "WORK_SCALE",
+    "add_mixture",
+    "apply_curve",
+    "double",
+    "empty",
+    "halve",
+    "mirror_into_holes",
+    "return_flux",
+    "run_stage",
+    "xp",
+    "zeros",
+]
+
+SLAB_PIXELS = 2**17  # small planes pass through the cascade together, as many as stay in cache
+WORK_SCALE = 1  # how much more memory than on a CPU a piece of work may take

@@ -1,0 +1,125 @@
+"""The steps around a method, on C-contiguous float32 arrays of shape (planes, Y, X)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.kernels.jit import kernel
+from sparsenb.kernels.pixel_formulas import bounded, look_up, mirrored
+
+_RUN = 512  # pixels whose bands stay in cache while they are mixed
+
+
+def apply_curve(values: Floats, table: Floats) -> Floats:
+    """A tabulated curve at each value. A table of one entry is a plain factor."""
+    result = np.empty_like(values)
+    _apply_curve(values.reshape(-1), table, result.reshape(-1))
+    return result
+
+
+@kernel
+def _apply_curve(values: Floats, table: Floats, result: Floats) -> None:
+    if len(table) == 1:
+        factor = table[0]
+        for at in range(len(values)):
+            result[at] = bounded(values[at]) * factor
+    else:
+        for at in range(len(values)):
+            result[at] = look_up(table, bounded(values[at]))
+
+
+def mirror_into_holes(values: Floats, valid: NDArray[np.bool_], elsewhere: float) -> None:
+    """Fill invalid pixels in place: near valid ones by mirroring along X, then Y, and further out with a constant."""
+    _mirror_into_holes(values, valid, np.float32(elsewhere), np.empty_like(valid))
+
+
+@kernel
+def _mirror_into_holes(values: Floats, valid: Any, elsewhere: float, known: Any) -> None:
+    planes, height, width = values.shape
+    for plane in range(planes):
+        for y in range(height):
+            row, valid_row = values[plane, y], valid[plane, y]
+            for x in range(width):
+                known[plane, y, x] = True
+                if not valid_row[x]:
+                    row[x] = elsewhere
+                    row[x], known[plane, y, x] = mirrored(row, valid_row, x)
+        for y in range(height):
+            for x in range(width):
+                if not known[plane, y, x]:
+                    values[plane, y, x] = mirrored(values[plane, :, x], known[plane, :, x], y)[0]
+
+
+def return_flux(removed: Floats, weights: Floats | None, spacing: int) -> None:
+    """Take out of `removed`, in place, the part that does not sum to zero locally.
+
+    Tents `spacing` apart, from the first pixel on, each sum `removed` and share that sum out again in proportion
+    to `weights` (equal, if None). The tents add up to one everywhere, so each plane's total becomes zero.
+    """
+    _, height, width = removed.shape
+    equal = weights is None
+    weights = np.ones((1, 1, width), np.float32) if weights is None else weights
+    lines = np.empty((2, (height - 1) // spacing + 2, width), np.float32)
+    _return_flux(
+        removed, weights, int(not equal), spacing, lines, np.empty((width - 1) // spacing + 2, np.float32)
+    )
+
+
+@kernel
+def _return_flux(
+    removed: Floats, weights: Floats, varied: int, spacing: int, lines: Floats, nodes: Floats
+) -> None:
+    planes, height, width = removed.shape
+    one, step = np.float32(1), np.float32(1 / spacing)
+    for plane in range(planes):
+        lines.fill(0)
+        for y in range(height):
+            lower = np.float32(y % spacing + 0.5) * step
+            for kind in range(2):
+                source = weights[plane * varied, y * varied] if kind else removed[plane, y]
+                above, below = lines[kind, y // spacing], lines[kind, y // spacing + 1]
+                for x in range(width):
+                    above[x] += (one - lower) * source[x]
+                    below[x] += lower * source[x]
+        for row in range(lines.shape[1]):
+            sums, totals = lines[0, row], lines[1, row]
+            for node in range(len(nodes)):
+                flux, total = 0.0, 0.0
+                for x in range(max(spacing * (node - 1), 0), min(spacing * (node + 1), width)):
+                    tent = 1 - abs(x + 0.5 - spacing * node) * step
+                    flux, total = flux + tent * sums[x], total + tent * totals[x]
+                nodes[node] = flux / total if total > 0 else 0
+            for node in range(len(nodes) - 1):
+                for x in range(min(spacing, width - spacing * node)):
+                    sums[spacing * node + x] = nodes[node] + np.float32(x + 0.5) * step * (
+                        nodes[node + 1] - nodes[node]
+                    )
+        for y in range(height):
+            lower, above, below = (
+                np.float32(y % spacing + 0.5) * step,
+                lines[0, y // spacing],
+                lines[0, y // spacing + 1],
+            )
+            target, weight = removed[plane, y], weights[plane * varied, y * varied]
+            for x in range(width):
+                target[x] -= weight[x] * (above[x] + lower * (below[x] - above[x]))
+
+
+def add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
+    """`targets[i] += sum(matrix[i, j] * sources[j])`, in the same order for every pixel, which BLAS is not."""
+    _add_mixture(
+        np.ascontiguousarray(matrix), sources.reshape(len(sources), -1), targets.reshape(len(targets), -1)
+    )
+
+
+@kernel
+def _add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
+    for start in range(0, sources.shape[1], _RUN):
+        for i in range(len(targets)):
+            target = targets[i, start : start + _RUN]
+            for j in range(len(sources)):
+                factor, source = matrix[i, j], sources[j, start : start + _RUN]
+                for at in range(len(target)):
+                    target[at] += factor * source[at]

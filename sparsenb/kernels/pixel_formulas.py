@@ -1,0 +1,55 @@
+"""Per-pixel arithmetic of the steps around a method, shared by every device."""
+
+from typing import Any
+
+import numpy as np
+
+from sparsenb.kernels.jit import formula
+
+# A curve is tabulated where |x| + 1 is a float32 with 7 bits of mantissa, so x's own bits are its index.
+STEPS_PER_OCTAVE, OCTAVES = 128, 48
+TABLE_CENTRE = STEPS_PER_OCTAVE * OCTAVES
+LARGEST = np.float32(2.0 ** (OCTAVES - 1))
+MIRROR_DEPTH = 8
+_ONE, _ONE_AS_BITS, _PER_LOW_BIT = np.float32(1), 0x3F800000, np.float32(2.0**-16)
+
+
+def table_points() -> np.ndarray:
+    """The rising x at which `look_up` expects a curve's values."""
+    octave, step = np.divmod(np.arange(TABLE_CENTRE + 1), STEPS_PER_OCTAVE)
+    positive = np.ldexp(1 + step / STEPS_PER_OCTAVE, octave) - 1
+    return np.concatenate([-positive[:0:-1], positive])
+
+
+@formula
+def bounded(x: Any) -> Any:
+    """x within the tables' range, and 0 for NaN."""
+    return min(max(x, -LARGEST), LARGEST) if x == x else np.float32(0)
+
+
+@formula
+def look_up(table: Any, x: Any) -> Any:
+    """A tabulated curve at a bounded x, interpolated linearly."""
+    bits, sign = np.float32(abs(x) + _ONE).view(np.int32) - _ONE_AS_BITS, 1 if x >= 0 else -1
+    index = TABLE_CENTRE + sign * (bits >> 16)
+    near, far = table[np.uintp(index)], table[np.uintp(index + sign)]
+    return near + np.float32(bits & 0xFFFF) * _PER_LOW_BIT * (far - near)
+
+
+@formula
+def mirrored(values: Any, known: Any, at: int) -> tuple[Any, bool]:
+    """A stand-in for the unknown `values[at]` of a line, and whether there is one.
+
+    It mirrors the nearest known run on each side. Unlike a local mean, that keeps the noise's strength.
+    """
+    total, weight = np.float32(0), np.float32(0)
+    for direction in range(-1, 2, 2):
+        for distance in range(1, MIRROR_DEPTH + 1):
+            edge = at + direction * distance
+            if 0 <= edge < len(known) and known[edge]:
+                source = edge + direction * (distance - 1)
+                source = source if 0 <= source < len(known) and known[source] else edge
+                share = _ONE / np.float32(distance * distance)
+                total, weight = total + share * values[source], weight + share
+                break
+    return (total / weight if weight > 0 else values[at]), weight > 0

@@ -1,0 +1,97 @@
+"""Finds the pixels that hold no measurement."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparsenb.kernels.cells import CELL, cell_view, nearby
+
+_GROWTH = 2  # cells
+FILL_REACH = CELL * (1 + _GROWTH)
+_SCATTERED = 0.05  # borders with a value, per other pixel, above which that value is part of the noise
+
+
+@dataclass(frozen=True)
+class MissingRule:
+    """What counts as missing in one band, beyond NaN, infinity and masks."""
+
+    values: tuple[float, ...] = ()  # missing wherever they occur
+    guess_fill: bool = False  # squares of one value are fill, with that value's pixels nearby...
+    never_fill: tuple[float, ...] = ()  # ...unless it is one of these, as zero is among sparse counts
+    positive_only: bool = False
+
+    def find(self, pixels: Any, mask: Any, xp: Any) -> Any:
+        """True where a (planes, Y, X) window that starts on a cell's corner is missing; None if nothing is."""
+        found = [equal_to(pixels, value) for value in self.values]
+        if mask is not None:
+            found.append(mask)
+        if pixels.dtype.kind == "f" and not xp.isfinite(pixels).all():
+            found.append(~xp.isfinite(pixels))
+        if self.positive_only:
+            found.append(pixels <= 0)
+        if self.guess_fill:
+            found.append(_fill_in(pixels, self.never_fill, xp))
+        missing = None
+        for more in found:
+            if more is not None and more.any():
+                missing = more if missing is None else missing | more
+        return missing
+
+
+def equal_to(pixels: Any, value: float) -> Any:
+    """Compares in the pixels' own precision, since a nodata tag may be written with more or fewer digits."""
+    with np.errstate(over="ignore"):
+        return pixels == (pixels.dtype.type(value) if pixels.dtype.kind == "f" else value)
+
+
+def _fill_in(pixels: Any, never_fill: tuple[float, ...], xp: Any) -> Any:
+    _, height, width = pixels.shape
+    rows, columns = height // CELL * CELL, width // CELL * CELL
+
+    def seeds(flat: Any) -> Any:
+        """The first of each 2×2 flat cells that share a value."""
+        first = corner[:, :-1, :-1]
+        same = (first == corner[:, 1:, :-1]) & (first == corner[:, :-1, 1:]) & (first == corner[:, 1:, 1:])
+        return same & flat[:, :-1, :-1] & flat[:, 1:, :-1] & flat[:, :-1, 1:] & flat[:, 1:, 1:]
+
+    corner = pixels[:, :rows:CELL, :columns:CELL].copy()
+    flat = corner == pixels[:, 5:rows:CELL, 3:columns:CELL]
+    for value in never_fill:
+        flat &= corner != value
+    if not seeds(flat).any():  # noisy data leaves here, having read a thirtieth of its pixels
+        return None
+    flat &= (cell_view(pixels[:, :rows, :columns]) == corner[:, :, None, :, None]).all((2, 4))
+    seeded, grid = seeds(flat), (len(pixels), -(-height // CELL), -(-width // CELL))
+    values = xp.full(grid, np.nan)
+    for y, x in np.ndindex(2, 2):
+        part = values[:, y : y + seeded.shape[1], x : x + seeded.shape[2]]
+        part[seeded] = corner[:, :-1, :-1][seeded]
+    found = xp.zeros(pixels.shape, bool)
+    lowest, highest = (nearby(values, _GROWTH, pick, xp) for pick in (xp.fmin, xp.fmax))
+    for candidates in (
+        (lowest,) if xp.array_equal(lowest, highest, equal_nan=True) else (lowest, highest, values)
+    ):
+        across = candidates.repeat(CELL, 2)[..., :width]
+        for y in range(CELL):
+            found[:, y::CELL] |= pixels[:, y::CELL] == across[:, : len(range(y, height, CELL))]
+    return found
+
+
+def guess_rule(windows: np.ndarray, masks: np.ndarray, rule: MissingRule) -> MissingRule:
+    """Extend `rule` from a sample of (windows, Y, X): tell fill from true zeros, and name the fill's value."""
+    declared = rule.find(windows, masks, np)
+    valid = np.ones(windows.shape, bool) if declared is None else ~declared
+    present = windows if declared is None else windows[valid]
+    if not present.size:
+        return MissingRule(rule.values, True, (), rule.positive_only)
+    fill, never_fill, values = _fill_in(windows, (), np), [], list(rule.values)
+    for extreme in {present.min().item(), present.max().item()}:
+        there = windows == extreme
+        borders = np.count_nonzero(there[..., 1:] != there[..., :-1])
+        others = present.size - np.count_nonzero(there)
+        if borders > _SCATTERED * others:
+            never_fill.append(extreme)
+        elif fill is not None and others and (there & fill).any():
+            values.append(extreme)
+    return MissingRule(tuple(values), True, tuple(never_fill), rule.positive_only)

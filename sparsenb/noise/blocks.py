@@ -1,0 +1,92 @@
+"""A sample as the cosine spectra of 8×8 blocks, on which all evidence about noise is weighed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.kernels.cpu import ops
+from sparsenb.noise.sample import Sample
+
+DOWN, ACROSS = np.divmod(np.arange(64), 8)
+FREQUENCY = DOWN + ACROSS
+COSINES = (
+    np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8)
+    / np.sqrt([8, 4, 4, 4, 4, 4, 4, 4])[:, None]
+)
+
+_BASIS = np.kron(COSINES, COSINES).astype(np.float32)
+_ENOUGH = 12_000
+_REGION = 32  # pixels a side
+_MOST_HOLES = 16  # of 64, where holes are so scattered that few blocks have none
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Blocks in order of brightness. Values are `(pixel - offset) / unit`, so that any data fits float32."""
+
+    pixels: Floats  # (64, blocks)
+    mean: Floats
+    energy: Floats  # (64, blocks): each frequency's squared coefficient
+    region: NDArray[np.intp]  # the same for blocks that lie near one another
+    overlap: float  # how many blocks hold each pixel
+    darkest: float
+    offset: float
+    unit: float
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+
+def mixed(weights: Any, rows: Floats) -> Floats:
+    """`weights @ rows`, with bits that do not follow the thread count as a BLAS product's may."""
+    result = np.zeros((len(weights), rows.shape[1]), np.float32)
+    ops.add_mixture(np.asarray(weights, np.float32), np.ascontiguousarray(rows), result)
+    return result
+
+
+def blocks_of(sample: Sample) -> Blocks | None:
+    """The blocks that can show noise: not constant, saturated or missing. None if no block fits."""
+    count, height, width = sample.pixels.shape
+    if min(height, width) < 8 or not len(sample.values):
+        return None
+    offset, lowest, highest = sample.quantile(0.5), float(sample.values.min()), float(sample.values.max())
+    spread = sample.quantile(0.9) - sample.quantile(0.1) or highest - lowest
+    if not 1e-150 < spread < 1e150:
+        return None
+    unit = 2.0 ** np.frexp(spread)[1]
+    values = ((sample.pixels.astype(float) - offset) / unit).clip(-1e12, 1e12).astype(np.float32)
+    stride = int(
+        np.clip(np.ceil((len(sample.values) / _ENOUGH) ** 0.5), 2 + 2 * (len(sample.values) > 4096), 8)
+    )
+
+    def cut(planes: Any) -> Any:
+        windows = sliding_window_view(planes, (8, 8), (1, 2))[:, ::stride, ::stride]
+        return windows.transpose(3, 4, 0, 1, 2).reshape(64, -1)
+
+    holes = np.zeros(1, int)
+    if sample.missing is not None:
+        ops.mirror_into_holes(values, sample.valid, 0)
+        holes = cut(sample.missing).sum(0)
+    pixels = cut(values)
+    brightest = pixels.max(0)
+    usable = (brightest > pixels.min(0)) & (holes <= _MOST_HOLES)
+    for better in (holes == 0, brightest < np.float32((highest - offset) / unit)):
+        if np.count_nonzero(usable & better) > 0.4 * np.count_nonzero(usable):
+            usable &= better
+    mean = pixels.mean(0)
+    order = np.flatnonzero(usable)[np.argsort(mean[usable], kind="stable")]
+    pixels = pixels.take(order, 1)
+    energy = np.square(mixed(_BASIS, pixels - mean[order]))
+    if sample.missing is not None:  # a filled hole is smoother than noise
+        energy /= np.float32(1 - holes[order] / 64)
+    window, row, column = np.unravel_index(
+        order, (count, (height - 8) // stride + 1, (width - 8) // stride + 1)
+    )
+    region = (window * height + row * stride // _REGION) * width + column * stride // _REGION
+    return Blocks(
+        pixels, mean[order], energy, region, (8 / stride) ** 2, (lowest - offset) / unit, offset, unit
+    )

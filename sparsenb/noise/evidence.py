@@ -1,0 +1,129 @@
+"""Tells noise from texture. Noise is equally strong in every block; texture comes and goes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.noise.blocks import Blocks
+from sparsenb.noise.curve import Curve, Points, brightness_bins
+from sparsenb.noise.spectrum import HIGH, LOW, MIDDLE, TOP, Spectrum, band_means
+
+_SHARES = (0.5, 0.25, 0.12, 0.06)
+_FEWEST = 24  # blocks that can show an even level
+_EVEN = 1.35  # the most that the scatter between blocks may exceed that of noise alone
+_STRONG_SHARE, _STRONG_COUNT = 0.08, 80
+_PLAIN = 2.45  # the median over the 5% quantile of coarse energy, which is 2.0 in noise
+_WHITE = 1.25  # the most that middle frequencies may exceed the highest in white noise
+_VARIED = 1.8  # the ratio of variances between regions that calls for a local level
+
+
+class Energies(NamedTuple):
+    """Each block's mean energy in four bands, relative to a spectrum."""
+
+    low: Floats
+    middle: Floats
+    high: Floats
+    top: Floats
+    chance: float  # the scatter of log `high` in noise alone
+    middle_chance: float
+    slope: float  # that spectrum's own middle over its top
+
+    @classmethod
+    def of(cls, blocks: Blocks, spectrum: Spectrum, clear: NDArray[np.bool_]) -> "Energies":
+        bands = [band & clear if (band & clear).any() else band for band in (LOW, MIDDLE, HIGH, TOP)]
+        low, middle, high, top = band_means(blocks.energy, spectrum, *bands) + np.float32(1e-30)
+        slope = spectrum[bands[1]].mean() / spectrum[bands[3]].mean()
+        return cls(
+            low, middle, high, top, *((2 / (band.sum() - 0.9)) ** 0.5 for band in (bands[2], bands[1])), slope
+        )
+
+
+class Findings(NamedTuple):
+    points: Points
+    shares: NDArray[np.float64]  # for each block, the part of its bin that looks like noise alone
+    strong: bool  # whether enough of it is even enough to be noise that is not white
+
+
+def rough_curve(blocks: Blocks, low: Floats, high: Floats) -> Curve:
+    """The level of the flatter blocks at each brightness, whether it is noise or not."""
+    signal, variance = [], []
+    for run in brightness_bins(blocks.mean):
+        flat = run.start + np.argsort(low[run])[: (run.stop - run.start) // 4 + 1]
+        signal.append(blocks.mean[flat].mean(dtype=float))
+        variance.append(np.sort(high[flat])[len(flat) // 2])
+    return Curve(np.array(signal), np.array(variance, float))
+
+
+def find_noise(blocks: Blocks, energies: Energies, trusting: bool) -> Findings:
+    """The variance at each brightness whose flattest blocks look like noise alone."""
+    expected = rough_curve(blocks, energies.low, energies.high).at(blocks.mean)
+    structure, logs = energies.low / expected, np.log([energies.high, energies.high / expected])
+    rows, shares, confirmed = [], np.zeros(len(blocks)), 0
+    for run in brightness_bins(blocks.mean):
+        order = run.start + np.argsort(structure[run])
+        # With a few photons to a block, chance alone decides how flat it is, and choosing would only add bias.
+        photons = (blocks.mean[run].mean() - blocks.darkest) ** 2 / expected[run].mean()
+        sparse, lumpy = np.exp(-3 * photons), min(1 / (64 * photons + 1e-9), 0.15) ** 0.5
+        choices = [order[: max(int(max(share, sparse) * len(order)), _FEWEST)] for share in _SHARES]
+        allowed = _EVEN * np.hypot(energies.chance, lumpy)
+        flat = next((c for c in choices if _scatter(logs[:, c]) < allowed and _level_holds(logs[1, c])), None)
+        if flat is not None:  # a second band, which had no part in the choice, must agree
+            middle = np.log([energies.middle[flat], energies.middle[flat] / expected[flat]])
+            confirmed += len(flat) * (_scatter(middle) < _EVEN * np.hypot(energies.middle_chance, lumpy))
+        elif trusting or _is_white(energies, choices[1]):
+            flat = choices[1]
+        else:
+            continue
+        relative = energies.high[flat] / expected[flat]
+        flat = flat[relative < 4 * np.sort(relative)[len(flat) // 2]]
+        middle, high, top = (
+            band[flat].mean(dtype=float) for band in (energies.middle, energies.high, energies.top)
+        )
+        error = energies.chance * (max(blocks.overlap / 2, 1) / len(flat)) ** 0.5
+        level, texture = min(high, top * (1.03 + 2 * error)), max(middle / top - 1 - 2 * error, 0)
+        rows.append((blocks.mean[flat].mean(dtype=float), level, np.hypot(error, texture)))
+        shares[run] = len(flat) / len(order)
+    # Much evidence will do, or some if coarse detail is no less even than noise: then there is no texture.
+    quiet, typical = np.quantile(structure, [0.05, 0.5])
+    strong = confirmed > _STRONG_SHARE * len(blocks) + _STRONG_COUNT * blocks.overlap * (
+        typical > _PLAIN * quiet
+    )
+    return Findings(Points(*np.array(rows, float).reshape(-1, 3).T), shares, bool(strong or trusting))
+
+
+def _scatter(logs: Floats) -> float:
+    """A standard deviation that ignores a few outliers, for whichever row has the least."""
+    ordered, cut = np.sort(logs), logs.shape[1] // 10
+    return float((ordered[:, -1 - cut] - ordered[:, cut]).min()) / 2.56
+
+
+def _level_holds(logs: Floats) -> bool:
+    """Whether the flatter half is as loud as the rest: in texture, fine detail follows coarse."""
+    half = len(logs) // 2
+    return bool(logs[half:].mean() - logs[: half or 1].mean() < 0.1 + 1 / len(logs) ** 0.5) if half else False
+
+
+def _is_white(energies: Energies, chosen: Any) -> bool:
+    return bool(energies.slope * energies.middle[chosen].sum() < _WHITE * energies.top[chosen].sum())
+
+
+def regional_levels(blocks: Blocks, energies: Energies, curve: Curve) -> tuple[float, tuple[float, ...]]:
+    """How unevenly noise follows `curve` within regions and, if it differs between them, its range of factors."""
+    _, region, sizes = np.unique(blocks.region, return_inverse=True, return_counts=True)
+    expected = curve.at(blocks.mean)
+
+    def mean(values: Any) -> Any:
+        return (np.bincount(region, values) / sizes)[sizes >= 3 * blocks.overlap + 6]
+
+    logs = np.log(energies.high / expected)
+    level = mean(logs)
+    if len(level) < 8:
+        return 0.0, ()
+    scatter = np.sqrt(np.maximum(mean(logs**2) - level**2, 0))
+    same_colour = mean(energies.middle / expected) < 1.4 * mean(energies.top / expected)
+    noisy = level[(scatter < _EVEN * energies.chance) & same_colour]
+    varied = len(noisy) > 0.4 * len(level) and np.ptp(np.quantile(noisy, [0.06, 0.94])) > np.log(_VARIED)
+    levels = (0.8 * np.exp(noisy.min() / 2), 1.25 * np.exp(noisy.max() / 2)) if varied else ()
+    return float(np.median(scatter)), levels

@@ -1,0 +1,63 @@
+"""Noise that no global model describes: levels that vary from place to place, and hot pixels."""
+
+from typing import Any
+
+import numpy as np
+
+from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.kernels.cells import CELL, cell_means, nearby, shifted, spread
+
+_RADIUS = 2  # cells
+LEVEL_REACH = CELL * (_RADIUS + 2)
+HOT_PIXEL_REACH = 2
+_BEND = np.convolve([1, -2, 1], [1, -2, 1])  # the autocorrelation of a second difference
+_RANK, _RANK_OF_NOISE = (
+    9,
+    0.84,
+)  # the 10th of 25 cells ignores edges, and is this share of noise's mean energy
+_HOT = 6.0
+
+
+def even_out(
+    stable: Floats, levels: tuple[float, ...], autocovariance: Any, xp: Any
+) -> tuple[Floats, Floats]:
+    """Detail divided by the local noise level, and that level. The array starts on a cell's corner."""
+    bends = stable
+    for axis in (1, 2):
+        before, here, after = shifted(bends, 1, axis, xp)
+        bends = before + after - 2 * here
+    energy = cell_means(bends * bends, xp) / float(
+        _BEND @ autocovariance[5:10, 5:10] @ _BEND * _RANK_OF_NOISE
+    )
+    around = [cells for rows in shifted(energy, _RADIUS, 1, xp) for cells in shifted(rows, _RADIUS, 2, xp)]
+    level = xp.sqrt(xp.sort(xp.stack(around, -1))[..., _RANK]).clip(*levels)
+    # Dividing the background too would turn every step in the level into an edge.
+    background = nearby(cell_means(stable, xp), _RADIUS, xp.add, xp) / len(around)
+    level, background = (spread(cells, *stable.shape[1:], xp) for cells in (level, background))
+    return (stable - background) / level, level
+
+
+def repair_hot_pixels(pixels: Any, stable: Floats, missing: Any, xp: Any) -> Any:
+    """A copy in which pixels far sharper than any optics allow take their neighbours' value; None if none is."""
+    stable_grid, pixel_grid = (
+        [shifted(rows, 2, 2, xp) for rows in shifted(values, 2, 1, xp)]
+        for values in (stable, pixels if missing is None else xp.where(missing, np.nan, pixels))
+    )
+    lines = ((0, 1), (1, 0), (1, 1), (1, -1))
+    hot = xp.ones(stable.shape, bool) if missing is None else ~missing
+    for y, x in lines:
+        near, far = (
+            (stable_grid[2 + k * y][2 + k * x] + stable_grid[2 - k * y][2 - k * x]) / 2 for k in (1, 2)
+        )
+        hot &= (
+            stable - near - 1.2 * xp.maximum(near - far - 2, 0) > _HOT
+        )  # a real peak's slopes lead up to it
+    if not hot.any():
+        return None
+    beside = xp.stack([pixel_grid[2 + k * y][2 + k * x][hot] for y, x in lines for k in (1, -1)]).astype(
+        float
+    )
+    repaired = pixels.astype(np.result_type(pixels.dtype, np.float32))
+    hot[hot] = usable = ~xp.isnan(beside).all(0)
+    repaired[hot] = xp.nanmedian(beside[:, usable], 0)
+    return repaired

@@ -1,0 +1,82 @@
+"""The pixels of one band that a plan has read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsenb.noise.model import MAX_COPIES
+
+_ENOUGH = 2**14  # pixels for a median or a count of distinct values
+_FEW_CLASSES, _MANY_CLASSES = 32, 256
+
+
+@dataclass(frozen=True)
+class Sample:
+    """(windows, Y, X) pixels, which of them are missing (None if none), and each window's global (y, x)."""
+
+    pixels: NDArray[Any]
+    missing: NDArray[np.bool_] | None
+    corners: NDArray[np.intp]
+
+    @cached_property
+    def valid(self) -> NDArray[np.bool_]:
+        return np.ones(self.pixels.shape, bool) if self.missing is None else ~self.missing
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        """The valid pixels."""
+        return self.pixels.reshape(-1) if self.missing is None else self.pixels[self.valid]
+
+    @cached_property
+    def sorted_few(self) -> NDArray[np.float64]:
+        return np.sort(self.values[:: len(self.values) // _ENOUGH | 1].astype(float))
+
+    def quantile(self, share: float) -> float:
+        """One of the valid pixels, or 0 if there is none."""
+        return float(self.sorted_few[int(share * (len(self.sorted_few) - 1))]) if len(self.values) else 0.0
+
+
+def holds_classes(sample: Sample) -> bool:
+    """Whether the values are a few whole numbers in patches, as flags and classes are and noise never is."""
+    few = sample.sorted_few
+    if not len(few) or (few != few.round()).any():
+        return False
+    values, counts = np.unique(few, return_counts=True)
+    if not 1 < len(values) <= _MANY_CLASSES:
+        return False
+    # Sparse counts are mostly zeros, so leave the commonest value out. An enlarged image repeats its pixels,
+    # but only over a short gap.
+    pixels, chosen = sample.pixels, sample.valid & (sample.pixels != values[counts.argmax()])
+    for gap, needed in ((1, 0.6 if len(values) <= _FEW_CLASSES else 0.85), (MAX_COPIES, 0.3)):
+        for here, there in ((np.s_[:, gap:], np.s_[:, :-gap]), (np.s_[..., gap:], np.s_[..., :-gap])):
+            if (
+                np.count_nonzero((pixels[here] == pixels[there]) & chosen[here])
+                <= needed * chosen[here].sum()
+            ):
+                return False
+    return True
+
+
+def before_enlarging(sample: Sample) -> tuple[Sample, tuple[int, ...]]:
+    """If each pixel was copied into a small rectangle, the original pixels and `ChannelNoise.replication`."""
+    (tall, top), (wide, left) = (_copies_along(sample, axis) for axis in (1, 2))
+    if tall == wide == 1:
+        return sample, ()
+    _, height, width = sample.pixels.shape
+    picks = np.s_[: height // tall * tall : tall, : width // wide * wide : wide]
+    missing = None if sample.missing is None else sample.missing[:, *picks]
+    return Sample(sample.pixels[:, *picks], missing, sample.corners), (tall, wide, top, left)
+
+
+def _copies_along(sample: Sample, axis: int) -> tuple[int, int]:
+    """The spacing of the places where values change, and the first such place."""
+    pixels, valid = (array.swapaxes(axis, 2)[:, ::7] for array in (sample.pixels, sample.valid))
+    window, place = np.nonzero(
+        ((pixels[..., 1:] != pixels[..., :-1]) & valid[..., 1:] & valid[..., :-1]).any(1)
+    )
+    places = np.unique(sample.corners[window, axis - 1] + place + 1)
+    spacing = int(np.gcd.reduce(np.diff(places))) if len(places) >= 8 else 1
+    return (spacing, int(places[0]) % spacing) if spacing <= MAX_COPIES else (1, 0)

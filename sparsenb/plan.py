@@ -1,0 +1,182 @@
+"""Settles everything global about a run, once, from a bounded sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sparsenb.job import Job
+from sparsenb.kernels.cpu import ops
+from sparsenb.kernels.devices import CPU
+from sparsenb.missing import MissingRule, guess_rule
+from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.noise.estimate import estimate_channel
+from sparsenb.noise.model import NO_NOISE
+from sparsenb.noise.sample import Sample, holds_classes
+from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
+from sparsenb.sampling import sample_windows
+from sparsenb.spectral import BandBasis, fit_basis
+from sparsenb.tiling import Window
+from sparsenb.version import __version__
+
+ReadWindow = Callable[[Window], Any]
+
+
+@dataclass(frozen=True)
+class BandPlan:
+    """What was found about one band or channel."""
+
+    noise: ChannelNoise
+    missing: MissingRule
+    typical: float  # the median of its sample
+    classes: bool  # whether it holds flags or classes, not measurements
+
+    def stabiliser(self, job: Job) -> Stabiliser:
+        return stabiliser_for(self.noise, self.typical, job.strength, job.method.keeps_zero)
+
+
+@dataclass(frozen=True)
+class Group:
+    """`S` indices that are denoised together, or a single one with no basis."""
+
+    bands: tuple[int, ...]
+    basis: BandBasis | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Frozen and picklable. With it, any window of the result can be computed alone."""
+
+    job: Job
+    bands: tuple[BandPlan, ...]  # for each C index, each S index
+    groups: tuple[tuple[Group, ...], ...]  # for each C index. Bands in no group are copied
+
+    @property
+    def noise(self) -> NoiseModel:
+        return NoiseModel(tuple(band.noise for band in self.bands))
+
+    @property
+    def copied_bands(self) -> tuple[int, ...]:
+        """The bands that were left out, or that hold flags or classes."""
+        return tuple(
+            index for index, band in enumerate(self.bands) if band.classes or not _chosen(self.job, index)
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences about what will be left alone, and why."""
+        concerned: dict[str, list[int]] = {}
+        for index, band in enumerate(self.bands):
+            for note in self._notes_on(index, band):
+                concerned.setdefault(note, []).append(index)
+        return tuple(
+            f"{note[0].upper()}{note[1:]}."
+            if len(indices) == len(self.bands)
+            else f"{_named(indices)}: {note}."
+            for note, indices in concerned.items()
+        )
+
+    def _notes_on(self, index: int, band: BandPlan) -> list[str]:
+        if not _chosen(self.job, index):
+            return ["not among the chosen bands, so copied exactly"]
+        if band.classes:
+            return ["the values look like flags or classes, so they are copied exactly"]
+        rule = band.missing
+        notes = [
+            f"every pixel of {v:g} counts as fill, and stays" for v in rule.values if v != self.job.nodata
+        ]
+        if rule.guess_fill:
+            notes.append("a square of 16×16 equal pixels counts as fill, unless the guess is turned off")
+        notes += [
+            f"pixels of {value:g} lie within the noise, so they count as data" for value in rule.never_fill
+        ]
+        return notes + [band.noise.note] * bool(band.noise.note)
+
+    def describe(self) -> dict[str, Any]:
+        """The version, settings and noise model, as JSON values."""
+        return {"version": __version__, "settings": self.job.describe(), "noise": self.noise.to_dict()}
+
+
+def _named(indices: list[int]) -> str:
+    return f"Band{'s' * (len(indices) > 1)} {', '.join(map(str, indices))}"
+
+
+def _chosen(job: Job, index: int) -> bool:
+    return job.bands is None or index in job.bands
+
+
+def make_plan(job: Job, read_window: ReadWindow) -> Plan:
+    """Read the job's sample, one window at a time, and plan from it."""
+    return plan_from_sample(job, [read_window(window) for window in sample_windows(job.layout)])
+
+
+def plan_from_sample(job: Job, windows: Sequence[Any]) -> Plan:
+    """Plan from the pixels of `sample_windows`."""
+    channels, count = job.layout.canonical_shape[-5:-3]
+
+    def gathered(arrays: Any) -> np.ndarray:
+        views = [job.layout.view(array) for array in arrays]
+        return np.stack([view.reshape(channels * count, *view.shape[-2:]) for view in views], 1)
+
+    masked = [isinstance(window, np.ma.MaskedArray) for window in windows]
+    pixels = gathered(CPU.put(w.data if has_mask else w) for w, has_mask in zip(windows, masked, strict=True))
+    masks = gathered(map(np.ma.getmaskarray, windows)) if any(masked) else [None] * len(pixels)
+    corners = np.array(
+        [
+            [part.start for part in job.layout.to_canonical(w, slice(0))[-2:]]
+            for w in sample_windows(job.layout)
+        ]
+    )
+    known = job.noise.for_channels(len(pixels)) if isinstance(job.noise, NoiseModel) else [None] * len(pixels)
+    with np.errstate(all="ignore"):
+        bands, samples = zip(
+            *(_plan_band(job, *each, corners) for each in zip(pixels, masks, known, strict=True)), strict=True
+        )
+        groups = tuple(
+            _group(job, bands, samples, range(c * count, (c + 1) * count)) for c in range(channels)
+        )
+    return Plan(job, bands, groups)
+
+
+def _plan_band(
+    job: Job, pixels: Any, mask: Any, noise: ChannelNoise | None, corners: Any
+) -> tuple[BandPlan, Sample]:
+    rule = MissingRule(() if job.nodata is None else (job.nodata,))
+    classes = holds_classes(Sample(pixels, rule.find(pixels, mask, np), corners))
+    if job.guess_fill:
+        rule = guess_rule(pixels, mask, rule)
+    sample = Sample(pixels, rule.find(pixels, mask, np), corners)
+    if noise is None:
+        noise = NO_NOISE if classes else estimate_channel(sample, speckle=job.noise == "speckle")
+    if noise.looks is not None and noise.scale != "db":
+        rule = replace(rule, positive_only=True)
+        sample = Sample(pixels, rule.find(pixels, mask, np), corners)
+    return BandPlan(noise, rule, sample.quantile(0.5), classes), sample
+
+
+def _group(
+    job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample], indices: range
+) -> tuple[Group, ...]:
+    noisy = [i for i in indices if _chosen(job, i) and bands[i].noise.kind != "none" and not bands[i].classes]
+    if not job.strength:
+        return ()
+    # A band with its own grid or levels, or with little in the sample, would only spoil the others' basis.
+    fullest = max((len(samples[i].values) for i in noisy), default=0)
+    joint = [
+        i
+        for i in noisy
+        if not (bands[i].noise.replication or bands[i].noise.levels) and 2 * len(samples[i].values) > fullest
+    ]
+    basis = None
+    if len(joint) > 1 and not job.method.keeps_zero:
+        valid = np.logical_and.reduce([samples[i].valid for i in joint])
+        maps = [bands[i].stabiliser(job) for i in joint]
+        plain = [each.plain(samples[i].pixels[valid], np) for i, each in zip(joint, maps, strict=True)]
+        basis = fit_basis(
+            np.array(
+                [ops.apply_curve(values, each.forward) for values, each in zip(plain, maps, strict=True)]
+            )
+        )
+    together = [Group(tuple(i - indices.start for i in joint), basis)] if basis else []
+    return (*together, *(Group((i - indices.start,)) for i in noisy if not (basis and i in joint)))

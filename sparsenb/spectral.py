@@ -1,0 +1,75 @@
+"""Joint denoising of bands: a few principal components get a method, and the rest is judged pixel by pixel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from sparsenb.job import MAX_SPATIAL_COMPONENTS
+from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.learn.covariance import principal_axes
+
+_FEW_BANDS = 8  # so few that every component can be afforded
+_PIXELS_PER_BAND = 4
+_ODD_VALUE, _ODD_SPECTRUM = (
+    (4.5, 5.5),
+    (4.5, 6.5),
+)  # standard deviations over which a remainder comes to be kept
+
+
+@dataclass(frozen=True)
+class BandBasis:
+    """The mean (bands,) and the leading axes (components, bands) of spectra whose noise has unit variance."""
+
+    mean: Floats
+    axes: Floats
+
+    def autocovariances(self, of_bands: NDArray[np.float64]) -> NDArray[np.float64]:
+        mixed = np.einsum("kb,byx->kyx", self.axes.astype(float) ** 2, of_bands)
+        return mixed / mixed[:, 7:8, 7:8]
+
+    def add_components(self, first: int, bands: Sequence[Floats], components: Floats, ops: Any) -> None:
+        """Add the share of consecutive bands to the components."""
+        centred = ops.xp.stack([band - mean for band, mean in zip(bands, self.mean[first:], strict=False)])
+        ops.add_mixture(self.axes[:, first : first + len(bands)], centred, components)
+
+    def noise_in_bands(
+        self, bands: Sequence[Floats], components: Floats, their_noise: Floats, ops: Any
+    ) -> Floats:
+        """The bands' noise: that of the components, and all that they leave out unless it is too odd for noise."""
+        xp, freedom = ops.xp, len(bands) - len(self.axes)
+        noise = ops.zeros(len(bands), *bands[0].shape)
+        if freedom:
+            for remainder, band, mean in zip(noise, bands, self.mean, strict=True):
+                xp.subtract(band, mean, out=remainder)
+            ops.add_mixture(-self.axes.T, xp.ascontiguousarray(components), noise)
+            energy = sum(remainder * remainder for remainder in noise)
+            spread = (2 / (9 * freedom)) ** 0.5  # the cube root of a chi-square is nearly normal
+            ordinary = _fall(
+                energy, *(freedom * (1 - spread**2 + odd * spread) ** 3 for odd in _ODD_SPECTRUM)
+            )
+            for remainder in noise:
+                remainder *= ordinary * _fall(abs(remainder), *_ODD_VALUE)
+        ops.add_mixture(self.axes.T, their_noise, noise)
+        return noise
+
+
+def _fall(values: Any, start: float, stop: float) -> Any:
+    return ((stop - values) * (1 / (stop - start))).clip(0, 1)
+
+
+def fit_basis(spectra: Floats) -> BandBasis | None:
+    """From stable (bands, pixels). None if there are too few pixels to tell components from chance."""
+    bands, pixels = spectra.shape
+    if pixels < _PIXELS_PER_BAND * bands:
+        return None
+    mean = spectra.mean(1, dtype=float)
+    centred = spectra - mean[:, None]
+    with threadpool_limits(1, "blas"):  # a threaded product's bits follow the thread count
+        variances, axes = principal_axes(centred @ centred.T / pixels)
+    above_noise = np.count_nonzero(variances > 1.03 * (1 + (bands / pixels) ** 0.5) ** 2)
+    count = bands if bands <= _FEW_BANDS else min(max(above_noise, 1), MAX_SPATIAL_COMPONENTS)
+    return BandBasis(mean.astype(np.float32), axes[:count].astype(np.float32))

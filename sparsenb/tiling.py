@@ -1,0 +1,78 @@
+"""Windows and tiles. Nothing here knows about denoising."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+Window = tuple[slice, ...]
+
+
+def whole(shape: Sequence[int]) -> Window:
+    return tuple(slice(0, side) for side in shape)
+
+
+def shape_of(window: Window) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in window)
+
+
+def round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+def grow(window: Window, halo: Sequence[int], alignment: Sequence[int], shape: Sequence[int]) -> Window:
+    """Move the edges outwards to multiples of `alignment`, add `halo`, and cut at the image's edges."""
+    return tuple(
+        slice(max(part.start // step * step - reach, 0), min(round_up(part.stop, step) + reach, side))
+        for part, reach, step, side in zip(window, halo, alignment, shape, strict=True)
+    )
+
+
+def within(inner: Window, outer: Window) -> Window:
+    """`inner`, counted from the corner of `outer`."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+
+
+def tiles(shape: Sequence[int], tile_shape: Sequence[int]) -> Iterator[Window]:
+    """The tiles that cover `shape`, in C order."""
+    return split(whole(shape), tile_shape, [1] * len(shape))
+
+
+def split(window: Window, tile_shape: Sequence[int], alignment: Sequence[int]) -> Iterator[Window]:
+    """Tiles that cover `window`, in C order, cut at multiples of `alignment` that divide `tile_shape`."""
+
+    def pieces(part: slice, side: int, step: int) -> list[slice]:
+        if side >= part.stop - part.start:
+            return [part]
+        edges = [part.start, *range(part.start // step * step + side, part.stop, side), part.stop]
+        return [slice(start, stop) for start, stop in itertools.pairwise(edges) if stop > start]
+
+    return itertools.product(*map(pieces, window, tile_shape, alignment))
+
+
+def largest_tile(
+    shape: Sequence[int], halo: Sequence[float], steps: Sequence[int], fits: Callable[[list[int]], bool]
+) -> tuple[int, ...]:
+    """Divide `shape` evenly, in multiples of `steps`, until a tile `fits` or is one step on every side.
+
+    Each cut goes to the axis whose halo would be the smallest share of its tile.
+    """
+    tile, counts = list(shape), [1] * len(shape)
+    while not fits(tile):
+        cuttable = [axis for axis, side in enumerate(tile) if side > steps[axis]]
+        if not cuttable:
+            break
+        axis = min(cuttable, key=lambda axis: halo[axis] / tile[axis])
+        counts[axis] += 1 + counts[axis] // 8
+        tile[axis] = round_up(-(-shape[axis] // counts[axis]), steps[axis])
+    return tuple(map(min, tile, shape))
+
+
+def merge_chunks(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
+    """Join neighbouring chunks until each has `smallest` elements, or only one is left."""
+    merged = [0]
+    for size in chunks:
+        if merged[-1] >= smallest:
+            merged.append(0)
+        merged[-1] += size
+    if len(merged) > 1 and merged[-1] < smallest:
+        merged[-2:] = [sum(merged[-2:])]
+    return tuple(merged)

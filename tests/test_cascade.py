@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sparsenb import SparsenbError
+from sparsenb.kernels.cpu import ops
+from sparsenb.methods import cascade_weights
+from sparsenb.methods.base import Block
+from sparsenb.methods.learned import PRESETS, Learned
+from tests import reference_cascade
+
+WHITE = np.pad([[1.0]], 7)
+SMEARED = np.pad([[0.3, 1, 0.3]], [(7, 7), (6, 6)])
+
+
+def scene(shape, seed=0):
+    z, y, x = np.indices(shape)
+    return np.float32(3 * np.sin(x / 3 + z) * (y % 23 > 9) + np.random.default_rng(seed).normal(size=shape))
+
+
+def noise_in(preset, image, stacked=False, core=None, lags=WHITE):
+    core = core or tuple(slice(0, side) for side in image.shape)
+    block = Block(image.copy()[None], None, (0, 0, 0), image.shape, core, lags[None], np.ones(1), stacked)
+    return Learned(preset).noise_in(block)[0]
+
+
+@pytest.fixture(autouse=True)
+def _poisoned_buffers(monkeypatch):
+    """A stage that reads what no earlier one wrote then gives NaN."""
+    monkeypatch.setattr(ops, "empty", lambda *shape: ops.zeros(*shape) + np.float32("nan"))
+
+
+@given(st.sampled_from(PRESETS), st.integers(1, 5), st.integers(1, 50), st.integers(1, 130), st.booleans())
+def test_matches_the_reference(preset, planes, height, width, smeared):
+    image, lags, stacked = scene((planes, height, width)), SMEARED if smeared else WHITE, planes > 2
+    expected = reference_cascade.noise_in(f"{preset}-{'stack' if stacked else 'plane'}", image, lags)
+    np.testing.assert_allclose(noise_in(preset, image, stacked, lags=lags), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("tail", [1, 2, 7, 16, 200])
+def test_the_declared_halo_is_enough_in_the_plane(preset, axis, tail):
+    halo = Learned(preset).reach(False).halo[axis]
+    image = scene((1, 20, 192 + tail)).swapaxes(2, axis)
+    core = [slice(0, 1), slice(0, 20), slice(0, 20)]
+    core[axis] = slice(halo, halo + min(tail, 16))
+    block = image.take(range(192 - halo, min(208 + halo, 192 + tail)), axis)
+    expected = noise_in(preset, image).take(range(192, 192 + min(tail, 16)), axis)
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(noise_in(preset, block, core=tuple(core)), expected)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("slab", [1, 3, 100])
+def test_the_declared_halo_is_enough_along_the_stack(preset, slab, monkeypatch):
+    halo, image = Learned(preset).reach(True).halo[0], scene((27, 16, 16))
+    expected = noise_in(preset, image, True)[12:15]
+    monkeypatch.setattr(ops, "SLAB_PIXELS", slab * 256)
+    core = (slice(halo, halo + 3), slice(0, 16), slice(0, 16))
+    assert halo <= 10
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(noise_in(preset, image[12 - halo : 15 + halo], True, core), expected)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda good: good[:5000], lambda good: b"", lambda good: good.replace(b"\x3d", b"\x3c")]
+)
+def test_damaged_weights_are_named(damage, tmp_path, monkeypatch):
+    (tmp_path / "broken.npz").write_bytes(damage((cascade_weights.FOLDER / "fast-plane.npz").read_bytes()))
+    monkeypatch.setattr(cascade_weights, "FOLDER", tmp_path)
+    with pytest.raises(SparsenbError, match=r"broken\.npz are damaged"):
+        cascade_weights.load_stages("broken")

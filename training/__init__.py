@@ -1,0 +1,1 @@
+"""Rebuilds the weights of the learned presets. See docs/training.md."""

@@ -1,0 +1,194 @@
+"""Pairs of clean and noisy crops, scaled so that the noise has unit variance."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import signal, special, stats
+
+from training import drawings
+from training.drawings import blur, log_uniform
+from training.photographs import photograph
+
+WHITE = np.pad([[1.0]], 7)
+SHAPES = {"plane": (1, 64, 64), "stack": (10, 48, 48), "bands": (3, 64, 64)}
+_STILL_SIDE = 144
+_STACK_SHAPE = (20, 80, 80)
+_RATES = np.linspace(0, 6, 200) ** 2
+
+
+class Example(NamedTuple):
+    clean: np.ndarray
+    noisy: np.ndarray
+    autocovariance: np.ndarray
+    aperture: np.ndarray  # its product with an error is the share of the spots' flux that was gained
+    floor: float  # errors well below this mean square are not worth chasing
+
+
+def _coloured_noise(rng):
+    """A field of white noise plus a blurred, smeared or sharpened part, and its autocovariance."""
+    taps, width = np.arange(-3, 4), rng.uniform(0.3, 1.1)
+    widths = rng.permutation([width, width * rng.choice([1, 1, rng.uniform(0.1, 1)])])
+    kernel = np.outer(*np.exp(-((taps / widths[:, None]) ** 2) / 2))
+    if rng.random() < 0.4:
+        kernel -= rng.uniform(0, 0.6) * blur(np.pad(kernel, 4), 1.2)[4:-4, 4:-4]
+    kernel /= np.linalg.norm(kernel)
+    white = rng.uniform(0.02, 1) ** 2
+    smooth = signal.fftconvolve(rng.standard_normal((166, 166)), kernel, "valid")
+    values = (1 - white) ** 0.5 * smooth + white**0.5 * rng.standard_normal(smooth.shape)
+    return np.float32(values), (1 - white) * np.pad(signal.correlate2d(kernel, kernel), 1) + white * WHITE
+
+
+def draw_pools(rng, size):
+    """Everything that crops are cut from. `size` scales the number of each kind."""
+
+    def many(share, draw, *arguments):
+        return np.array([draw(rng, *arguments) for _ in range(int(share * size))], np.float32)
+
+    pools = {
+        "photographs": many(2, photograph, _STILL_SIDE),
+        "collages": many(0.4, drawings.collage, _STILL_SIDE),
+        "leaves": many(0.4, drawings.dead_leaves, _STILL_SIDE),
+        "cells": many(1, drawings.fluorescence, _STILL_SIDE),
+    }
+    soft = pools["photographs"][: size // 2]
+    pools["soft"] = np.float32([blur(image, log_uniform(rng, 0.6, 2.5))[8:-8, 8:-8] for image in soft])
+    stills = [*pools["photographs"][:size], *pools["leaves"], *(70 * np.sqrt(pools["cells"]))]
+    pools["volumes"] = many(0.5, drawings.volume, _STACK_SHAPE)
+    pools["movies"] = many(0.3, drawings.movie, _STACK_SHAPE, stills)
+    pools["colours"] = many(1.2, drawings.components, 112)
+    fields = [_coloured_noise(rng) for _ in range(size // 2)]
+    pools["noises"], pools["autocovariances"] = (np.array(part) for part in zip(*fields, strict=True))
+    return pools
+
+
+class Examples:
+    """An endless seeded supply of examples for "plane", "stack" or "bands" weights."""
+
+    def __init__(self, rng, pools, use):
+        self.rng, self.pools, self.shape = rng, pools, SHAPES[use]
+        self.kinds = {"plane": self._plane_kinds, "stack": self._stack_kinds, "bands": self._band_kinds}[
+            use
+        ]()
+        odds = stats.poisson.pmf(np.arange(100)[:, None], _RATES)
+        self._mean_root = self._root(np.arange(100)) @ odds
+
+    def batch(self, size):
+        kinds = self.kinds
+        odds = np.array([share for share, _ in kinds])
+        drawn = [kinds[index][1]() for index in self.rng.choice(len(kinds), size, p=odds / odds.sum())]
+        return Example(*(np.array(part, np.float32) for part in zip(*drawn, strict=True)))
+
+    def _plane_kinds(self):
+        return [
+            (40, lambda: self._scene("photographs", 0.15)),
+            (7, lambda: self._scene("collages", 0.15)),
+            (9, lambda: self._scene("leaves", 0.25)),
+            (7, lambda: self._scene("soft", 0.55)),
+            (17, self._cells),
+            (7, self._counts),
+            (3, self._speckle),
+            (6, self._spots),
+            (2, self._stripes),
+            (3, self._empty),
+        ]
+
+    def _stack_kinds(self):
+        return [
+            (50, lambda: self._scene("volumes", 0.2, 1.3)),
+            (36, lambda: self._scene("movies", 0.2, 1.6)),
+            (4, lambda: self._scene("photographs", 0.2)),
+            (7, self._spots),
+            (1, self._stripes),
+            (2, self._empty),
+        ]
+
+    def _band_kinds(self):
+        return [
+            (78, lambda: self._scene("colours", 0.2)),
+            (9, self._cells),
+            (3, self._speckle),
+            (7, self._spots),
+            (1, self._stripes),
+            (2, self._empty),
+        ]
+
+    def _window(self, values, shape):
+        corner = [self.rng.integers(have - want + 1) for have, want in zip(values.shape, shape, strict=True)]
+        return values[tuple(slice(start, start + side) for start, side in zip(corner, shape, strict=True))]
+
+    def _crop(self, name):
+        """From a pool of stills, each plane is a different picture."""
+        pool, rng = self.pools[name], self.rng
+        if pool.ndim == 4:
+            crop = self._window(pool[rng.integers(len(pool))], self.shape)
+        else:
+            crop = np.array(
+                [self._window(pool[i], self.shape[1:]) for i in rng.integers(len(pool), size=self.shape[0])]
+            )
+        return np.rot90(crop, rng.integers(4), (1, 2))[:, :: rng.choice([1, -1])]
+
+    def _example(self, clean, noisy, autocovariance=WHITE):
+        return Example(clean - noisy.mean(), noisy - noisy.mean(), autocovariance, np.zeros(self.shape), 0.04)
+
+    def _with_noise(self, clean, coloured_odds):
+        if self.rng.random() >= coloured_odds:
+            return self._example(clean, clean + self.rng.standard_normal(self.shape, np.float32))
+        index = self.rng.integers(len(self.pools["noises"]))
+        noise = [self._window(self.pools["noises"][index], self.shape[1:]) for _ in range(self.shape[0])]
+        return self._example(clean, clean + np.array(noise), self.pools["autocovariances"][index])
+
+    def _scene(self, name, coloured_odds, harder=1.0):
+        sigma = log_uniform(self.rng, 9, 60) if self.rng.random() < 0.8 else log_uniform(self.rng, 0.7, 250)
+        example = self._with_noise(
+            self._crop(name) * self.rng.choice([1, 1, -1]) / (harder * sigma), coloured_odds
+        )
+        return example._replace(floor=0.04 / self.shape[0] ** 0.5)
+
+    def _cells(self):
+        photons = log_uniform(self.rng, 0.7, 150) * (self._crop("cells") + self.rng.exponential(0.2))
+        return self._with_noise(2 * np.sqrt(photons), 0.6)
+
+    @staticmethod
+    def _root(counts):
+        return 2 * np.sqrt(counts + 0.15)
+
+    def _counts(self):
+        """Few photons after a square root: skewed noise, whose variance falls in the dark."""
+        rate = log_uniform(self.rng, 0.15, 12) * self._crop("cells")
+        clean = np.where(rate < _RATES[-1], np.interp(rate, _RATES, self._mean_root), 2 * np.sqrt(rate))
+        return self._example(clean, self._root(self.rng.poisson(rate)))
+
+    def _speckle(self):
+        """Speckle after a logarithm, which has a long dark tail."""
+        looks = log_uniform(self.rng, 1, 8)
+        spread = special.polygamma(1, looks) ** 0.5
+        clean = self._crop("photographs") / (log_uniform(self.rng, 30, 120) * spread)
+        noise = np.log(self.rng.gamma(looks, size=self.shape)) - special.digamma(looks)
+        return self._example(clean, clean + noise / spread)
+
+    def _spots(self):
+        """Dim spots and single pixels, each in one plane, just bright enough to be sure of."""
+        rng, (planes, height, width) = self.rng, self.shape
+        size = rng.choice([0.1, rng.uniform(0.5, 1), rng.uniform(1, 2.2), rng.uniform(1, 2.2)])
+        spots, aperture, (y, x) = np.zeros(self.shape), np.zeros(self.shape), np.indices(self.shape[1:])
+        for _ in range(rng.integers(3, 12) * (1 + planes // 3)):
+            plane, centre = rng.integers(planes), rng.uniform(3, (height - 3, width - 3))
+            centre = centre.round() if size < 0.5 else centre
+            distance = np.hypot(y - centre[0], x - centre[1]) / size
+            spot = np.exp(-(distance**2) / 2)
+            spots[plane] += spot / np.linalg.norm(spot) * log_uniform(rng, 7.5, 18)
+            aperture[plane][distance <= 2.7] = 1
+        ground = self._crop("soft")[:1] / log_uniform(rng, 40, 2000)
+        return self._with_noise(ground + spots, 0)._replace(aperture=aperture / (aperture * spots).sum())
+
+    def _stripes(self):
+        """Faint fringes across the field. Their aperture measures the modulation."""
+        rng, (y, x) = self.rng, np.indices(self.shape[1:])
+        angle = rng.choice([0, np.pi / 2, rng.uniform(0, np.pi), rng.uniform(0, np.pi)])
+        phase = (x * np.cos(angle) + y * np.sin(angle)) * 2 * np.pi / log_uniform(rng, 2.2, 12)
+        stripes = log_uniform(rng, 0.7, 2.5) * np.sin(phase + rng.uniform(0, 7, (self.shape[0], 1, 1)))
+        ground = self._crop("soft")[:1] / log_uniform(rng, 20, 2000)
+        return self._with_noise(ground + stripes, 0)._replace(aperture=stripes / (stripes**2).sum())
+
+    def _empty(self):
+        return self._with_noise(np.zeros(self.shape), 0.3)._replace(floor=0.01)
