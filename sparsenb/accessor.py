@@ -24,3 +24,9 @@ class Accessor:
         from sparsenb.api import estimate_noise
 
         return estimate_noise(self._data, **options)
+
+    def explore(self, **options: Any) -> Any:
+        """See `sparsenb.viewer.explore`."""
+        from sparsenb.viewer import explore
+
+        return explore(self._data, **options)

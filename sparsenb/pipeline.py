@@ -9,7 +9,7 @@ import numpy as np
 from sparsenb import tiling
 from sparsenb.job import Job, Regions
 from sparsenb.kernels.cascade_stage import Floats
-from sparsenb.kernels.devices import CPU, choose
+from sparsenb.kernels.devices import CPU, choose, home_of
 from sparsenb.methods.base import Block
 from sparsenb.methods.replicated import Replicated
 from sparsenb.missing import equal_to
@@ -31,7 +31,7 @@ def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: 
     masked = isinstance(pixels, np.ma.MaskedArray)
     mask = pixels.mask if masked and pixels.mask is not np.ma.nomask else None
     values = pixels.data if masked else pixels
-    result = np.empty_like(values, job.result_dtype, "C", subok=False, shape=tiling.shape_of(core))
+    result = home_of(values).arrays.empty(tiling.shape_of(core), job.result_dtype)
     outer, inner = (layout.to_canonical(part, slice(0, 1)) for part in (window, core))
     arrays = [array if array is None else layout.view(array) for array in (values, mask, result)]
 

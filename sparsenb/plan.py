@@ -128,7 +128,8 @@ def plan_from_sample(job: Job, windows: Sequence[Any]) -> Plan:
             for w in sample_windows(job.layout)
         ]
     )
-    known = job.noise.for_channels(len(pixels)) if isinstance(job.noise, NoiseModel) else [None] * len(pixels)
+    unknown = [None if _chosen(job, index) else NO_NOISE for index in range(len(pixels))]
+    known = job.noise.for_channels(len(pixels)) if isinstance(job.noise, NoiseModel) else unknown
     with np.errstate(all="ignore"):
         bands, samples = zip(
             *(_plan_band(job, *each, corners) for each in zip(pixels, masks, known, strict=True)), strict=True

@@ -61,7 +61,7 @@ def _measure(blocks: Blocks, trusting: bool = False) -> tuple[ChannelNoise | Non
     rough = evidence.rough_curve(blocks, *band_means(blocks.energy, np.ones(64), LOW, HIGH & clear))
     spectrum = flattest_spectrum(blocks.energy / rough.at(blocks.mean), 0.15)
     energies = evidence.Energies.of(blocks, spectrum, clear)
-    points, shares, strong = evidence.find_noise(blocks, energies, trusting)
+    points, shares, strong, plain = evidence.find_noise(blocks, energies, trusting)
     if shares.mean() < _LEAST_EVIDENCE:
         return None, False
     curve = flat = fit_flat(points)[0]
@@ -79,11 +79,11 @@ def _measure(blocks: Blocks, trusting: bool = False) -> tuple[ChannelNoise | Non
     share = np.interp(shares[trusted].mean(), [0, 0.5, 1], [0, 0.3, 1])
     relative = blocks.energy.compress(trusted, 1) / curve.at(blocks.mean[trusted])
     error = (2 * max(blocks.overlap / 2, 1) / (share * trusted.sum())) ** 0.5
-    colour = colour_of(flattest_spectrum(relative, share), clear, error, trusting)
+    colour = colour_of(flattest_spectrum(relative, share), clear, error, plain, trusting)
     if not (strong or (colour.explains and colour.correlation == WHITE) or (levels and colour.explains)):
         return None, False
     if levels and colour.explains:  # these were relative to the first spectrum
-        first = colour_of(spectrum, clear, error, trusting).variance
+        first = colour_of(spectrum, clear, error, plain, trusting).variance
         levels = tuple(level * (first / colour.variance) ** 0.5 for level in levels)
     noise = ChannelNoise(
         *_in_data_units(curve, colour.variance, blocks),

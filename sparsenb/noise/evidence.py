@@ -44,6 +44,7 @@ class Findings(NamedTuple):
     points: Points
     shares: NDArray[np.float64]  # for each block, the part of its bin that looks like noise alone
     strong: bool  # whether enough of it is even enough to be noise that is not white
+    plain: bool  # whether even the coarse detail is as even as noise
 
 
 def rough_curve(blocks: Blocks, low: Floats, high: Floats) -> Curve:
@@ -87,10 +88,9 @@ def find_noise(blocks: Blocks, energies: Energies, trusting: bool) -> Findings:
         shares[run] = len(flat) / len(order)
     # Much evidence will do, or some if coarse detail is no less even than noise: then there is no texture.
     quiet, typical = np.quantile(structure, [0.05, 0.5])
-    strong = confirmed > _STRONG_SHARE * len(blocks) + _STRONG_COUNT * blocks.overlap * (
-        typical > _PLAIN * quiet
-    )
-    return Findings(Points(*np.array(rows, float).reshape(-1, 3).T), shares, bool(strong or trusting))
+    plain = bool(typical < _PLAIN * quiet)
+    strong = confirmed > _STRONG_SHARE * len(blocks) + _STRONG_COUNT * blocks.overlap * (not plain)
+    return Findings(Points(*np.array(rows, float).reshape(-1, 3).T), shares, bool(strong or trusting), plain)
 
 
 def _scatter(logs: Floats) -> float:

@@ -79,4 +79,4 @@ def _copies_along(sample: Sample, axis: int) -> tuple[int, int]:
     )
     places = np.unique(sample.corners[window, axis - 1] + place + 1)
     spacing = int(np.gcd.reduce(np.diff(places))) if len(places) >= 8 else 1
-    return (spacing, int(places[0]) % spacing) if spacing <= MAX_COPIES else (1, 0)
+    return (spacing, int(places[0]) % spacing) if 1 < spacing <= MAX_COPIES else (1, 0)

@@ -14,8 +14,15 @@ HIGH, TOP = FREQUENCY >= 7, FREQUENCY >= 10
 
 Spectrum = NDArray[np.float64]
 
-# The variance of each 1-D cosine coefficient that a unit correlation at each lag of 0 to 3 brings.
-_BY_LAG = np.array([(1 + (lag > 0)) * (COSINES[:, lag:] * COSINES[:, : 8 - lag]).sum(1) for lag in range(4)])
+# What a unit covariance at each lag adds to each cosine coefficient's variance, and to the power at 9×9 frequencies.
+_SIDES = np.array([1, 2, 2, 2, 2, 2, 2, 2])
+_ALONG = _SIDES * np.array([(COSINES[:, lag:] * COSINES[:, : 8 - lag]).sum(1) for lag in range(8)]).T
+_WAVES = _SIDES * np.cos(np.outer(np.linspace(0, np.pi, 9), range(8)))
+_SPECTRUM_BY_LAG, _POWER_BY_LAG = np.kron(_ALONG, _ALONG), np.kron(_WAVES, _WAVES)
+_BLOTCHES = (
+    (1 - DOWN / 8) * (1 - ACROSS / 8)
+) ** 2  # the faint, wide correlation that colour processing leaves
+_MOST_BLOTCHES = 0.45  # of the variance
 _NEGLIGIBLE = 0.05  # neighbour correlation
 _LONGEST = (
     0.42  # correlation two pixels apart. Optics blur detail more than this; electronics blur noise less
@@ -59,23 +66,29 @@ def band_means(energy: Floats, spectrum: Spectrum, *bands: Any) -> Floats:
     return mixed([band / spectrum / band.sum() for band in bands], energy)
 
 
-def colour_of(spectrum: Spectrum, clear: NDArray[np.bool_], error: float, trusting: bool) -> Colour:
-    """Correlated noise if a short reach explains `spectrum`, whose relative `error` is given; else a white floor."""
+def colour_of(
+    spectrum: Spectrum, clear: NDArray[np.bool_], error: float, plain: bool, trusting: bool
+) -> Colour:
+    """Correlated noise if a short reach explains `spectrum`, and otherwise the white floor under it.
+
+    `error` is the spectrum's relative error, and `plain` says that its low frequencies show no texture.
+    """
     middle, top = (spectrum[band & clear].mean() for band in (MIDDLE | ~(MIDDLE & clear).any(), TOP))
-    steep = middle > 2 * top
-    for reach in (1, 2, 3) if steep or trusting else (1,):
-        lags, fitted = _fit_lags(spectrum, reach)
-        misfit = np.log((spectrum + _slack(spectrum)) / (fitted + _slack(spectrum)))
+    steep, slack = middle > 2 * top, _slack(spectrum)
+    for reach in (2,) if trusting else (1, 2, 3) if steep else (1,):
+        lags, fitted = _fit_lags(spectrum, reach, blotchy=steep and plain and not trusting)
+        misfit, correlation = np.log((spectrum + slack) / (fitted + slack)), lags / lags[0, 0]
         typical = np.sqrt(np.mean(misfit[FREQUENCY >= 3] ** 2))
         excess = misfit[(FREQUENCY >= 1) & (FREQUENCY <= 2)].mean()  # the scene, even where it is flattest
-        if (typical < 0.06 + 0.03 * reach + 1.3 * error and excess < 0.45 + 0.3 * steep + error) or (
-            trusting and reach == 2
+        if not trusting and (
+            typical > 0.06 + 0.03 * reach + 1.3 * error or excess > 0.45 + 0.3 * steep + error
         ):
-            correlation = np.pad(lags / lags[0, 0], (0, 1))
-            if max(abs(correlation[0, 1]), abs(correlation[1, 0])) < _NEGLIGIBLE + error / 2:
-                break
-            if max(correlation[0, 2], correlation[2, 0]) < _LONGEST or trusting:
-                return Colour(lags[0, 0], tuple(map(tuple, correlation[:-1, :-1].round(4).tolist())), True)
+            continue
+        if max(abs(correlation[0, 1]), abs(correlation[1, 0])) < _NEGLIGIBLE + error / 2:
+            break
+        if trusting or max(correlation[0, 2], correlation[2, 0]) < _LONGEST:
+            size = np.count_nonzero(correlation[0])
+            return Colour(lags[0, 0], tuple(map(tuple, correlation[:size, :size].round(4).tolist())), True)
     high = spectrum[HIGH & clear]
     floor = min(high.mean(), top * (1.01 + error / 3), np.quantile(high, 0.25) * (1.1 + error))
     return Colour(floor, WHITE, bool(middle < 1.5 * top))
@@ -86,22 +99,24 @@ def _slack(spectrum: Spectrum) -> float:
     return 0.15 * float(spectrum[MIDDLE].mean())
 
 
-def _fit_lags(spectrum: Spectrum, reach: int) -> tuple[Any, Spectrum]:
-    """The autocovariance up to `reach` that fits best, and its own spectrum."""
-    design = (_BY_LAG[: reach + 1, None, DOWN] * _BY_LAG[None, : reach + 1, ACROSS]).reshape(-1, 64).T
+def _fit_lags(spectrum: Spectrum, reach: int, blotchy: bool) -> tuple[Any, Spectrum]:
+    """The 8×8 autocovariance that fits best, and its own spectrum. Beyond `reach` it has blotches, if any."""
+    shapes = np.eye(64)[np.maximum(DOWN, ACROSS) <= reach]
+    shapes = np.r_[shapes, [_BLOTCHES]] if blotchy else shapes
     # The scene is strongest at low frequencies, so these count least.
     weight = np.interp(FREQUENCY, [0, 1, 2, 4], [0, 0.15, 0.4, 1]) / (spectrum + _slack(spectrum))
-    rows, values = design * weight[:, None], spectrum * weight
-    waves = np.cos(np.outer(np.linspace(0, np.pi, 9), range(reach + 1))) * np.minimum(
-        np.arange(1, reach + 2), 2
-    )
-    power, pinned = np.kron(waves, waves) * weight.max(), np.zeros(81, bool)
+    rows, power = _SPECTRUM_BY_LAG @ shapes.T * weight[:, None], _POWER_BY_LAG @ shapes.T * weight.max()
+    pinned = np.zeros(len(power), bool)
     for _ in range(6):  # no noise has negative power: pin the worst places to zero, and fit again
-        flat = np.linalg.lstsq(np.r_[rows, power[pinned]], np.r_[values, np.zeros(pinned.sum())])[0]
-        fitted = power @ flat
+        amounts = np.linalg.lstsq(
+            np.r_[rows, power[pinned]], np.r_[spectrum * weight, np.zeros(pinned.sum())]
+        )[0]
+        fitted = power @ amounts
         if fitted.min() > -0.02:
             break
         pinned |= fitted < 0.7 * fitted.min()
-    lags = flat.reshape(reach + 1, -1)
+    lags = (amounts @ shapes).reshape(8, 8)
+    if blotchy and not 0.05 < amounts[-1] / lags[0, 0] < _MOST_BLOTCHES:
+        return _fit_lags(spectrum, reach, blotchy=False)
     lags[0, 0] -= min(lowest_power(lags), 0)
-    return lags, np.maximum(design @ lags.ravel(), 1e-30)
+    return lags, np.maximum(_SPECTRUM_BY_LAG @ lags.ravel(), 1e-30)
