@@ -4,6 +4,7 @@ python cluster/slurm.py --jobs 8 --cores 16 --queue batch -- IN OUT [options of 
 """
 
 import argparse
+import shlex
 import socket
 import sys
 import tempfile
@@ -38,6 +39,7 @@ if __name__ == "__main__":
             walltime=options.walltime,
             queue=options.queue,
             account=options.account,
+            python=shlex.quote(sys.executable),
             protocol="tls",
             security=Security(),
             shared_temp_directory=Path(private).name,

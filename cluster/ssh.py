@@ -25,12 +25,13 @@ def start_worker(host, scheduler, configuration):
     command = [
         "env",
         f"DASK_CONFIG={configuration}",
+        "DASK_LOGGING__DISTRIBUTED=warning",
         sys.executable,
         "-m",
         "distributed.cli.dask_worker",
         scheduler,
     ]
-    command += ["--death-timeout", "60", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    command += ["--no-nanny", "--death-timeout", "60", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     ssh = shlex.split(os.environ.get("SSH", "ssh"))
     return subprocess.Popen([*ssh, "--", host, shlex.join(command)], stdin=subprocess.DEVNULL)
 
@@ -57,6 +58,6 @@ if __name__ == "__main__":
                 cluster.sync(
                     cluster.scheduler.retire_workers, list(cluster.scheduler.workers), close_workers=True
                 )
-        for worker in workers:
-            worker.wait()
+            for worker in workers:
+                worker.wait()
     sys.exit(status)

@@ -119,6 +119,8 @@ class Conversion:
         if part.job is None or self.dtype == "same":
             return part.image.dtype
         result = part.job.result_dtype
+        if part.copied_bands() is not None:
+            result = np.result_type(result, part.image.dtype)  # 32-bit flags need float64
         return np.dtype(self.dtype or (kind.default_dtype(part.image.dtype, result) if kind else result))
 
     def _writer(self, path: Path) -> Writer:

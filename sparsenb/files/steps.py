@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from sparsenb.files.inputs import Input
 from sparsenb.files.stage import Stage
-from sparsenb.files.values import halved, stored_as
+from sparsenb.files.values import halved, stored_as, with_exact_copies
 from sparsenb.io.pixels import Array, broadcast_window
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan
@@ -41,6 +43,8 @@ class Denoise:
     def __call__(self, core: Window) -> None:
         image = self.input.to_denoise(self.unpacked)
         result = denoise_tile(self.plan, image.read_masked, core)
+        if not np.can_cast(image.dtype, result.dtype):
+            result = with_exact_copies(result, image.pixels.read(core))
         self.stage.save(core, stored_as(result, image, self.stage.dtype, _part(self.copied_bands, core)))
 
 

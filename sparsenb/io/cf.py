@@ -58,6 +58,8 @@ def _source(kind: str, location: Location, groups: dict[str, xarray.Dataset]) ->
         for name, variable in dataset.variables.items()
         if containers.is_array(variable.shape, variable.dtype)
     ]
+    if kind != "NetCDF":  # a store lists its arrays in no fixed order
+        images.sort(key=lambda image: image.name)
     record = groups["/"].attrs.get(RECORD_KEY)
     return Source(kind, [location], containers.without_tables(images), {DATASETS: groups}, record)
 

@@ -175,7 +175,9 @@ class Image:
         ]
         if self.alpha is not None:
             axis = self.axes.index("S")
-            masks.append(self.pixels.read(_with(window, axis, self.alpha)) == 0)
+            band = (*window[:axis], slice(self.alpha, self.alpha + 1), *window[axis + 1 :])
+            has_all_bands = values.shape[axis] == self.shape[axis]
+            masks.append((values.take([self.alpha], axis) if has_all_bands else self.pixels.read(band)) == 0)
         missing = np.zeros(values.shape, bool)
         for mask in masks:
             missing |= mask
@@ -186,10 +188,6 @@ def distinct(axes: str) -> str:
     """Other letters for axes of independent images that share one, so that a letter finds its axis."""
     spare = (letter for letter in "NOPQRUVWABDEFGHJKLM" if letter not in axes)
     return "".join(next(spare) if letter in axes[:at] else letter for at, letter in enumerate(axes))
-
-
-def _with(window: Window, axis: int, index: int) -> Window:
-    return (*window[:axis], slice(index, index + 1), *window[axis + 1 :])
 
 
 @dataclass(frozen=True)

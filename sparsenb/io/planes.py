@@ -54,7 +54,7 @@ def _grid(files: list[Location]) -> tuple[tuple[int, ...], str]:
         return counts, letters
     if len(letters.replace(UNNAMED, "")) > 1 or set(letters) & set("CSP"):
         raise InputError(
-            f"the {len(files)} files named like {files[0].name} leave gaps in a {counts} grid: is one missing?"
+            f"the {len(files)} files named like {files[0].name} leave gaps in {counts}: is one missing?"
         )
     return (len(files),), UNNAMED  # dates, or a counter beside a time stamp
 

@@ -102,11 +102,7 @@ def _dispatch(location: Location) -> Source:
     if not magic:
         raise InputError(f"{location.name} is empty")
     if magic.startswith(_TIFF_MAGIC):
-        return (
-            gdal.read(location)
-            if gdal.has_sidecar(location) or tiff.is_georeferenced(location)
-            else tiff.read(location)
-        )
+        return (gdal if tiff.is_georeferenced(location, gdal.has_sidecar(location)) else tiff).read(location)
     if magic.startswith((b"\x89PNG", b"\xff\xd8\xff")) and not gdal.has_sidecar(location):
         picture = slow_module("picture")
         return (picture.read_png if magic.startswith(b"\x89") else picture.read_jpeg)(location)

@@ -15,7 +15,7 @@ from sparsenb.io.location import Location
 from sparsenb.io.logs import logged_by
 from sparsenb.io.model import PALETTE, PREVIEW, UNNAMED, Image, Source, Step
 from sparsenb.io.pixels import stacked
-from sparsenb.io.tiff_pixels import check_page, file_of, series_pixels
+from sparsenb.io.tiff_pixels import check_pages, file_of, series_pixels
 from sparsenb.io.units import calibration
 from sparsenb.io.writer import RECORD_KEY
 
@@ -41,12 +41,15 @@ _RESOLUTION_UNITS = {2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer
 _PHOTOMETRIC = tifffile.PHOTOMETRIC
 
 
-def is_georeferenced(location: Location) -> bool:
-    """Whether it has tags, or an internal mask, that only GDAL can carry over."""
-    with logged_by("tifffile"), location.open() as file, tifffile.TiffFile(file, name=location.name) as tiff:
+def is_georeferenced(location: Location, has_sidecar: bool) -> bool:
+    """Whether it has tags, a mask or a file beside it that only GDAL can carry over."""
+    with logged_by("tifffile"), ExitStack() as stack:
+        tiff = _opened(location, stack)
         if tiff.is_ome or not tiff.pages:
             return False
-        check_page(tiff.pages.first, location)  # GDAL would notice only once it reads that far
+        check_pages([tiff.pages.first], location)  # GDAL would notice only once it reads that far
+        if has_sidecar and not tiff.is_imagej and tiff.series[0].axes in ("YX", "YXS", "SYX"):
+            return True
         return any(code in tiff.pages.first.tags for code in _GEO_TAGS) or any(
             p.keyframe.is_mask for p in tiff.pages[1:2]
         )
@@ -54,7 +57,7 @@ def is_georeferenced(location: Location) -> bool:
 
 def read(location: Location) -> Source:
     with logged_by("tifffile") as messages, ExitStack() as stack:
-        tiff, files = _open(location, stack)
+        tiff, files = _open_set(location, stack)
         all_series = tiff.series
         images = [_image(series, files[0], number) for number, series in enumerate(all_series)]
         if damage := next(filter(_DAMAGE.search, messages), None if images else "it has no image"):
@@ -76,14 +79,15 @@ def read(location: Location) -> Source:
         return Source("TIFF" if kind in ("generic", "uniform") else kind.upper(), files, images, extras)
 
 
-def _open(location: Location, stack: ExitStack) -> tuple[Any, list[Location]]:
+def _opened(file: Location, stack: ExitStack, **options: Any) -> Any:
+    handle = file.path if file.is_local else stack.enter_context(file.open())
+    # Beside a URL, tifffile would look for the other files of a set in the working directory.
+    return stack.enter_context(tifffile.TiffFile(handle, name=file.name, _multifile=file.is_local, **options))
+
+
+def _open_set(location: Location, stack: ExitStack) -> tuple[Any, list[Location]]:
     """The file that describes the whole set, which for OME-TIFF may be another than the one named."""
-
-    def opened(file: Location, **options: Any) -> Any:
-        handle = file.path if file.is_local else stack.enter_context(file.open())
-        return stack.enter_context(tifffile.TiffFile(handle, name=file.name, **options))
-
-    tiff = opened(location)
+    tiff = _opened(location, stack)
     name = ome_xml.metadata_file(tiff.ome_metadata) if tiff.is_ome else None
     if name is None:
         return tiff, [location]
@@ -91,8 +95,9 @@ def _open(location: Location, stack: ExitStack) -> tuple[Any, list[Location]]:
     if not master.exists():
         raise InputError(f"{location.name} is one file of a set, whose description {master.name} is missing")
     if master.suffix != ".ome":
-        return opened(master), [master]
-    return opened(location, omexml=master.fs.read_text(master.path, encoding="utf-8-sig")), [location, master]
+        return _opened(master, stack), [master]
+    xml = master.fs.read_text(master.path, encoding="utf-8-sig")
+    return _opened(location, stack, omexml=xml), [location, master]
 
 
 def _image(series: Any, location: Location, number: int) -> Image:

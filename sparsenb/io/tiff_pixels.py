@@ -6,6 +6,7 @@ where they are not compressed.
 
 import functools
 import math
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,7 @@ def series_pixels(series: Any, location: Location) -> Pixels:
     pages = list(series.pages)
     if absent := sum(page is None for page in pages):
         raise InputError(f"{location.name} lacks {absent} of its {len(pages)} planes: is a file missing?")
-    for page in pages:
-        check_page(page, file_of(page, location))
+    check_pages(pages, location)
 
     @functools.lru_cache(maxsize=4)
     def page_pixels(number: int) -> Pixels:
@@ -56,14 +56,23 @@ def _layout(key: Any) -> tuple[Shape, Shape]:
     return segment, tuple(-(-size // step) for size, step in zip(key.shaped, segment, strict=True))
 
 
-def check_page(page: Any, location: Location) -> None:
-    key = page.keyframe
-    if len(page.dataoffsets) < math.prod(_layout(key)[1]):
-        raise InputError(
-            f"{location.name} has a wrong header: too few strips or tiles for a size of {key.shape}"
+def check_pages(pages: list[Any], location: Location) -> None:
+    """Refuse pages whose pixels are not all in their files."""
+    ends: dict[Location, int] = {}
+    for page in pages:
+        key, file = page.keyframe, file_of(page, location)
+        if len(page.dataoffsets) < math.prod(_layout(key)[1]):
+            raise InputError(
+                f"{file.name} has a wrong header: too few strips or tiles for a size of {key.shape}"
+            )
+        end = (
+            page.dataoffsets[0] + key.nbytes
+            if key.is_final
+            else max(map(add, page.dataoffsets, page.databytecounts))
         )
-    ends = (offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True))
-    check_length(location, page.dataoffsets[0] + key.nbytes if key.is_final else max(ends))
+        ends[file] = max(end, ends.get(file, 0))
+    for file, end in ends.items():
+        check_length(file, end)
 
 
 def _page_pixels(page: Any, location: Location) -> Pixels:

@@ -44,7 +44,11 @@ class TiffWriter(Writer):
     sidecars = (".aux.xml", ".ovr", ".msk")
 
     def levels(self, image: Image) -> int:
-        return levels_down_to(_TILE, image) if image.levels > 1 and self.keeps(Feature.PYRAMID) else 1
+        return (
+            max(levels_down_to(_TILE, image), image.levels)
+            if image.levels > 1 and self.keeps(Feature.PYRAMID)
+            else 1
+        )
 
     def layout(self, image: Image) -> tuple[str, str]:
         """The image's axes in the order to store them, and their letters in the file."""

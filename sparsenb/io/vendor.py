@@ -56,8 +56,7 @@ def read_nd2(location: Location) -> Source:
 
     def read_frame(position: int, index: dict[str, int]) -> Array:
         place = [(index | {"P": position})[name] for name in loops]
-        frame = file.read_frame(int(np.ravel_multi_index(place, tuple(loops.values()))) if loops else 0)
-        return frame[..., ::-1] if file.is_rgb else frame  # stored as BGR
+        return file.read_frame(int(np.ravel_multi_index(place, tuple(loops.values()))) if loops else 0)
 
     channels = [] if file.is_legacy else file.metadata.channels or []
     known = channels[0].volume.axesCalibrated if channels else (False,) * 3
@@ -133,6 +132,9 @@ def _lif_image(handle: _Handle, series: Any, tile: int) -> Image:
     )
 
 
+_CZI_ZSTD = (5, 6)
+
+
 def read_czi(location: Location) -> Source:
     """Reads subblocks, the one interface that czifile's releases for Python 3.11 and 3.12 share."""
     handle = _Handle(
@@ -140,6 +142,10 @@ def read_czi(location: Location) -> Source:
     )
     scenes = defaultdict(list)
     entries = handle.file.subblock_directory
+    if any(not hasattr(entry, "dims") and entry.compression in _CZI_ZSTD for entry in entries):
+        raise InputError(
+            f"{location.name} is compressed with Zstandard, which czifile reads only on Python 3.12+"
+        )
     for entry in sorted(entries, key=lambda entry: entry.mosaic_index or 0):
         if not entry.pyramid_type and tuple(entry.stored_shape) == tuple(entry.shape):
             *letters, _ = entry.dims if hasattr(entry, "dims") else entry.axes

@@ -123,6 +123,16 @@ def test_a_class_band_is_copied_and_named(capsys):
     assert [np.array_equal(a, b) for a, b in zip(read("nir.tif"), bands, strict=True)] == [True, False, True]
 
 
+def test_32_bit_flags_and_nodata_keep_every_digit():
+    bands = noisy(2, 40, 50, dtype="int32")
+    bands[1], bands[0, :5] = 2**30 + bands[1], 1 - 2**31
+    write_geotiff("in.tif", bands, nodata=1 - 2**31)
+    for dtype in (None, "same"):
+        result = read(sparsenb.denoise_file("in.tif", f"{dtype}.tif", bands=[0], dtype=dtype))
+        np.testing.assert_array_equal(result[1], bands[1])
+        np.testing.assert_array_equal(result[0] == 1 - 2**31, bands[0] == 1 - 2**31)
+
+
 def test_a_cloud_mask(capsys, tmp_path):
     bands, cloud = noisy(2, 60, 90), np.zeros((60, 90), bool)
     cloud[10:30, 20:60] = True
