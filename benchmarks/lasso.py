@@ -10,6 +10,7 @@ import sparsenb
 from benchmarks import peers
 from benchmarks.common import add_noise, mean_psnr, mosaic, noisy_set, race
 from benchmarks.lasso_problems import SIGMA, objective, problems
+from sparsenb.dictionaries import overcomplete_dct
 
 
 def coding_table():
@@ -46,6 +47,7 @@ def solver_table():
 def estimator_table():
     methods = {
         "`Ista()`": sparsenb.Ista(),
+        "`Ista(dictionary=overcomplete_dct())`": sparsenb.Ista(dictionary=overcomplete_dct()),
         "`Ista(stride=3)`": sparsenb.Ista(stride=3),
         '`Ista(aggregation="plain")`': sparsenb.Ista(aggregation="plain"),
         '`Ista(shrinkage="soft")`': sparsenb.Ista(shrinkage="soft"),

@@ -1,14 +1,12 @@
 """The Lasso, for many signals at once."""
 
 import warnings
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
@@ -103,10 +101,11 @@ def sparse_encode(
     check_number("tolerance", tolerance, 0, 1)
     if max_steps is not None:
         check_number("max_steps", max_steps, 0, 2**30, whole=True)
+    labelled = hasattr(signals, "dims")
     dictionary = as_dictionary(CPU.put(atoms) if on_gpu(atoms) else atoms)
-    device = choose(device, signals.data if isinstance(signals, xr.DataArray) else signals).name
+    device = choose(device, signals.data if labelled and hasattr(signals, "data") else signals).name
     lasso = _Lasso(dictionary, penalty, solver, nonnegative, tolerance, max_steps, report, device)
-    results = (_encode_labelled if hasattr(signals, "dims") else _encode_array)(signals, initial, lasso)
+    results = (_encode_labelled if labelled else _encode_array)(signals, initial, lasso)
     return (results[0], Convergence(*results[1:])) if report else results[0]
 
 
@@ -158,11 +157,8 @@ class _Lasso:
             if device is not home:
                 result[part, :count] = home.put(codes)
             if self.report:
-                fields = (
-                    steps <= limit,
-                    steps.clip(0, limit),
-                    *self._objective_and_gap(own, codes, device.put),
-                )
+                own, codes, steps = map(CPU.put, (own, codes, steps))  # the report needs float64
+                fields = steps <= limit, steps.clip(0, limit), *self._objective_and_gap(own, codes)
                 result[part, count:] = home.put(np.stack(fields, 1))
             return int((steps > limit).sum())
 
@@ -179,8 +175,8 @@ class _Lasso:
             )
         return result.reshape(*signals.shape[:-1], width)
 
-    def _objective_and_gap(self, signals: Any, codes: Any, put: Callable[[Any], Any]) -> tuple[Any, Any]:
-        atoms, codes = put(self.dictionary.atoms), codes.astype(np.float64)
+    def _objective_and_gap(self, signals: Any, codes: Any) -> tuple[Any, Any]:
+        atoms, codes = self.dictionary.atoms, codes.astype(np.float64)
         residuals = signals - codes @ atoms
         energy = (residuals**2).sum(axis=1)
         objective = energy / 2 + self.penalty * abs(codes).sum(axis=1)
@@ -234,6 +230,8 @@ def _encode_lazily(signals: Any, initial: Any, lasso: _Lasso) -> Any:
 
 
 def _encode_labelled(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
+    import xarray as xr
+
     if not isinstance(signals, xr.DataArray):
         raise InputError(f"signals must be one array, not a {type(signals).__name__}")
     if isinstance(initial, xr.DataArray):

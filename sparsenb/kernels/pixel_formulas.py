@@ -10,7 +10,7 @@ from sparsenb.kernels.jit import formula
 STEPS_PER_OCTAVE, OCTAVES = 128, 48
 TABLE_CENTRE = STEPS_PER_OCTAVE * OCTAVES
 LARGEST = np.float32(2.0 ** (OCTAVES - 1))
-MIRROR_DEPTH = 8
+FILL_DEPTH = 8
 _ONE, _ONE_AS_BITS, _PER_LOW_BIT = np.float32(1), 0x3F800000, np.float32(2.0**-16)
 
 
@@ -37,19 +37,11 @@ def look_up(table: Any, x: Any) -> Any:
 
 
 @formula
-def mirrored(values: Any, known: Any, at: int) -> tuple[Any, bool]:
-    """A stand-in for the unknown `values[at]` of a line, and whether there is one.
-
-    It mirrors the nearest known run on each side. Unlike a local mean, that keeps the noise's strength.
-    """
-    total, weight = np.float32(0), np.float32(0)
-    for direction in range(-1, 2, 2):
-        for distance in range(1, MIRROR_DEPTH + 1):
-            edge = at + direction * distance
-            if 0 <= edge < len(known) and known[edge]:
-                source = edge + direction * (distance - 1)
-                source = source if 0 <= source < len(known) and known[source] else edge
-                share = _ONE / np.float32(distance * distance)
-                total, weight = total + share * values[source], weight + share
-                break
-    return (total / weight if weight > 0 else values[at]), weight > 0
+def mean_of_shallower(plane: Any, depth: Any, y: int, x: int, ring: int) -> Any:
+    """The mean of a pixel's 3×3 neighbours less than `ring` deep in a hole. `depth` has a margin of 1."""
+    total, count = np.float32(0), np.float32(0)
+    for down in range(3):
+        for across in range(3):
+            if depth[y + down, x + across] < ring:
+                total, count = total + plane[y + down - 1, x + across - 1], count + _ONE
+    return total / count

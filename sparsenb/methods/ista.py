@@ -21,7 +21,7 @@ class Ista(PatchModel):
     Parameters
     ----------
     dictionary
-        A `Dictionary` or a matrix of atoms; by default an overcomplete DCT.
+        A `Dictionary` or a matrix of atoms; by default an overcomplete Fourier or DCT frame.
     patch
         A side, (Y, X) or (planes, Y, X). By default the dictionary's, or 8.
     stride

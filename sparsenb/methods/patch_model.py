@@ -13,6 +13,7 @@ from scipy import ndimage
 from sparsenb.coding import prepare
 from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
 from sparsenb.dictionaries.dct import overcomplete_dct
+from sparsenb.dictionaries.frames import fourier
 from sparsenb.errors import InputError
 from sparsenb.kernels.devices import Device, choose
 from sparsenb.kernels.formulas import Rule, dead_zone
@@ -247,7 +248,11 @@ def _varying(atoms: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 @lru_cache(4)
 def _default_dictionary(patch_shape: tuple[int, ...], nonnegative: bool) -> Dictionary:
-    atoms = overcomplete_dct(patch_shape, redundancy=2 if math.prod(patch_shape) <= 256 else 1).atoms
+    small = math.prod(patch_shape) <= 256
+    if small and patch_shape == (patch_shape[0],) * 2:
+        atoms = fourier(patch_shape[0]).atoms  # waves of any phase denoise better than cosines alone
+    else:
+        atoms = overcomplete_dct(patch_shape, redundancy=2 if small else 1).atoms
     return Dictionary(np.concatenate([atoms, -atoms]) if nonnegative else atoms, patch_shape)
 
 

@@ -1,1 +1,1 @@
-"""Kernels for NVIDIA GPUs. Only `sparsenb.kernels.devices` imports them, on request."""
+"""Kernels for NVIDIA GPUs. They are imported through `sparsenb.kernels.devices`, and only on request."""

@@ -7,7 +7,8 @@ import numpy as np
 from numba import float32
 
 from sparsenb.kernels import formulas
-from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch
+from sparsenb.kernels.cuda.boxes import unravel
+from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
 from sparsenb.kernels.cuda.solvers import (
     GROUP,
     THREADS,
@@ -23,7 +24,6 @@ from sparsenb.kernels.operands import Grid, PatchCoder
 
 MARGIN = 0
 KEEPS_RESIDUALS = True  # of every patch, until they are gathered
-_GATHER_THREADS = 128
 _patch_weight = from_formula(formulas.patch_weight)
 
 
@@ -42,14 +42,10 @@ def sum_residuals(
         _code, patches, *model, image, offsets, tuple(grid), options, codes, corner, residuals, shares
     )
     sums, weights = arrays.empty_like(image), arrays.empty_like(image)
-    window, blocks = arrays.asarray(coder.window), -(-image.size // _GATHER_THREADS)
-    launch(_gather, blocks, _GATHER_THREADS, residuals, shares, window, tuple(grid), sums, weights)
+    launch_each(
+        _gather, image.size, residuals, shares, arrays.asarray(coder.window), tuple(grid), sums, weights
+    )
     return sums, weights
-
-
-@device_function
-def _unravel(index: int, shape: Any) -> Any:
-    return index // (shape[1] * shape[2]), index // shape[2] % shape[1], index % shape[2]
 
 
 @device_function
@@ -89,7 +85,7 @@ def _code(  # type: ignore[no-untyped-def]
     (warm, codes_mean, crowding), (patches, pixels) = options, residuals.shape
     own_residuals, own_codes, thread = group[1], group[2], cuda.threadIdx.x
     patch = own_signal(first)
-    real, place = patch < patches, _unravel(min(patch, patches - 1), grid[3])
+    real, place = patch < patches, unravel(min(patch, patches - 1), grid[3])
     plane, row, column = corner[0] + place[0], corner[1] + place[1], corner[2] + place[2]
     _read(image, offsets, grid, place, codes_mean, group[0])
     for at in range(thread, len(own_codes), THREADS):
@@ -116,11 +112,11 @@ def _covering(position: int, grid: Any, axis: int) -> Any:
 
 
 @kernel
-def _gather(residuals: Any, shares: Any, window: Any, grid: Any, sums: Any, weights: Any) -> None:
-    if cuda.grid(1) >= sums.size:
+def _gather(count: int, residuals: Any, shares: Any, window: Any, grid: Any, sums: Any, weights: Any) -> None:
+    if cuda.grid(1) >= count:
         return
     patch, stride, _, counts = grid
-    z, y, x = _unravel(cuda.grid(1), sums.shape)
+    z, y, x = unravel(cuda.grid(1), sums.shape)
     planes, rows, columns = _covering(z, grid, 0), _covering(y, grid, 1), _covering(x, grid, 2)
     total = coverage = ZERO
     for plane in range(planes[0], planes[1]):

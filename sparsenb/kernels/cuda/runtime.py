@@ -18,6 +18,7 @@ from numba.extending import is_jitted
 cuda: Any = importlib.import_module("numba.cuda")
 _SIMULATED = bool(vars(config)["ENABLE_CUDASIM"])
 arrays: Any = np if _SIMULATED else importlib.import_module("cupy")
+ALIGNMENT = None if _SIMULATED else 16  # bytes, of shared memory, for loads of four values at once
 _launching = threading.Lock()  # the simulator runs one kernel at a time, and a real launch returns at once
 
 # Small tiles make small grids, which is nothing that a user can act on.
@@ -50,3 +51,10 @@ def launch(function: Any, blocks: Any, threads: int, *arguments: Any, shared_flo
         function[blocks, threads, cuda.external_stream(pointer) if pointer else 0, 4 * shared_floats](
             *arguments
         )
+
+
+def launch_each(function: Any, count: int, *arguments: Any) -> None:
+    """Queue a kernel with a thread for each of `count` items, and a few more. It gets `count` first."""
+    if count:
+        threads = min(count, 256)
+        launch(function, -(-count // threads), threads, count, *arguments)

@@ -3,20 +3,18 @@
 from typing import Any
 
 from sparsenb.kernels import formulas
-from sparsenb.kernels.cuda.runtime import cuda, from_formula, kernel, launch
+from sparsenb.kernels.cuda.runtime import cuda, from_formula, kernel, launch_each
 
-_THREADS = 256
 _shrunk = from_formula(formulas.shrunk)
 
 
 def shrink(values: Any, weights: Any, rule: formulas.Rule, out: Any, threads: int) -> None:
     """As on the CPU, whose `threads` play no part."""
-    if len(values):
-        launch(_shrink, -(-len(values) // _THREADS), _THREADS, values, weights, *rule, out)
+    launch_each(_shrink, len(values), values, weights, *rule, out)
 
 
 @kernel
-def _shrink(values: Any, weights: Any, slope: Any, power: Any, floor: Any, out: Any) -> None:
+def _shrink(count: int, values: Any, weights: Any, slope: Any, power: Any, floor: Any, out: Any) -> None:
     at = cuda.grid(1)
-    if at < len(values):
+    if at < count:
         out[at] = _shrunk(values[at], weights[min(at, len(weights) - 1)], slope, power, floor)

@@ -1,0 +1,108 @@
+"""Run the CUDA tests on this machine's GPU, then time the GPU beside its rivals."""
+
+import importlib.util
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import sparsenb
+from benchmarks.common import add_noise, mean_psnr, mosaic, noisy_set, race
+from benchmarks.lasso_problems import SIGMA, objective, problems
+from sparsenb.kernels.devices import CPU, choose
+
+SIDE, RIVAL_SIDE, SIGNALS = 8192, 2048, 120_000
+
+
+def timed(cupy, call):
+    """The best time, up to the moment that the GPU is done."""
+    return race({"call": lambda: (call(), cupy.cuda.Device().synchronize())}, 3)["call"]
+
+
+def bm3d_triton(cupy, noisy):
+    import torch
+    from bm3d_triton import denoise
+
+    # It clips its input to 0..1, so leave room for the noise on both sides.
+    image = torch.from_dlpack((noisy + 128) / 512)[None, None]
+    return cupy.from_dlpack(denoise(image, SIGMA / 512)[0, 0].clone()) * 512 - 128
+
+
+def bm3d_cupy(cupy, noisy):
+    from bm3d_cupy import bm3d_gpu
+
+    return bm3d_gpu(noisy / 255, SIGMA / 255) * 255
+
+
+def denoising_table(cupy):
+    pairs, noisy = noisy_set("set12", SIGMA), add_noise(mosaic(SIDE), SIGMA)
+    on_gpu, counts = cupy.asarray(noisy), (noisy + 256).round().astype(np.uint16)
+
+    def score(denoise):
+        return mean_psnr(lambda image: denoise(cupy.asarray(image)).get(), pairs)
+
+    print("| Method | Set12, dB | Beside the CPU, dB | On the device, GP/s | uint16 host to host, GP/s |")
+    print("|---|---|---|---|---|")
+    for method in ("fast", "balanced", "best", "ista", "global"):
+        denoise = partial(sparsenb.denoise, sigma=SIGMA, method=method)
+        quality, calls = score(denoise), (partial(denoise, on_gpu), partial(denoise, counts, device="cuda"))
+        speeds = " | ".join(f"{noisy.size / 1e9 / timed(cupy, call):.3f}" for call in calls)
+        print(f'| `"{method}"` | {quality:.2f} | {quality - mean_psnr(denoise, pairs):+.4f} | {speeds} |')
+    part = on_gpu[:RIVAL_SIDE, :RIVAL_SIDE].copy()
+    for rival in (bm3d_triton, bm3d_cupy):
+        if importlib.util.find_spec(rival.__name__) is None:
+            print(f"| `{rival.__name__}` | not installed | | | |")
+            continue
+        denoise = partial(rival, cupy)
+        speed = part.size / 1e9 / timed(cupy, partial(denoise, part))
+        print(f"| `{rival.__name__}` | {score(denoise):.2f} | | {speed:.3f} | |")
+
+
+def batched_fista(cupy, signals, atoms, penalty, steps):
+    """Two products and one fused update a step."""
+    step = 1 / float(np.linalg.norm(CPU.put(atoms), 2)) ** 2
+    update = cupy.ElementwiseKernel(
+        "float32 gradient, float32 step, float32 threshold, float32 inertia",
+        "float32 code, float32 point",
+        """float value = point + step * gradient, next = value - fminf(fmaxf(value, -threshold), threshold);
+        point = next + inertia * (next - code);
+        code = next;""",
+        "fista_update",
+    )
+    codes, points = cupy.zeros((2, len(signals), len(atoms)), np.float32)
+    for number in range(steps):
+        gradients = (signals - points @ atoms) @ atoms.T
+        update(gradients, *np.float32([step, step * penalty, number / (number + 3)]), codes, points)
+    return codes
+
+
+def coding_table(cupy):
+    """Both get the least work that brings the total objective within 0.1% of the minimum."""
+    print("| Atoms | λ | Batched FISTA in CuPy, ns | `sparse_encode`, ns | Ratio |\n|---|---|---|---|---|")
+    for name, signals, atoms, penalty in problems(SIGNALS):
+        cost, on_gpu = partial(objective, signals, atoms, penalty=penalty), cupy.asarray(signals)
+        target = 1.001 * cost(sparsenb.sparse_encode(signals, atoms, penalty=penalty))
+        fista = partial(batched_fista, cupy, on_gpu, cupy.asarray(atoms), penalty)
+        encode = partial(sparsenb.sparse_encode, on_gpu, atoms, penalty=penalty)
+        ladders = (
+            (partial(fista, int(steps)) for steps in np.geomspace(10, 10_000, 38)),
+            (partial(encode, tolerance=tolerance) for tolerance in np.geomspace(0.1, 1e-4, 38)),
+        )
+        enough = (next(call for call in ladder if cost(call().get()) <= target) for ladder in ladders)
+        theirs, ours = (1e9 * timed(cupy, call) / len(signals) for call in enough)
+        print(f"| {name} | {penalty} | {theirs:.0f} | {ours:.0f} | {theirs / ours:.1f}× |")
+
+
+if __name__ == "__main__":
+    try:
+        cupy = choose("cuda").arrays
+    except sparsenb.SparsenbError as error:
+        sys.exit(str(error))
+    tests = subprocess.run([sys.executable, "-m", "pytest", Path(__file__).parents[1] / "tests" / "cuda"])
+    print(f"\nOn one {cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)['name'].decode()}\n")
+    for table in (denoising_table, coding_table):
+        table(cupy)
+        print()
+    sys.exit(tests.returncode)

@@ -1,0 +1,125 @@
+"""The steps around a method. Each function does what its namesake on the CPU does."""
+
+from typing import Any
+
+import numpy as np
+from numba import float32
+
+from sparsenb.kernels import pixel_formulas
+from sparsenb.kernels.cuda.boxes import unravel
+from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
+from sparsenb.kernels.formulas import HALF, ONE, ZERO
+from sparsenb.kernels.pixel_formulas import FILL_DEPTH
+
+_bounded, _look_up, _mean_of_shallower = map(
+    from_formula, (pixel_formulas.bounded, pixel_formulas.look_up, pixel_formulas.mean_of_shallower)
+)
+
+
+def apply_curve(values: Any, table: Any) -> Any:
+    result = arrays.empty(values.shape, "float32")
+    launch_each(_apply_curve, values.size, values.reshape(-1), arrays.asarray(table), result.reshape(-1))
+    return result
+
+
+@kernel
+def _apply_curve(count: int, values: Any, table: Any, result: Any) -> None:
+    at = cuda.grid(1)
+    if at < count:
+        value = _bounded(values[at])
+        result[at] = value * table[0] if len(table) == 1 else _look_up(table, value)
+
+
+def fill_holes(values: Any, valid: Any, elsewhere: float) -> None:
+    planes, height, width = values.shape
+    depth = arrays.full((planes, height + 2, width + 2), FILL_DEPTH + 1, "uint8")
+    arrays.copyto(depth[:, 1:-1, 1:-1], np.uint8(0), where=valid)
+    arrays.copyto(values, np.float32(elsewhere), where=~valid)
+    for ring in range(1, FILL_DEPTH + 1):
+        launch_each(_fill_ring, values.size, values, depth, ring)
+
+
+@kernel
+def _fill_ring(count: int, values: Any, depths: Any, ring: int) -> None:
+    """Threads read only what is shallower than `ring`, which none of them writes."""
+    plane, y, x = unravel(cuda.grid(1), values.shape)
+    if cuda.grid(1) < count and depths[plane, y + 1, x + 1] > ring:
+        depth, borders = depths[plane], False
+        for neighbour in range(9):
+            borders |= depth[y + neighbour // 3, x + neighbour % 3] < ring
+        if borders:
+            values[plane, y, x], depth[y + 1, x + 1] = (
+                _mean_of_shallower(values[plane], depth, y, x, ring),
+                ring,
+            )
+
+
+def return_flux(removed: Any, weights: Any, spacing: int) -> None:
+    planes, height, width = removed.shape
+    rows, columns = ((side - 1) // spacing + 2 for side in (height, width))
+    varied, weights = int(weights is not None), removed if weights is None else weights
+    lines, nodes = (
+        arrays.empty((2, planes, rows, width), "float32"),
+        arrays.empty((planes, rows, columns), "float32"),
+    )
+    launch_each(_sum_down, lines.size // 2, removed, weights, varied, spacing, lines)
+    launch_each(_sum_across, nodes.size, lines, spacing, nodes)
+    launch_each(_share_out, removed.size, nodes, weights, varied, spacing, removed)
+
+
+@device_function
+def _tent(position: int, node: int, spacing: int) -> Any:
+    return ONE - abs(float32(position - spacing * node) + HALF) / float32(spacing)
+
+
+@kernel
+def _sum_down(count: int, removed: Any, weights: Any, varied: int, spacing: int, lines: Any) -> None:
+    if cuda.grid(1) < count:
+        plane, node, x = unravel(cuda.grid(1), lines.shape[1:])
+        flux = total = ZERO
+        for y in range(max(spacing * (node - 1), 0), min(spacing * (node + 1), removed.shape[1])):
+            tent = _tent(y, node, spacing)
+            flux += tent * removed[plane, y, x]
+            total += tent * weights[plane, y, x] if varied else tent
+        lines[0, plane, node, x], lines[1, plane, node, x] = flux, total
+
+
+@kernel
+def _sum_across(count: int, lines: Any, spacing: int, nodes: Any) -> None:
+    if cuda.grid(1) < count:
+        plane, row, node = unravel(cuda.grid(1), nodes.shape)
+        flux = total = ZERO
+        for x in range(max(spacing * (node - 1), 0), min(spacing * (node + 1), lines.shape[3])):
+            tent = _tent(x, node, spacing)
+            flux, total = flux + tent * lines[0, plane, row, x], total + tent * lines[1, plane, row, x]
+        nodes[plane, row, node] = flux / total if total > ZERO else ZERO
+
+
+@kernel
+def _share_out(count: int, nodes: Any, weights: Any, varied: int, spacing: int, removed: Any) -> None:
+    if cuda.grid(1) < count:
+        plane, y, x = unravel(cuda.grid(1), removed.shape)
+        row, column = y // spacing, x // spacing
+        upper, lower, right = nodes[plane, row], nodes[plane, row + 1], _tent(x, column + 1, spacing)
+        above = upper[column] + right * (upper[column + 1] - upper[column])
+        below = lower[column] + right * (lower[column + 1] - lower[column])
+        share = above + _tent(y, row + 1, spacing) * (below - above)
+        removed[plane, y, x] -= weights[plane, y, x] * share if varied else share
+
+
+def add_mixture(matrix: Any, sources: Any, targets: Any) -> None:
+    sources, targets = sources.reshape(len(sources), -1), targets.reshape(len(targets), -1)
+    launch_each(
+        _add_mixture, targets.shape[1], arrays.asarray(np.ascontiguousarray(matrix)), sources, targets
+    )
+
+
+@kernel
+def _add_mixture(count: int, matrix: Any, sources: Any, targets: Any) -> None:
+    at = cuda.grid(1)
+    if at < count:
+        for target in range(len(targets)):
+            total = targets[target, at]
+            for source in range(len(sources)):
+                total += matrix[target, source] * sources[source, at]
+            targets[target, at] = total

@@ -1,0 +1,50 @@
+"""Tiny inputs that between them reach every kernel."""
+
+import numpy as np
+
+from sparsenb import Ista, NoiseModel
+from sparsenb.dictionaries import dct
+from sparsenb.noise.model import ChannelNoise
+
+ATOMS = np.eye(6, 5) + np.random.default_rng(0).normal(0, 0.15, (6, 5))
+SIGNALS = np.random.default_rng(1).normal(0, 3, (5, 5)).astype(np.float32)
+CHEAP = Ista(dictionary=dct(4), stride=4)  # to simulate
+
+
+def scene(*shape):
+    """A step of 6 sigma, at a sigma of 2."""
+    step = 12 * (np.arange(shape[-1]) > shape[-1] / 2)
+    return (20 + step + np.random.default_rng(0).normal(0, 2, shape)).astype(np.float32)
+
+
+def _changed(image, where, value):
+    image[where] = value
+    return image
+
+
+def _noise(**fields):
+    return {"noise": NoiseModel((ChannelNoise(**{"signal": (0,), "variance": (4,)} | fields),))}
+
+
+STEPS_AROUND_A_METHOD = {
+    "holes": (_changed(scene(7, 8), np.s_[1:6, 2:], np.nan), {"sigma": 2}),
+    "mask": (np.ma.masked_greater(scene(4, 8), 33), {"sigma": 2}),
+    "nodata": (_changed(scene(4, 8).astype(">u2"), (1, 1), 0), {"sigma": 2, "nodata": 0}),
+    "float64": (scene(4, 8).astype(float) + 1e9, {"sigma": 2}),
+    "photons": (scene(4, 8), _noise(signal=(0, 20), variance=(1, 4))),
+    "speckle": (scene(4, 8), _noise(signal=(), variance=(), looks=100)),
+    "levels": (scene(8, 8), _noise(levels=(0.5, 2))),
+    "correlation": (scene(4, 8), _noise(correlation=((1, 0.3),))),
+    "hot pixel": (_changed(scene(6, 8), (3, 2), 200), {"sigma": 2, "hot_pixels": True}),
+    "bands": (scene(2, 4, 8), {"sigma": 2, "axes": "SYX"}),
+}
+
+TOO_LARGE_TO_SIMULATE = {
+    "blind": (scene(90, 100).astype(np.uint16), {}),
+    "fill": (_changed(scene(90, 100), np.s_[:40, :50], 7), {"sigma": 2}),
+    "enlarged": (scene(30, 40).repeat(2, 0).repeat(2, 1), _noise(replication=(2, 2, 0, 0))),
+    "decibels": (scene(40, 50), _noise(signal=(), variance=(), looks=4, scale="db")),
+    "cube": (scene(12, 40, 50), {"sigma": 2, "axes": "SYX"}),
+    "colour stack": (scene(4, 20, 30, 3), {"sigma": 2, "axes": "ZYXS"}),
+    "channels": (scene(2, 5, 20, 30), {"sigma": 2, "axes": "CZYX", "bands": [1]}),
+}

@@ -1,0 +1,37 @@
+import importlib.util
+import os
+
+import pytest
+
+from sparsenb import SparsenbError
+
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+
+if SIMULATED:
+    from tests.cuda import strict_cupy, turns
+
+    strict_cupy.install()
+    turns.install()
+
+
+@pytest.fixture(scope="session")
+def cuda_libraries():
+    if not all(map(importlib.util.find_spec, ("numba_cuda", "cupy_backends"))):
+        pytest.skip("needs the extra cuda12 or cuda13")
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    """CuPy on a GPU, or its stand-in under the simulator."""
+    from sparsenb.kernels.devices import choose
+
+    try:
+        return choose("cuda").arrays
+    except SparsenbError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def gpu(cupy):
+    if SIMULATED:
+        pytest.skip("too large for the simulator")

@@ -1,0 +1,102 @@
+"""The GPU against the CPU, through the public API, on inputs small enough for the simulator."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sparsenb
+from sparsenb import Global, Ista
+from sparsenb.dictionaries import dct
+from sparsenb.kernels import devices
+from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, scene
+
+pytestmark = pytest.mark.usefixtures("cupy")
+
+
+def agree(image, atol=2e-4, **options):
+    expected = sparsenb.denoise(image, **options)
+    assert np.nanstd(expected - image) > 0.2
+    assert_allclose(sparsenb.denoise(image, device="cuda", **options), expected, rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"kind": "nonnegative"}, {"kind": "firm"}, {"kind": "lp"}, {"kind": "lp", "p": 1.5}]
+)
+def test_shrink(options):
+    values, thresholds = SIGNALS, np.arange(5)
+    expected = sparsenb.shrink(values, thresholds, **options)
+    assert_allclose(sparsenb.shrink(values, thresholds, device="cuda", **options), expected, rtol=1e-4)
+
+
+def test_shrink_streams_host_arrays(monkeypatch):
+    small = replace(devices.choose("cuda"), working_bytes=200)
+    monkeypatch.setattr(devices, "_cuda", lambda: small)
+    for threshold in (1, np.arange(5)):
+        assert_array_equal(
+            sparsenb.shrink(SIGNALS, threshold, device="cuda"), sparsenb.shrink(SIGNALS, threshold)
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"nonnegative": True, "initial": np.ones((5, 6))},
+        {"solver": "fista"},
+        {"solver": "ista", "nonnegative": True, "initial": np.ones((5, 6)), "max_steps": 3},
+    ],
+)
+def test_sparse_encode(options):
+    expected, theirs = sparsenb.sparse_encode(SIGNALS, ATOMS, penalty=1.5, report=True, **options)
+    codes, ours = sparsenb.sparse_encode(SIGNALS, ATOMS, penalty=1.5, report=True, device="cuda", **options)
+    assert_allclose(codes, expected, atol=0.02)
+    assert_allclose(ours.objective, theirs.objective, rtol=1e-5)
+    assert_array_equal(ours.converged, theirs.converged)
+
+
+def test_a_dictionary_too_large_for_shared_memory(monkeypatch):
+    from sparsenb.kernels.cuda import solvers
+
+    signals = np.tile(SIGNALS, (2, 1))
+    expected = sparsenb.sparse_encode(SIGNALS, ATOMS, penalty=4, device="cuda")
+    monkeypatch.setattr(solvers, "_MOST_SHARED_FLOATS", 0)
+    monkeypatch.setattr(solvers, "_MOST_OVERFLOWING_BLOCKS", 2)
+    assert_array_equal(
+        sparsenb.sparse_encode(signals, ATOMS, penalty=4, device="cuda"), np.tile(expected, (2, 1))
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "shape"),
+    [
+        (Ista(patch=4, stride=3), (5, 6)),
+        (Ista(dictionary=dct((2, 2, 3)), stride=2, solver="fista", p=0.5), (2, 2, 5)),
+        (Ista(dictionary=np.tri(4), nonnegative=True, stride=2, steps=12), (3, 4)),
+        (Global(patch=4, stride=4), (5, 6)),
+        (Global(dictionary=dct(3), stride=3, solver="ista"), (3, 6)),
+    ],
+)
+def test_lasso_estimators(method, shape):
+    agree(scene(*shape), sigma=2, method=method, axes="ZYX"[-len(shape) :])
+
+
+@pytest.mark.parametrize("preset", ["fast", "balanced", "best"])
+def test_presets_on_a_plane(preset):
+    agree(scene(3, 7) if preset == "best" else scene(5, 10), sigma=2, method=preset)
+
+
+@pytest.mark.parametrize("preset", ["fast", "balanced", "best"])
+def test_presets_on_a_stack(preset):
+    agree(scene(3 if preset == "fast" else 2, 2, 4), sigma=2, method=preset, axes="ZYX")
+
+
+def test_several_blocks_of_patches_and_flux_tents():
+    agree(scene(18, 35), sigma=2, method="fast")
+
+
+@pytest.mark.parametrize("case", STEPS_AROUND_A_METHOD)
+def test_the_steps_around_a_method(case):
+    image, options = STEPS_AROUND_A_METHOD[case]
+    agree(image, atol=2e-3, method=CHEAP, **options)

@@ -1,0 +1,69 @@
+"""Checks that need no GPU. The simulator and the compiler each need a process of their own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parent
+
+
+def python(*arguments, **variables):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=FOLDER.parents[1],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=1200,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.usefixtures("cuda_libraries")
+def test_every_kernel_agrees_with_the_cpu_in_the_simulator():
+    files = FOLDER / "test_agreement.py", FOLDER / "test_containers.py"
+    log = python("-m", "pytest", "-rs", *files, NUMBA_ENABLE_CUDASIM="1")
+    assert all("too large for the simulator" in line for line in log.splitlines() if "SKIPPED" in line), log
+
+
+@pytest.mark.usefixtures("cuda_libraries")
+def test_every_kernel_compiles_to_float32_in_registers():
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if find_nvidia_binary_utility("ptxas") is None:
+        pytest.skip('needs ptxas: pip install "cuda-toolkit[nvcc]"')
+    for name, reports in json.loads(python("-m", "tests.cuda.compile_kernels")):
+        assert {report["architecture"] for report in reports} == {"sm_80", "sm_90"}, name
+        assert not any(
+            report[fault] for report in reports for fault in ("float64", "atomics", "local bytes")
+        ), (name, reports)
+
+
+REFUSALS = """
+import sys
+import sparsenb
+
+assert not {"cupy", "cuda", "numba"} & set(sys.modules)
+import dask.array as da, numpy as np, pytest  # Dask imports CuPy, if it is installed
+
+image = np.random.default_rng(0).normal(size=(8, 8))
+sparsenb.denoise(image, sigma=1, strength=0)
+assert not {"numba.cuda", "sparsenb.kernels.cuda"} & set(sys.modules)
+for values in (image, da.from_array(image)):
+    for call in (
+        lambda: sparsenb.denoise(values, device="cuda"),
+        lambda: sparsenb.shrink(values, 1, device="cuda"),
+        lambda: sparsenb.sparse_encode(values, np.eye(8), penalty=1, device="cuda"),
+    ):
+        with pytest.raises(sparsenb.SparsenbError, match=r'^device="cuda" .*pip install ".\\[cuda13\\]".*$'):
+            call()
+"""
+
+
+def test_cuda_is_left_alone_until_asked_for_and_then_refused_at_once():
+    python("-c", REFUSALS, CUDA_VISIBLE_DEVICES="")
