@@ -61,12 +61,13 @@ def in_memory(shape):
 
 
 def scale(folder, full):
-    side, planes = (32768, 2000) if full else (12288, 300)
+    side, planes = (32768, 2000) if full else (10240, 200)
     plane, tenth = (side, side), (round(side / 10**0.5),) * 2
+    band = (side // 4, side), (tenth[0] // 4, tenth[1])
     cases = {
         "plane, uncompressed": (plane, tenth, {}),
-        "plane, compressed strips": (plane, tenth, {"compression": "zstd", "rowsperstrip": 16}),
-        "plane, one compressed strip": (plane, tenth, {"compression": "zstd", "rowsperstrip": side}),
+        "plane, compressed strips": (*band, {"compression": "zstd", "rowsperstrip": 16}),
+        "plane, one compressed strip": (*band, {"compression": "zstd", "rowsperstrip": side}),
         "stack": ((planes, 512, 512), (planes // 10, 512, 512), {}),
     }
     print(
@@ -81,11 +82,13 @@ def scale(folder, full):
             with tempfile.TemporaryDirectory(dir=folder) as run:
                 tifffile.imwrite(f"{run}/in.tif", scene(size), **options)
                 wall, cpu = (
-                    in_memory((8192, 8192) if len(size) == 2 else (200, 512, 512))
+                    in_memory((6144, 6144) if len(size) == 2 else (120, 512, 512))
                     if size == shape
                     else (0, 0)
                 )
-                runs.append(measure([*SPARSENB, "denoise", f"{run}/in.tif", f"{run}/out.ome.zarr"]))
+                runs.append(
+                    measure([*SPARSENB, "denoise", f"{run}/in.tif", f"{run}/out.ome.zarr", "--threads", 2])
+                )
         (seconds, cpu_seconds, peak), pixels = runs[1], np.prod(shape)
         ratios = f"{wall * pixels / seconds:.2f} | {cpu * pixels / cpu_seconds:.2f}"
         memory = f"{peak:.0f} | {peak / runs[0][2]:.2f}"
@@ -139,7 +142,7 @@ def start_up(folder):
 
 
 def workers(folder):
-    tifffile.imwrite(folder / "plane.tif", scene((8192, 8192)))
+    tifffile.imwrite(folder / "plane.tif", scene((6144, 12288)))
     seconds = {}
     for count in (1, 2):
         (home := folder / f"cluster{count}").mkdir()
@@ -156,7 +159,7 @@ def workers(folder):
                 costs = np.subtract(
                     (client.run_on_scheduler(time.process_time), time.process_time()), before
                 ) / len(tasks)
-    print(f"| Two worker processes over one, 8,192² | {seconds[1] / seconds[2]:.2f}× |")
+    print(f"| Two worker processes over one, 75 MP | {seconds[1] / seconds[2]:.2f}× |")
     print(f"| CPU time per task: scheduler, client | {costs[0] * 1e3:.2f} ms, {costs[1] * 1e3:.2f} ms |")
 
 

@@ -30,7 +30,7 @@ def start_worker(address, folder, env=None):
 
 @contextmanager
 def running_cluster(folder, workers=2):
-    """Yields the scheduler's address."""
+    """Yields the scheduler's address. It is also in the folder's scheduler.json."""
     file, log = folder / "scheduler.json", folder / "scheduler.log"
     with ExitStack() as stack:
         scheduler = stack.enter_context(

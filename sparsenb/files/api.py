@@ -1,6 +1,5 @@
 """`denoise_file` and `denoise_files`."""
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -184,7 +183,7 @@ def _check_batch(files: list[Location], folder: Path) -> None:
 def _is_done(output: Path, conversion: Conversion) -> bool:
     if not output.exists():
         return False
-    if json.loads(read_source(output).record or "{}").get("key") != conversion.key:
+    if conversion.key not in (read_source(output).record or ""):
         raise InputError(
             f"{output.name} exists, but not from this input and these settings: pass --overwrite"
         )

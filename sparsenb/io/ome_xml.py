@@ -27,6 +27,11 @@ def metadata_file(xml: str) -> str | None:
     return None if pointer is None else pointer.get("MetadataFile")
 
 
+def as_text(xml: bytes) -> str:
+    """A document in whatever encoding it declares."""
+    return _serialized(ElementTree.fromstring(xml)).decode()
+
+
 def described(source: Source, xml: str) -> Source:
     """The source with the names and calibration that the document gives."""
     root = ElementTree.fromstring(xml)
@@ -91,6 +96,11 @@ def document(source: Source, record: str, *, in_tiff: bool = True) -> bytes:
         pixels[:] = [*pixels.findall("{*}Channel"), pointer, *pixels.findall("{*}Plane")]
         first_page += pages
     _annotate(root, namespace, record)
+    return _serialized(root)
+
+
+def _serialized(root: Element) -> bytes:
+    namespace = root.tag.removesuffix("OME")
     # ElementTree would put a prefix on every tag, which some readers do not expect.
     for element in root.iter():
         element.tag = element.tag.removeprefix(namespace)

@@ -96,7 +96,7 @@ def _open_set(location: Location, stack: ExitStack) -> tuple[Any, list[Location]
         raise InputError(f"{location.name} is one file of a set, whose description {master.name} is missing")
     if master.suffix != ".ome":
         return _opened(master, stack), [master]
-    xml = master.fs.read_text(master.path, encoding="utf-8-sig")
+    xml = ome_xml.as_text(master.fs.cat_file(master.path))
     return _opened(location, stack, omexml=xml), [location, master]
 
 

@@ -109,8 +109,8 @@ class Writer(ABC):
 
 
 def record_beside(location: Location) -> str | None:
-    sidecar = location.at(location.path + RECORD_SUFFIX)
-    return Path(sidecar.path).read_text(encoding="utf-8") if location.is_local and sidecar.exists() else None
+    path = Path(location.path + RECORD_SUFFIX)
+    return path.read_text("utf-8-sig", "replace") if location.is_local and path.exists() else None
 
 
 def levels_down_to(side: int, image: Image) -> int:

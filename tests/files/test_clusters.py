@@ -12,7 +12,7 @@ import tifffile
 from distributed import Client
 
 import sparsenb
-from tests.cluster import start_worker
+from tests.cluster import dask_process, start_worker
 from tests.files.helpers import noisy, refusal, run
 
 RECIPES = Path(__file__).resolve().parents[2] / "cluster"
@@ -52,15 +52,21 @@ def finished_tiles():
     return list(Path().glob("*.sparsenb-partial/*/tiles-0-0/[0-9]*"))
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def wait_for_tiles(count, process):
-    while len(finished_tiles()) < count:
-        assert process.poll() is None
-        time.sleep(0.005)
+    wait_until(lambda: len(finished_tiles()) >= count or process.poll() is not None)
+    assert process.poll() is None
 
 
 @pytest.fixture
 def movie():
-    tifffile.imwrite("in.tif", stored := noisy(100, 300, 512))
+    tifffile.imwrite("in.tif", stored := noisy(100, 260, 260))
     return sparsenb.denoise(stored, axes="NYX")
 
 
@@ -92,6 +98,24 @@ def recipe(name, *arguments, **options):
 def test_the_recipe_for_one_machine():
     tifffile.imwrite("in.tif", stored := noisy(60, 70))
     recipe("local.py", "2", "in.tif", "out.tif")
+    np.testing.assert_array_equal(tifffile.imread("out.tif"), sparsenb.denoise(stored))
+
+
+def test_the_recipe_by_hand_lets_in_only_those_with_the_key(tmp_path, capsys):
+    tifffile.imwrite("in.tif", stored := noisy(60, 70))
+    recipe("tls.py", "tls.yaml")
+    assert Path("tls.yaml").stat().st_mode & 0o077 == 0
+    env, file = os.environ | {"DASK_CONFIG": str(tmp_path / "tls.yaml")}, tmp_path / "scheduler.json"
+    options = {"log": tmp_path / "log", "env": env}
+    with (
+        dask_process("scheduler", "--protocol", "tls", "--port", 0, "--scheduler-file", file, **options),
+        dask_process("worker", "--scheduler-file", file, "--protocol", "tls", "--no-nanny", **options),
+    ):
+        wait_until(file.exists)
+        arguments = ["denoise", "in.tif", "out.tif", "--scheduler", file]
+        subprocess.run([sys.executable, "-m", "sparsenb", *arguments], env=env, check=True, timeout=180)
+        assert run(*arguments, "--overwrite") == 1
+    assert "cannot connect" in capsys.readouterr().err
     np.testing.assert_array_equal(tifffile.imread("out.tif"), sparsenb.denoise(stored))
 
 

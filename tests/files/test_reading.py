@@ -69,6 +69,27 @@ def test_pages_appended_by_tifffile_are_one_stack():
     check_windows("in.tif", stored)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_ome_set_with_a_companion_file(encoding):
+    def document(number, body):
+        return f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{number}">{body}</OME>'
+
+    stored, planes = noisy(2, 20, 30), ""
+    for z, plane in enumerate(stored):
+        pointer = document(z, '<BinaryOnly MetadataFile="set.companion.ome" UUID="urn:uuid:9"/>')
+        tifffile.imwrite(f"z{z}.ome.tif", plane, description=f'<?xml version="1.0"?>{pointer}', metadata=None)
+        planes += f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+    sizes = 'SizeX="30" SizeY="20" SizeZ="2" SizeC="1" SizeT="1" PhysicalSizeZ="2" PhysicalSizeZUnit="µm"'
+    pixels = f'<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" {sizes}>{planes}</Pixels>'
+    Path("set.companion.ome").write_text(document(9, f'<Image ID="Image:0">{pixels}</Image>'), encoding)
+    array = sparsenb.open("z1.ome.tif")
+    np.testing.assert_array_equal(array, stored)
+    assert (array.z[1], array.z.units) == (2, "micrometer")
+    Path("z0.ome.tif").unlink()
+    with pytest.raises(sparsenb.InputError, match="missing"):
+        sparsenb.open("z1.ome.tif")
+
+
 @pytest.mark.parametrize("form", [np.asfortranarray, lambda array: array.astype(">f4")])
 def test_npy_layouts(form):
     np.save("in.npy", stored := form(noisy(3, 5, 9000)))
