@@ -123,10 +123,13 @@ def estimate_noise(
 
 
 def _denoise(image: Any, options: dict[str, Any], name: str) -> Any:
-    if _is_dask(options["noise"]):  # a lazy estimate of this or another image
-        options = options | {"noise": options["noise"].compute()}
+    noise, lazily = options["noise"], {}
+    if _is_dask(noise) and _is_dask(image):
+        options, lazily = options | {"noise": None}, {"noise": noise}
+    elif _is_dask(noise):
+        options = options | {"noise": noise.compute()}
     container, job, array = _prepare(image, options)
-    result = container.denoise_array(job, array, name)
+    result = container.denoise_array(job, array, name, **lazily)
     if options["mask"] is None or isinstance(_chunk_of(image), np.ma.MaskedArray):
         return result
     return _masking(result).getdata(result)

@@ -16,7 +16,7 @@ from sparsenb.axes import Layout, resolve_axes
 from sparsenb.errors import InputError
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
-from sparsenb.kernels.pixel_formulas import MIRROR_DEPTH
+from sparsenb.kernels.pixel_formulas import FILL_DEPTH
 from sparsenb.methods import replicated
 from sparsenb.methods.base import Method
 from sparsenb.methods.ista import Ista
@@ -30,7 +30,7 @@ from sparsenb.tiling import Window
 METHODS = (*PRESETS, "ista", "global")
 MAX_CHANNELS = 4096
 MAX_SPATIAL_COMPONENTS = 32
-_HOLE_REACH = 2 * MIRROR_DEPTH + FILL_REACH
+_HOLE_REACH = FILL_DEPTH + FILL_REACH
 
 
 class Regions(NamedTuple):

@@ -18,6 +18,7 @@ from sparsenb.plan import BandPlan, Group, Plan, ReadWindow
 from sparsenb.tiling import Window, within
 
 _BANDS_AT_ONCE = 8
+_MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so that it stays positive
 
 
 def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: int = 1) -> Any:
@@ -162,7 +163,7 @@ def _prepare(job: Job, band: BandPlan, pixels: Any, mask: Any, regions: Regions,
         plain = stabiliser.plain(pixels, xp)
         stable = ops.apply_curve(plain, stabiliser.forward)
         if missing is not None:
-            ops.mirror_into_holes(stable, xp.ascontiguousarray(~missing), stabiliser.typical)
+            ops.fill_holes(stable, xp.ascontiguousarray(~missing), stabiliser.typical)
         return plain, stable
 
     def cut(array: Any, region: Window, of: Window = window) -> Any:
@@ -199,7 +200,12 @@ def _finish(job: Job, band: BandPlan, state: _Prepared, noise: Floats, regions: 
     if state.missing is not None:
         shares = xp.where(state.missing, np.float32(0), np.float32(1) if shares is None else shares)
         removed[state.missing] = 0
+    if band.ceiling is not None:  # a rim of overshoot would outline every saturated area
+        removed[(state.pixels == band.ceiling) & (removed < 0)] = 0
+    most = None if band.noise.looks is None else removed + _MOST_OF_POWER * (state.plain - removed)
     ops.return_flux(removed, None if shares is None else xp.ascontiguousarray(shares), job.flux_spacing)
+    if most is not None:
+        xp.minimum(removed, most, out=removed)
     result = out if isinstance(out, xp.ndarray) else xp.empty(out.shape, out.dtype)
     stabiliser.subtract(state.pixels[core], removed[core], result, xp)
     for value in band.missing.values:

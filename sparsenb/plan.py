@@ -30,6 +30,7 @@ class BandPlan:
     noise: ChannelNoise
     missing: MissingRule
     typical: float  # the median of its sample
+    ceiling: float | None  # the value of saturated pixels
     classes: bool  # whether it holds flags or classes, not measurements
 
     def stabiliser(self, job: Job) -> Stabiliser:
@@ -153,7 +154,7 @@ def _plan_band(
     if noise.looks is not None and noise.scale != "db":
         rule = replace(rule, positive_only=True)
         sample = Sample(pixels, rule.find(pixels, mask, np), corners)
-    return BandPlan(noise, rule, sample.quantile(0.5), classes), sample
+    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes), sample
 
 
 def _group(

@@ -1,16 +1,19 @@
 """Pairs of clean and noisy crops, scaled so that the noise has unit variance."""
 
+from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import signal, special, stats
+from scipy import ndimage, signal, special, stats
 
+from sparsenb.kernels.cpu.pixels import fill_holes
 from training import drawings
 from training.drawings import blur, log_uniform
 from training.photographs import photograph
 
 WHITE = np.pad([[1.0]], 7)
-SHAPES = {"plane": (1, 64, 64), "stack": (10, 48, 48), "bands": (3, 64, 64)}
+SHAPES = {"draft": (1, 64, 64), "plane": (1, 64, 64), "stack": (10, 48, 48), "bands": (3, 64, 64)}
 _STILL_SIDE = 144
 _STACK_SHAPE = (20, 80, 80)
 _RATES = np.linspace(0, 6, 200) ** 2
@@ -22,6 +25,7 @@ class Example(NamedTuple):
     autocovariance: np.ndarray
     aperture: np.ndarray  # its product with an error is the share of the spots' flux that was gained
     floor: float  # errors well below this mean square are not worth chasing
+    counted: np.ndarray  # each pixel's weight in the error
 
 
 def _coloured_noise(rng):
@@ -62,21 +66,35 @@ def draw_pools(rng, size):
 
 
 class Examples:
-    """An endless seeded supply of examples for "plane", "stack" or "bands" weights."""
+    """An endless seeded supply of examples for one of the uses in `SHAPES`."""
 
     def __init__(self, rng, pools, use):
         self.rng, self.pools, self.shape = rng, pools, SHAPES[use]
-        self.kinds = {"plane": self._plane_kinds, "stack": self._stack_kinds, "bands": self._band_kinds}[
-            use
-        ]()
+        self.kinds = {"stack": self._stack_kinds, "bands": self._band_kinds}.get(use, self._plane_kinds)()
+        if use != "draft":
+            self.kinds += self._awkward_kinds(ordinary=self.kinds[:2])
         odds = stats.poisson.pmf(np.arange(100)[:, None], _RATES)
         self._mean_root = self._root(np.arange(100)) @ odds
 
     def batch(self, size):
-        kinds = self.kinds
-        odds = np.array([share for share, _ in kinds])
-        drawn = [kinds[index][1]() for index in self.rng.choice(len(kinds), size, p=odds / odds.sum())]
+        drawn = [draw() for draw in self._choose(self.kinds, size)]
         return Example(*(np.array(part, np.float32) for part in zip(*drawn, strict=True)))
+
+    def _choose(self, kinds, size):
+        odds = np.array([share for share, _ in kinds])
+        return [kinds[index][1] for index in self.rng.choice(len(kinds), size, p=odds / odds.sum())]
+
+    def _awkward_kinds(self, ordinary):
+        with_holes = [*ordinary, (12, self._cells), (8, self._empty)]
+        return [
+            (9, lambda: self._with_holes(self._choose(with_holes, 1)[0]())),
+            (5, self._blotchy),
+            (2, self._decoys),
+            (5, lambda: self._spots(brightest=8.5)),
+            (6, self._detector_counts),
+            (3, self._patterns),
+            (1, self._stripes),
+        ]
 
     def _plane_kinds(self):
         return [
@@ -128,7 +146,8 @@ class Examples:
         return np.rot90(crop, rng.integers(4), (1, 2))[:, :: rng.choice([1, -1])]
 
     def _example(self, clean, noisy, autocovariance=WHITE):
-        return Example(clean - noisy.mean(), noisy - noisy.mean(), autocovariance, np.zeros(self.shape), 0.04)
+        offset, blank = noisy.mean(), np.zeros(self.shape)
+        return Example(clean - offset, noisy - offset, autocovariance, blank, 0.04, blank + 1)
 
     def _with_noise(self, clean, coloured_odds):
         if self.rng.random() >= coloured_odds:
@@ -144,9 +163,9 @@ class Examples:
         )
         return example._replace(floor=0.04 / self.shape[0] ** 0.5)
 
-    def _cells(self):
+    def _cells(self, coloured_odds=0.6):
         photons = log_uniform(self.rng, 0.7, 150) * (self._crop("cells") + self.rng.exponential(0.2))
-        return self._with_noise(2 * np.sqrt(photons), 0.6)
+        return self._with_noise(2 * np.sqrt(photons), coloured_odds)
 
     @staticmethod
     def _root(counts):
@@ -158,6 +177,33 @@ class Examples:
         clean = np.where(rate < _RATES[-1], np.interp(rate, _RATES, self._mean_root), 2 * np.sqrt(rate))
         return self._example(clean, self._root(self.rng.poisson(rate)))
 
+    def _detector_counts(self):
+        """Few photons as detectors give them: of uneven height, smeared along a line, on read noise."""
+        rng = self.rng
+        kernel, roughness, read, mean_root = self._detectors[rng.integers(len(self._detectors))]
+        rate = log_uniform(rng, 0.07, 5.5) * np.minimum(self._crop("cells") + rng.exponential(0.4), 6)
+        axis, lags = rng.integers(2), np.pad([np.correlate(kernel, kernel, "full")], [(7, 7), (5, 5)])
+        noisy = self._detect(rate, kernel, roughness, read, axis + 1)
+        clean = np.interp(rate, _RATES[::4], mean_root)
+        return self._example(clean, noisy, (lags if axis else lags.T) / lags.max())._replace(floor=0.015)
+
+    def _detect(self, rate, kernel, roughness, read, axis):
+        heights = self.rng.gamma(self.rng.poisson(rate) / roughness, roughness)
+        values = ndimage.convolve1d(
+            heights + read * self.rng.standard_normal(rate.shape), kernel, axis, mode="wrap"
+        )
+        photons = (values + read**2 / (1 + roughness)) / ((1 + roughness) * kernel @ kernel)
+        return self._root(np.maximum(photons, 0)) + np.minimum(photons, 0) / 0.15**0.5
+
+    @cached_property
+    def _detectors(self):
+        """Each with its mean response to some of `_RATES`."""
+        rates, detectors = _RATES[::4, None].repeat(20_000, 1), []
+        for smear, (roughness, read) in product([0, 0.08, 0.14, 0.22], [(1e-4, 0), (0.3, 0), (1, 0.2)]):
+            settings = np.array([smear, 1 - 2 * smear, smear]), roughness, read
+            detectors.append((*settings, self._detect(rates, *settings, 1).mean(1)))
+        return detectors
+
     def _speckle(self):
         """Speckle after a logarithm, which has a long dark tail."""
         looks = log_uniform(self.rng, 1, 8)
@@ -166,7 +212,7 @@ class Examples:
         noise = np.log(self.rng.gamma(looks, size=self.shape)) - special.digamma(looks)
         return self._example(clean, clean + noise / spread)
 
-    def _spots(self):
+    def _spots(self, brightest=18):
         """Dim spots and single pixels, each in one plane, just bright enough to be sure of."""
         rng, (planes, height, width) = self.rng, self.shape
         size = rng.choice([0.1, rng.uniform(0.5, 1), rng.uniform(1, 2.2), rng.uniform(1, 2.2)])
@@ -176,7 +222,7 @@ class Examples:
             centre = centre.round() if size < 0.5 else centre
             distance = np.hypot(y - centre[0], x - centre[1]) / size
             spot = np.exp(-(distance**2) / 2)
-            spots[plane] += spot / np.linalg.norm(spot) * log_uniform(rng, 7.5, 18)
+            spots[plane] += spot / np.linalg.norm(spot) * log_uniform(rng, 7.5, brightest)
             aperture[plane][distance <= 2.7] = 1
         ground = self._crop("soft")[:1] / log_uniform(rng, 40, 2000)
         return self._with_noise(ground + spots, 0)._replace(aperture=aperture / (aperture * spots).sum())
@@ -189,6 +235,57 @@ class Examples:
         stripes = log_uniform(rng, 0.7, 2.5) * np.sin(phase + rng.uniform(0, 7, (self.shape[0], 1, 1)))
         ground = self._crop("soft")[:1] / log_uniform(rng, 20, 2000)
         return self._with_noise(ground + stripes, 0)._replace(aperture=stripes / (stripes**2).sum())
+
+    def _with_holes(self, example):
+        """Blobs, lines or specks of missing pixels, filled as the package fills them."""
+        rng, shape = self.rng, (self.rng.choice([1, 1, self.shape[0]]), *self.shape[1:])
+        width = log_uniform(rng, 3, 20) * np.exp(rng.normal(0, 0.6, 2))
+        terrain = drawings.field(rng, shape, (0, *width))
+        options = [
+            terrain > rng.uniform(0, 1),
+            abs(terrain) < rng.uniform(0.05, 0.4),
+            rng.random(shape) < 0.15,
+        ]
+        holes = np.broadcast_to(options[rng.choice(3, p=[0.65, 0.25, 0.1])], self.shape)
+        noisy = np.array(example.noisy, np.float32, order="C")
+        fill_holes(noisy, np.ascontiguousarray(~holes), rng.normal(0, 2) * example.clean.std())
+        near = ndimage.maximum_filter(holes, (1, 7, 7))
+        return example._replace(noisy=noisy, counted=~holes * (0.6 + 1.2 * near))
+
+    def _blotchy(self):
+        """Correlated noise with a faint, much wider part, as colour processing leaves."""
+        rng = self.rng
+        example = self._cells(1) if rng.random() < 0.75 else self._scene("soft", 1)
+        share, width = rng.uniform(0.04, 0.35), rng.uniform(1.2, 2)
+        blotches = blur(rng.standard_normal(self.shape), (0, width, width)) * 2 * np.pi**0.5 * width
+        lags = np.exp(-((np.arange(-7, 8) / (2 * width)) ** 2))
+        noise = (1 - share) ** 0.5 * (example.noisy - example.clean) + share**0.5 * blotches
+        autocovariance = (1 - share) * example.autocovariance + share * np.outer(lags, lags)
+        return self._example(example.clean, example.clean + noise, autocovariance)
+
+    def _decoys(self):
+        """Noise with its rarest spot-like coincidences planted in it, so that these are not made into spots."""
+        rng, (planes, height, width) = self.rng, self.shape
+        noise, (y, x) = rng.standard_normal(self.shape), np.indices(self.shape[1:])
+        for _ in range(5 * planes):
+            centre, plane = rng.uniform(0, (height, width)), noise[rng.integers(planes)]
+            spot = np.exp(-((np.hypot(y - centre[0], x - centre[1]) / rng.uniform(0.4, 2.2)) ** 2) / 2)
+            spot /= np.linalg.norm(spot)
+            plane += spot * (rng.choice([1, -1]) * rng.uniform(3.4, 4.8) - (spot * plane).sum())
+        return self._example(np.zeros(self.shape), noise)._replace(floor=0.01)
+
+    def _patterns(self):
+        """A colour mosaic, interlacing or a fine grating, imposed on a scene."""
+        rng, (y, x) = self.rng, np.indices(self.shape[1:])
+        if rng.random() < 0.6:
+            rows, columns = [(2, 2), (2, 2), (2, 1), (3, 3), (4, 4)][rng.integers(5)]
+            pattern = rng.uniform(-1, 1, (rows, columns))[y % rows, x % columns]
+        else:
+            pattern = np.sin(rng.uniform(-3, 3) * y + rng.uniform(0, 3) * x + rng.uniform(0, 7))
+        scene = np.sqrt(self._crop("cells")[:1] + rng.exponential(1))
+        return self._with_noise(
+            np.broadcast_to(log_uniform(rng, 2, 40) * scene * (1 + 0.4 * pattern), self.shape), 0.1
+        )
 
     def _empty(self):
         return self._with_noise(np.zeros(self.shape), 0.3)._replace(floor=0.01)

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from sparsenb.methods.cascade_weights import FOLDER, FORMAT_VERSION
 from training.examples import SHAPES, WHITE, Examples, draw_pools
 from training.model import Cascade
 from training.photographs import held_out
 from training.soap import Soap
 
-ROOT = Path(__file__).resolve().parents[1]
-WORK = ROOT / "build" / "training"
-FORMAT_VERSION = 1
+WORK = Path(__file__).resolve().parents[1] / "build" / "training"
 _MATRICES = ("analysis", "synthesis", "mix", "heads")
 _FLUX_WEIGHT = 1.6
 
@@ -24,23 +23,18 @@ class Recipe(NamedTuple):
     levels: tuple[int, ...]
     hidden: int
     radii: tuple[int, ...]
-    steps: dict[str, int]
+    steps: tuple[int, ...]  # of the draft, plane, stack and bands phases
 
 
 RECIPES = {
-    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), {"plane": 14_000, "stack": 5_000, "bands": 3_000}),
-    "balanced": Recipe(
-        (2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), {"plane": 32_000, "stack": 10_000, "bands": 7_000}
-    ),
-    "best": Recipe(
-        (2, 1, 0, 0, 0, 0, 0, 0),
-        80,
-        (1, 1, 1, 1, 3, 1, 1, 1),
-        {"plane": 24_000, "stack": 5_000, "bands": 3_000},
-    ),
+    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 5_000, 3_000)),
+    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 7_000, 10_000, 6_000)),
+    "best": Recipe((2, 1, 0, 0, 0, 0, 0, 0), 80, (1, 1, 1, 1, 3, 1, 1, 1), (9_000, 14_000, 5_000, 2_500)),
 }
-_BATCH_SIZES = {"plane": 12, "stack": 3, "bands": 4}
-_PEAK_RATES = {"plane": 5e-3, "stack": 3.5e-3, "bands": 2e-3}
+# Each phase starts from an earlier one's weights. The draft sees no awkward examples, and does not ship.
+_STARTS = {"plane": "draft", "stack": "plane", "bands": "plane"}
+_BATCH_SIZES = {"draft": 12, "plane": 12, "stack": 3, "bands": 4}
+_PEAK_RATES = {"draft": 5e-3, "plane": 2.5e-3, "stack": 3.5e-3, "bands": 2e-3}
 
 
 def load_pools(seed, size):
@@ -52,9 +46,9 @@ def load_pools(seed, size):
 
 def errors(model, batch):
     """Each example's error, mean square error and share of spot flux gained."""
-    clean, noisy, autocovariance, aperture, _ = map(torch.from_numpy, batch)
+    clean, noisy, autocovariance, aperture, _, counted = map(torch.from_numpy, batch)
     error = noisy - model(noisy, autocovariance) - clean
-    return error.square().mean((1, 2, 3)), (error * aperture).sum((1, 2, 3))
+    return (counted * error.square()).mean((1, 2, 3)), (error * aperture).sum((1, 2, 3))
 
 
 @torch.no_grad()
@@ -97,15 +91,10 @@ def fit(model, use, steps):
             print(f"step {step}, {time.monotonic() - start:.0f} s: {validate(model, validation)}", flush=True)
 
 
-def save(model, name):
-    torch.save(model.state_dict(), WORK / f"{name}.pt")
-    np.savez(ROOT / "sparsenb" / "weights" / f"{name}.npz", version=FORMAT_VERSION, **model.export())
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("preset", choices=RECIPES)
-    parser.add_argument("--only", choices=SHAPES, help="stack and bands start from the plane's weights")
+    parser.add_argument("--only", choices=SHAPES, help="run one phase, after those that it starts from")
     arguments = parser.parse_args()
     preset, recipe = arguments.preset, RECIPES[arguments.preset]
     WORK.mkdir(parents=True, exist_ok=True)
@@ -113,12 +102,16 @@ def main():
     torch.set_flush_denormal(True)
     for use in [arguments.only] if arguments.only else SHAPES:
         torch.manual_seed(0)
-        radii = {"plane": None, "stack": recipe.radii, "bands": (1,) * len(recipe.levels)}[use]
+        radii = {"stack": recipe.radii, "bands": (1,) * len(recipe.levels)}.get(use)
         model = Cascade(recipe.levels, recipe.hidden, radii)
-        if radii:
-            model.start_from(torch.load(WORK / f"{preset}-plane.pt"), pull=0 if use == "stack" else -0.8)
-        fit(model, use, recipe.steps[use])
-        save(model, f"{preset}-{use}")
+        if use in _STARTS:
+            model.start_from(
+                torch.load(WORK / f"{preset}-{_STARTS[use]}.pt"), pull=0 if use == "stack" else -0.8
+            )
+        fit(model, use, recipe.steps[list(SHAPES).index(use)])
+        torch.save(model.state_dict(), WORK / f"{preset}-{use}.pt")
+        if use in _STARTS:
+            np.savez(FOLDER / f"{preset}-{use}.npz", version=FORMAT_VERSION, **model.export())
 
 
 if __name__ == "__main__":

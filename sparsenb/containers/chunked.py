@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -14,6 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from sparsenb import tiling
 from sparsenb.containers.in_memory import announce
 from sparsenb.job import Job
+from sparsenb.noise import NoiseModel
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan, plan_from_sample
 from sparsenb.sampling import sample_windows
@@ -22,16 +24,21 @@ _SMALLEST_SIDE = 512  # below this, most of a task's time would go to its halo
 _LARGEST_TILE = 2**26  # elements
 
 
-def plan_for(job: Job, array: da.Array) -> Delayed:
-    """One task, fed by the sample's windows."""
+def plan_for(job: Job, array: da.Array, noise: Delayed | None = None) -> Delayed:
+    """One task, fed by the sample's windows and by a noise model that is not computed yet, if one is given."""
     windows = [array[window].rechunk(-1) for window in sample_windows(job.layout)]
-    name, keys = f"sparsenb-plan-{dask.base.tokenize(job, array)}", [(w.name, *[0] * w.ndim) for w in windows]
-    layer = {name: (plan_from_sample, job, keys)}
-    return Delayed(name, HighLevelGraph.from_collections(name, layer, dependencies=windows))
+    models = [] if noise is None else [noise]
+    name = f"sparsenb-plan-{dask.base.tokenize(job, array, noise)}"
+    task = (_plan, job, [(window.name, *[0] * window.ndim) for window in windows], *(m.key for m in models))
+    return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, [*windows, *models]))
 
 
-def denoise_array(job: Job, array: da.Array, name: str) -> da.Array:
-    plan = dask.delayed(announce, pure=True)(plan_for(job, array), name)
+def _plan(job: Job, windows: list[np.ndarray], noise: NoiseModel | None = None) -> Plan:
+    return plan_from_sample(job if noise is None else replace(job, noise=noise), windows)
+
+
+def denoise_array(job: Job, array: da.Array, name: str, noise: Delayed | None = None) -> da.Array:
+    plan = dask.delayed(announce, pure=True)(plan_for(job, array, noise), name)
     # Chunks that were loaded before the plan was ready would all wait in memory, so load them after it.
     tiles = bind(array, plan, seed=plan.key).rechunk(_tile_chunks(job, array.chunks))
     depths = [

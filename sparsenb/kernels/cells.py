@@ -28,11 +28,11 @@ def nearby(values: Any, radius: int, combine: Callable[[Any, Any], Any], xp: Any
     return values
 
 
-def cell_means(values: Any, xp: Any) -> Any:
-    """Each cell's mean, with cut cells completed by mirroring. Adds in a fixed order, which `sum` does not."""
+def cell_means(values: Any, xp: Any, padding: str = "reflect") -> Any:
+    """Each cell's mean, with cut cells padded. Adds in a fixed order, which `sum` does not."""
     _, height, width = values.shape
     if height % CELL or width % CELL:
-        values = xp.pad(values, [(0, 0), (0, -height % CELL), (0, -width % CELL)], "reflect")
+        values = xp.pad(values, [(0, 0), (0, -height % CELL), (0, -width % CELL)], padding)
     rows: Any = sum(values[:, y::CELL] for y in range(CELL))
     return sum(rows[..., x::CELL] for x in range(CELL)) / CELL**2
 

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cascade_formulas import STRIDE
 from sparsenb.kernels.cascade_stage import Floats, Span
+from sparsenb.kernels.cells import CELL, cell_means
 from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import Block, Method, Reach
 from sparsenb.methods.cascade_weights import fit_to_noise, load_stages
 
 PRESETS = ("fast", "balanced", "best")
 _AROUND_THE_FIRST = (1, 0, 2)
+_EXCESS = 5  # standard deviations of a cell's noise energy
 _ALIGNMENT = 16  # the stride of the coarsest level
 
 
@@ -37,6 +39,8 @@ class Learned(Method):
         bands = self._guided_noise(block, guided) if guided > 1 else []
         for image, lags in zip(block.pixels[len(bands) :], block.autocovariance[len(bands) :], strict=True):
             bands.append(_run(name, image, block.core, lags, block.device))
+        for noise, lags in zip(bands, block.autocovariance, strict=True):
+            _hold_to_noise_level(noise, lags, xp)
         return bands[0][None] if len(bands) == 1 else xp.stack(bands)
 
     def _guided_noise(self, block: Block, count: int) -> list[Floats]:
@@ -54,6 +58,19 @@ class Learned(Method):
 
     def _weights_name(self, stacked: bool) -> str:
         return f"{self.preset}-{'stack' if stacked else 'plane'}"
+
+
+def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], xp: Any) -> None:
+    """Where far more was removed than noise could explain, some was signal: give back the excess, in place."""
+    limit = float(1 + _EXCESS * (2 * (lags**2).sum()) ** 0.5 / CELL)
+    energy = cell_means(noise * noise, xp, "constant")
+    if energy.max() > limit:
+        _, height, width = noise.shape
+        plane, row, column = xp.nonzero(energy > limit)
+        factor = limit / energy[plane, row, column]
+        for y, x in np.ndindex(CELL, CELL):
+            inside = (CELL * row + y < height) & (CELL * column + x < width)
+            noise[plane[inside], CELL * row[inside] + y, CELL * column[inside] + x] *= factor[inside]
 
 
 def _patch_count(side: int) -> int:

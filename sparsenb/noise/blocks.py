@@ -19,7 +19,8 @@ COSINES = (
 )
 
 _BASIS = np.kron(COSINES, COSINES).astype(np.float32)
-_ENOUGH = 12_000
+_FEWEST, _ENOUGH = 12, 12_000
+_SMALL_SAMPLE = 1.15  # 64 pixels understate a skewness by about this much
 _REGION = 32  # pixels a side
 _MOST_HOLES = 16  # of 64, where holes are so scattered that few blocks have none
 
@@ -31,6 +32,7 @@ class Blocks:
     pixels: Floats  # (64, blocks)
     mean: Floats
     energy: Floats  # (64, blocks): each frequency's squared coefficient
+    spike: Floats  # the share of each block's variance that its oddest pixel holds
     region: NDArray[np.intp]  # the same for blocks that lie near one another
     overlap: float  # how many blocks hold each pixel
     darkest: float
@@ -39,6 +41,13 @@ class Blocks:
 
     def __len__(self) -> int:
         return len(self.mean)
+
+    def skewness(self) -> float:
+        """Of the pixels within a block. The median over blocks ignores those with edges and bright targets."""
+        every = len(self) // 2000 + 1
+        deviations = (self.pixels[:, ::every] - self.mean[::every]).astype(float)
+        squares = deviations * deviations
+        return _SMALL_SAMPLE * float(np.median((squares * deviations).mean(0) / squares.mean(0) ** 1.5))
 
 
 def mixed(weights: Any, rows: Floats) -> Floats:
@@ -49,7 +58,7 @@ def mixed(weights: Any, rows: Floats) -> Floats:
 
 
 def blocks_of(sample: Sample) -> Blocks | None:
-    """The blocks that can show noise: not constant, saturated or missing. None if no block fits."""
+    """The blocks that can show noise: not constant, saturated or missing. None if there are too few."""
     count, height, width = sample.pixels.shape
     if min(height, width) < 8 or not len(sample.values):
         return None
@@ -69,18 +78,21 @@ def blocks_of(sample: Sample) -> Blocks | None:
 
     holes = np.zeros(1, int)
     if sample.missing is not None:
-        ops.mirror_into_holes(values, sample.valid, 0)
+        ops.fill_holes(values, sample.valid, 0)
         holes = cut(sample.missing).sum(0)
     pixels = cut(values)
-    brightest = pixels.max(0)
-    usable = (brightest > pixels.min(0)) & (holes <= _MOST_HOLES)
+    brightest, darkest = pixels.max(0), pixels.min(0)
+    usable = (brightest > darkest) & (holes <= _MOST_HOLES)
     for better in (holes == 0, brightest < np.float32((highest - offset) / unit)):
         if np.count_nonzero(usable & better) > 0.4 * np.count_nonzero(usable):
             usable &= better
     mean = pixels.mean(0)
     order = np.flatnonzero(usable)[np.argsort(mean[usable], kind="stable")]
+    if len(order) < _FEWEST:
+        return None
     pixels = pixels.take(order, 1)
     energy = np.square(mixed(_BASIS, pixels - mean[order]))
+    spike = np.maximum(brightest - mean, mean - darkest)[order] ** 2 / (energy.sum(0) + np.float32(1e-30))
     if sample.missing is not None:  # a filled hole is smoother than noise
         energy /= np.float32(1 - holes[order] / 64)
     window, row, column = np.unravel_index(
@@ -88,5 +100,5 @@ def blocks_of(sample: Sample) -> Blocks | None:
     )
     region = (window * height + row * stride // _REGION) * width + column * stride // _REGION
     return Blocks(
-        pixels, mean[order], energy, region, (8 / stride) ** 2, (lowest - offset) / unit, offset, unit
+        pixels, mean[order], energy, spike, region, (8 / stride) ** 2, (lowest - offset) / unit, offset, unit
     )

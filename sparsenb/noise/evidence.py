@@ -1,5 +1,6 @@
 """Tells noise from texture. Noise is equally strong in every block; texture comes and goes."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ _FEWEST = 24  # blocks that can show an even level
 _EVEN = 1.35  # the most that the scatter between blocks may exceed that of noise alone
 _STRONG_SHARE, _STRONG_COUNT = 0.08, 80
 _PLAIN = 2.45  # the median over the 5% quantile of coarse energy, which is 2.0 in noise
-_WHITE = 1.25  # the most that middle frequencies may exceed the highest in white noise
+_WHITE = 1.25  # the most that middle frequencies may differ from the highest in white noise
+_SPIKY = 0.35
 _VARIED = 1.8  # the ratio of variances between regions that calls for a local level
 
 
@@ -32,7 +34,7 @@ class Energies(NamedTuple):
 
     @classmethod
     def of(cls, blocks: Blocks, spectrum: Spectrum, clear: NDArray[np.bool_]) -> "Energies":
-        bands = [band & clear if (band & clear).any() else band for band in (LOW, MIDDLE, HIGH, TOP)]
+        bands = [band & clear for band in (LOW, MIDDLE, HIGH, TOP)]
         low, middle, high, top = band_means(blocks.energy, spectrum, *bands) + np.float32(1e-30)
         slope = spectrum[bands[1]].mean() / spectrum[bands[3]].mean()
         return cls(
@@ -57,12 +59,15 @@ def rough_curve(blocks: Blocks, low: Floats, high: Floats) -> Curve:
     return Curve(np.array(signal), np.array(variance, float))
 
 
-def find_noise(blocks: Blocks, energies: Energies, trusting: bool) -> Findings:
+def find_noise(blocks: Blocks, energies: Energies, trusting: bool, white_only: bool) -> Findings:
     """The variance at each brightness whose flattest blocks look like noise alone."""
     expected = rough_curve(blocks, energies.low, energies.high).at(blocks.mean)
     structure, logs = energies.low / expected, np.log([energies.high, energies.high / expected])
-    rows, shares, confirmed = [], np.zeros(len(blocks)), 0
-    for run in brightness_bins(blocks.mean):
+    rows, shares, confirmed, runs = [], np.zeros(len(blocks)), 0, brightness_bins(blocks.mean)
+    # A lone bright pixel is as white as noise. It is a photon only if the quietest blocks are like that too.
+    spiky = [np.sort(blocks.spike[run])[(run.stop - run.start) // 4] > _SPIKY for run in runs]
+    counting = spiky[np.argmin([expected[run].mean() for run in runs])]
+    for run in itertools.compress(runs, [counting or not each for each in spiky]):
         order = run.start + np.argsort(structure[run])
         # With a few photons to a block, chance alone decides how flat it is, and choosing would only add bias.
         photons = (blocks.mean[run].mean() - blocks.darkest) ** 2 / expected[run].mean()
@@ -70,6 +75,8 @@ def find_noise(blocks: Blocks, energies: Energies, trusting: bool) -> Findings:
         choices = [order[: max(int(max(share, sparse) * len(order)), _FEWEST)] for share in _SHARES]
         allowed = _EVEN * np.hypot(energies.chance, lumpy)
         flat = next((c for c in choices if _scatter(logs[:, c]) < allowed and _level_holds(logs[1, c])), None)
+        if white_only and (flat is None or not _is_white(energies, flat)):
+            continue
         if flat is not None:  # a second band, which had no part in the choice, must agree
             middle = np.log([energies.middle[flat], energies.middle[flat] / expected[flat]])
             confirmed += len(flat) * (_scatter(middle) < _EVEN * np.hypot(energies.middle_chance, lumpy))
@@ -83,7 +90,10 @@ def find_noise(blocks: Blocks, energies: Energies, trusting: bool) -> Findings:
             band[flat].mean(dtype=float) for band in (energies.middle, energies.high, energies.top)
         )
         error = energies.chance * (max(blocks.overlap / 2, 1) / len(flat)) ** 0.5
-        level, texture = min(high, top * (1.03 + 2 * error)), max(middle / top - 1 - 2 * error, 0)
+        level, texture = (
+            min(high, min(top, middle) * (1.03 + 2 * error)),
+            max(abs(np.log(middle / top)) - 2 * error, 0),
+        )
         rows.append((blocks.mean[flat].mean(dtype=float), level, np.hypot(error, texture)))
         shares[run] = len(flat) / len(order)
     # Much evidence will do, or some if coarse detail is no less even than noise: then there is no texture.
@@ -106,7 +116,9 @@ def _level_holds(logs: Floats) -> bool:
 
 
 def _is_white(energies: Energies, chosen: Any) -> bool:
-    return bool(energies.slope * energies.middle[chosen].sum() < _WHITE * energies.top[chosen].sum())
+    return bool(
+        1 / _WHITE < energies.slope * energies.middle[chosen].sum() / energies.top[chosen].sum() < _WHITE
+    )
 
 
 def regional_levels(blocks: Blocks, energies: Energies, curve: Curve) -> tuple[float, tuple[float, ...]]:

@@ -8,13 +8,10 @@ from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.cells import CELL, cell_means, nearby, shifted, spread
 
 _RADIUS = 2  # cells
-LEVEL_REACH = CELL * (_RADIUS + 2)
+LEVEL_REACH = CELL * (_RADIUS + 3)
 HOT_PIXEL_REACH = 2
 _BEND = np.convolve([1, -2, 1], [1, -2, 1])  # the autocorrelation of a second difference
-_RANK, _RANK_OF_NOISE = (
-    9,
-    0.84,
-)  # the 10th of 25 cells ignores edges, and is this share of noise's mean energy
+_LEAN_LOUD = 1.5  # too low a level leaves all the noise, which is worse than a little blur
 _HOT = 6.0
 
 
@@ -26,15 +23,20 @@ def even_out(
     for axis in (1, 2):
         before, here, after = shifted(bends, 1, axis, xp)
         bends = before + after - 2 * here
-    energy = cell_means(bends * bends, xp) / float(
-        _BEND @ autocovariance[5:10, 5:10] @ _BEND * _RANK_OF_NOISE
+    energy = bends * bends / float(_BEND @ autocovariance[5:10, 5:10] @ _BEND)
+    cells = cell_means(energy, xp)
+    around = [moved for rows in shifted(cells, _RADIUS, 1, xp) for moved in shifted(rows, _RADIUS, 2, xp)]
+    typical = xp.sort(xp.stack(around, -1))[
+        ..., len(around) // 2
+    ]  # unlike a mean, it ignores edges in the scene
+    # Near a mosaic's seam, a pixel's own surroundings tell which side it is on. Elsewhere both bounds agree.
+    least, most = (
+        spread(nearby(typical, 1, pick, xp), *stable.shape[1:], xp) for pick in (xp.minimum, xp.maximum)
     )
-    around = [cells for rows in shifted(energy, _RADIUS, 1, xp) for cells in shifted(rows, _RADIUS, 2, xp)]
-    level = xp.sqrt(xp.sort(xp.stack(around, -1))[..., _RANK]).clip(*levels)
+    level = xp.sqrt((nearby(energy, 3, xp.add, xp) * (_LEAN_LOUD / 49)).clip(least, most)).clip(*levels)
     # Dividing the background too would turn every step in the level into an edge.
     background = nearby(cell_means(stable, xp), _RADIUS, xp.add, xp) / len(around)
-    level, background = (spread(cells, *stable.shape[1:], xp) for cells in (level, background))
-    return (stable - background) / level, level
+    return (stable - spread(background, *stable.shape[1:], xp)) / level, level
 
 
 def repair_hot_pixels(pixels: Any, stable: Floats, missing: Any, xp: Any) -> Any:

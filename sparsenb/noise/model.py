@@ -57,6 +57,8 @@ class ChannelNoise:
     signal, variance
         Points of the curve of variance against signal, joined by straight lines and continued beyond the
         ends. One point is Gaussian noise, and two are Poisson plus Gaussian. Speckle has none.
+    most_variance
+        Where the curve stops rising, if it must not be continued far beyond what was measured.
     looks, scale
         For speckle and other noise in proportion to the signal: the equivalent number of looks, and whether
         the values are "intensity", "amplitude" or "db".
@@ -72,6 +74,7 @@ class ChannelNoise:
 
     signal: tuple[float, ...] = ()
     variance: tuple[float, ...] = ()
+    most_variance: float | None = None
     looks: float | None = None
     scale: str = "intensity"
     correlation: tuple[tuple[float, ...], ...] = WHITE
@@ -93,6 +96,10 @@ class ChannelNoise:
                 _numbers(self.looks, "looks", 0) >= 0.1 and not len(signal),
                 "at least 0.1 looks, and no curve",
             )
+        _check(
+            self.most_variance is None or _numbers(self.most_variance, "most_variance", 0) > 0,
+            "a positive most_variance",
+        )
         _check(self.scale in SPECKLE_SCALES, f"a scale among {SPECKLE_SCALES}")
         correlation = _numbers(self.correlation, "correlation", 2)
         _check(correlation.size > 0 and max(correlation.shape) <= 8, "correlations of 0 to 7 pixels")
@@ -108,6 +115,7 @@ class ChannelNoise:
         plain = {
             "signal": tuple(signal.tolist()),
             "variance": tuple(variance.tolist()),
+            "most_variance": None if self.most_variance is None else float(self.most_variance),
             "looks": None if self.looks is None else float(self.looks),
             "correlation": tuple(map(tuple, correlation.tolist())),
             "levels": tuple(levels.tolist()),
@@ -151,7 +159,7 @@ class ChannelNoise:
             inside += slopes[0] * np.minimum(x - self.signal[0], 0) + slopes[-1] * np.maximum(
                 x - self.signal[-1], 0
             )
-        return np.maximum(inside, 0)
+        return inside.clip(0, self.most_variance)
 
     def _speckle_variance(self, x: NDArray[np.float64], looks: float) -> NDArray[np.float64]:
         if self.scale == "db":

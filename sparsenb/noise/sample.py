@@ -34,6 +34,19 @@ class Sample:
     def sorted_few(self) -> NDArray[np.float64]:
         return np.sort(self.values[:: len(self.values) // _ENOUGH | 1].astype(float))
 
+    def phases(self) -> "Sample":
+        """Each window as four, of every second pixel."""
+        _, height, width = self.pixels.shape
+        cuts = [np.s_[:, y : height // 2 * 2 : 2, x : width // 2 * 2 : 2] for y, x in np.ndindex(2, 2)]
+        pixels, valid = (np.concatenate([array[cut] for cut in cuts]) for array in (self.pixels, self.valid))
+        return Sample(pixels, ~valid, np.tile(self.corners, (4, 1)))
+
+    @property
+    def ceiling(self) -> float | None:
+        """The greatest value, if pixels pile up at it as they do where a sensor saturates."""
+        few = self.sorted_few
+        return float(few[-1]) if len(few) > 100 and few[-1] == few[-10 - len(few) // 500] else None
+
     def quantile(self, share: float) -> float:
         """One of the valid pixels, or 0 if there is none."""
         return float(self.sorted_few[int(share * (len(self.sorted_few) - 1))]) if len(self.values) else 0.0

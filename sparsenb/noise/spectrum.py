@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsenb.kernels.cascade_stage import Floats
-from sparsenb.noise.blocks import ACROSS, COSINES, DOWN, FREQUENCY, mixed
+from sparsenb.noise.blocks import ACROSS, COSINES, DOWN, FREQUENCY, Blocks, mixed
 from sparsenb.noise.model import WHITE, lowest_power
 
 LOW, MIDDLE = (FREQUENCY >= 1) & (FREQUENCY <= 4), (FREQUENCY >= 5) & (FREQUENCY <= 7)
@@ -31,6 +31,7 @@ _LONGEST = (
 
 class Colour(NamedTuple):
     variance: float  # of a pixel, in the spectrum's units
+    high: float  # its mean power at high frequencies
     correlation: tuple[tuple[float, ...], ...]
     explains: bool  # whether it accounts for the whole spectrum, and is not just the floor under it
 
@@ -41,7 +42,15 @@ def without_peaks(energy: Floats) -> NDArray[np.bool_]:
     padded = np.pad(typical, 1, "reflect")
     down, across = padded[:-2, 1:-1] * padded[2:, 1:-1], padded[1:-1, :-2] * padded[1:-1, 2:]
     clear = ((typical**2 <= 6 * down) & (typical**2 <= 6 * across)).ravel()
-    return clear if (clear & TOP).sum() >= 3 else np.ones(64, bool)
+    return clear if min((clear & band).sum() for band in (LOW, MIDDLE, TOP)) >= 3 else np.ones(64, bool)
+
+
+def is_mosaic(blocks: Blocks) -> bool:
+    """Whether alternate rows or columns differ, as under a colour filter. The scene then fills high frequencies."""
+    alternating, beside = np.median(
+        blocks.energy[[7, 56, 63, 6, 48, 54], :: len(blocks) // 300 + 1], 1
+    ).reshape(2, 3)
+    return bool((alternating > 6 * beside).any())
 
 
 def flattest_spectrum(energy: Floats, share: float) -> Spectrum:
@@ -73,25 +82,40 @@ def colour_of(
 
     `error` is the spectrum's relative error, and `plain` says that its low frequencies show no texture.
     """
-    middle, top = (spectrum[band & clear].mean() for band in (MIDDLE | ~(MIDDLE & clear).any(), TOP))
+    middle, top = _middle_and_top(spectrum, clear)
     steep, slack = middle > 2 * top, _slack(spectrum)
-    for reach in (2,) if trusting else (1, 2, 3) if steep else (1,):
+    for reach in (2,) if trusting else (1, 2, 3, 5) if steep else (1,):
         lags, fitted = _fit_lags(spectrum, reach, blotchy=steep and plain and not trusting)
         misfit, correlation = np.log((spectrum + slack) / (fitted + slack)), lags / lags[0, 0]
         typical = np.sqrt(np.mean(misfit[FREQUENCY >= 3] ** 2))
         excess = misfit[(FREQUENCY >= 1) & (FREQUENCY <= 2)].mean()  # the scene, even where it is flattest
-        if not trusting and (
-            typical > 0.06 + 0.03 * reach + 1.3 * error or excess > 0.45 + 0.3 * steep + error
-        ):
+        down, across = abs(correlation[1, 0]), abs(correlation[0, 1])
+        # White noise on texture passes for a weak correlation, the same both ways. A strong one is surer.
+        leeway = 0.45 + min(5 * abs(down - across) + 3 * max(down + across - 0.35, 0), 0.3 if steep else 1)
+        if not trusting and (typical > 0.06 + 0.03 * min(reach, 2) + 1.3 * error or excess > leeway + error):
             continue
-        if max(abs(correlation[0, 1]), abs(correlation[1, 0])) < _NEGLIGIBLE + error / 2:
+        if max(down, across) < _NEGLIGIBLE + error / 2:
             break
         if trusting or max(correlation[0, 2], correlation[2, 0]) < _LONGEST:
             size = np.count_nonzero(correlation[0])
-            return Colour(lags[0, 0], tuple(map(tuple, correlation[:size, :size].round(4).tolist())), True)
-    high = spectrum[HIGH & clear]
-    floor = min(high.mean(), top * (1.01 + error / 3), np.quantile(high, 0.25) * (1.1 + error))
-    return Colour(floor, WHITE, bool(middle < 1.5 * top))
+            return Colour(
+                lags[0, 0],
+                fitted[HIGH].mean(),
+                tuple(map(tuple, correlation[:size, :size].round(4).tolist())),
+                True,
+            )
+    return white_floor(spectrum, clear, error)
+
+
+def white_floor(spectrum: Spectrum, clear: NDArray[np.bool_], error: float) -> Colour:
+    """The strongest white noise that `spectrum` has room for."""
+    high, (middle, top) = spectrum[HIGH & clear], _middle_and_top(spectrum, clear)
+    floor = min(high.mean(), min(middle, top) * (1.01 + error / 3), np.quantile(high, 0.25) * (1.1 + error))
+    return Colour(floor, floor, WHITE, bool(middle < 1.5 * top))
+
+
+def _middle_and_top(spectrum: Spectrum, clear: NDArray[np.bool_]) -> tuple[float, float]:
+    return spectrum[MIDDLE & clear].mean(), spectrum[TOP & clear].mean()
 
 
 def _slack(spectrum: Spectrum) -> float:
@@ -104,7 +128,9 @@ def _fit_lags(spectrum: Spectrum, reach: int, blotchy: bool) -> tuple[Any, Spect
     shapes = np.eye(64)[np.maximum(DOWN, ACROSS) <= reach]
     shapes = np.r_[shapes, [_BLOTCHES]] if blotchy else shapes
     # The scene is strongest at low frequencies, so these count least.
-    weight = np.interp(FREQUENCY, [0, 1, 2, 4], [0, 0.15, 0.4, 1]) / (spectrum + _slack(spectrum))
+    weight = np.interp(FREQUENCY, [0, 1, 2, 4], [0, 0.15, 0.4, 1]) ** (1 if reach > 1 else 2) / (
+        spectrum + _slack(spectrum)
+    )
     rows, power = _SPECTRUM_BY_LAG @ shapes.T * weight[:, None], _POWER_BY_LAG @ shapes.T * weight.max()
     pinned = np.zeros(len(power), bool)
     for _ in range(6):  # no noise has negative power: pin the worst places to zero, and fit again

@@ -3,7 +3,7 @@
 import numpy as xp
 
 from sparsenb.kernels.cpu.cascade import double, halve, run_stage
-from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, mirror_into_holes, return_flux
+from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cpu.simd import aligned_empty as empty
 from sparsenb.kernels.cpu.simd import aligned_zeros as zeros
 
@@ -14,8 +14,8 @@ __all__ = [
     "apply_curve",
     "double",
     "empty",
+    "fill_holes",
     "halve",
-    "mirror_into_holes",
     "return_flux",
     "run_stage",
     "xp",

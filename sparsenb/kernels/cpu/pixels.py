@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.jit import kernel
-from sparsenb.kernels.pixel_formulas import bounded, look_up, mirrored
+from sparsenb.kernels.pixel_formulas import FILL_DEPTH, bounded, look_up, mean_of_shallower
 
 _RUN = 512  # pixels whose bands stay in cache while they are mixed
 
@@ -30,26 +30,38 @@ def _apply_curve(values: Floats, table: Floats, result: Floats) -> None:
             result[at] = look_up(table, bounded(values[at]))
 
 
-def mirror_into_holes(values: Floats, valid: NDArray[np.bool_], elsewhere: float) -> None:
-    """Fill invalid pixels in place: near valid ones by mirroring along X, then Y, and further out with a constant."""
-    _mirror_into_holes(values, valid, np.float32(elsewhere), np.empty_like(valid))
+def fill_holes(values: Floats, valid: NDArray[np.bool_], elsewhere: float) -> None:
+    """Fill invalid pixels in place: ring by ring with their neighbours' mean, and deep ones with a constant.
+
+    The fill has no grain, which is how the cascade learned to tell it from data.
+    """
+    _, height, width = values.shape
+    _fill_holes(values, valid, np.float32(elsewhere), np.empty((height + 2, width + 2), np.uint8))
 
 
 @kernel
-def _mirror_into_holes(values: Floats, valid: Any, elsewhere: float, known: Any) -> None:
+def _fill_holes(values: Floats, valid: Any, elsewhere: float, depth: Any) -> None:
     planes, height, width = values.shape
     for plane in range(planes):
-        for y in range(height):
-            row, valid_row = values[plane, y], valid[plane, y]
-            for x in range(width):
-                known[plane, y, x] = True
-                if not valid_row[x]:
-                    row[x] = elsewhere
-                    row[x], known[plane, y, x] = mirrored(row, valid_row, x)
+        depth.fill(FILL_DEPTH + 1)
         for y in range(height):
             for x in range(width):
-                if not known[plane, y, x]:
-                    values[plane, y, x] = mirrored(values[plane, :, x], known[plane, :, x], y)[0]
+                if valid[plane, y, x]:
+                    depth[y + 1, x + 1] = 0
+                else:
+                    values[plane, y, x] = elsewhere
+                    nearest = min(depth[y, x], depth[y, x + 1], depth[y, x + 2], depth[y + 1, x])
+                    depth[y + 1, x + 1] = min(nearest, FILL_DEPTH) + 1
+        for y in range(height, 0, -1):
+            for x in range(width, 0, -1):
+                if depth[y, x]:
+                    nearest = min(depth[y + 1, x - 1], depth[y + 1, x], depth[y + 1, x + 1], depth[y, x + 1])
+                    depth[y, x] = min(depth[y, x], nearest + 1)
+        for ring in range(1, FILL_DEPTH + 1):
+            for y in range(height):
+                for x in range(width):
+                    if depth[y + 1, x + 1] == ring:
+                        values[plane, y, x] = mean_of_shallower(values[plane], depth, y, x, ring)
 
 
 def return_flux(removed: Floats, weights: Floats | None, spacing: int) -> None:

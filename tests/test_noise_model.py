@@ -1,0 +1,88 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from sparsenb import ChannelNoise, InputError, NoiseModel, denoise, estimate_noise
+from tests.scenes import cells, decibels_worse, noisy, rng
+
+VERSION_1 = """{"format": "sparsenb noise model", "version": 1, "channels": [
+ {"signal": [100, 1100], "variance": [9, 2009], "most_variance": 1e4, "looks": null, "scale": "intensity",
+  "correlation": [[1, 0.25]], "levels": [0.5, 2], "replication": [], "note": ""},
+ {"signal": [], "variance": [], "most_variance": null, "looks": 4.4, "scale": "db",
+  "correlation": [[1]], "levels": [], "replication": [2, 2, 0, 1], "note": "é"}]}"""
+
+
+@pytest.mark.parametrize("side", [96, 256, 1500])
+@pytest.mark.parametrize("contrast", [0, 1])
+def test_white_noise_is_found_within_three_percent(side, contrast):
+    (found,) = estimate_noise(
+        noisy(contrast * np.tile(cells((300, 300)), (5, 5))[:side, :side], 0.1)
+    ).channels
+    assert (found.kind, found.correlation, found.levels) == ("gaussian", ((1,),), ())
+    assert found.sigma_at(0) == pytest.approx(0.1, rel=0.03)
+
+
+def test_a_camera_is_recovered_and_can_be_given():
+    clean = 100 + 600 * cells((512, 512))
+    image = noisy(100 + 2.5 * rng().poisson((clean - 100) / 2.5), 6)
+    known, found = NoiseModel.camera(gain=2.5, offset=100, read_noise=6), estimate_noise(image)
+    assert str(known) == "Poisson-Gaussian, variance = 2.5 × signal - 214; white"
+    assert found.channels[0].gain == pytest.approx(2.5, rel=0.05)
+    np.testing.assert_allclose(
+        found.channels[0].sigma_at([105, 500]), known.channels[0].sigma_at([105, 500]), rtol=0.04
+    )
+    assert abs(decibels_worse(denoise(image), denoise(image, noise=known), clean)) < 0.1
+
+
+@pytest.mark.parametrize("widths", [(0, 0.5), (0.5, 0.5), (0.7, 0.7), (1, 1)])
+def test_correlated_noise_is_measured(widths):
+    noise = ndimage.gaussian_filter(rng().normal(size=(384, 384)), widths)
+    noise /= noise.std()
+    image = 8 * cells((384, 384)) + noise
+    (found,) = estimate_noise(image).channels
+    assert found.sigma_at(2) == pytest.approx(1, rel=0.1)
+    assert found.autocovariance[7, 8] == pytest.approx((noise[:, 1:] * noise[:, :-1]).mean(), abs=0.08)
+    assert found.autocovariance[8, 7] == pytest.approx((noise[1:] * noise[:-1]).mean(), abs=0.08)
+    assert decibels_worse(denoise(image), denoise(image, sigma=1), image - noise) < -0.3
+
+
+def test_a_saved_model_gives_the_same_result(tmp_path):
+    image = rng().poisson(np.array([50, 5])[:, None, None] * (0.1 + cells()))
+    model = estimate_noise(image, axes="CYX")
+    model.save(tmp_path / "noise.json")
+    assert NoiseModel.load(tmp_path / "noise.json") == model == pickle.loads(pickle.dumps(model))
+    assert repr(model).splitlines()[1].startswith("channel 1: Poisson-Gaussian")
+    np.testing.assert_array_equal(denoise(image, axes="CYX", noise=model), denoise(image, axes="CYX"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_version_1_file_opens_whole(encoding, tmp_path):
+    (tmp_path / "noise.json").write_text(VERSION_1, encoding, newline="\r\n")
+    assert NoiseModel.load(tmp_path / "noise.json").channels == (
+        ChannelNoise((100, 1100), (9, 2009), 1e4, correlation=((1, 0.25),), levels=(0.5, 2)),
+        ChannelNoise(looks=4.4, scale="db", replication=(2, 2, 0, 1), note="é"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (VERSION_1[:80], "line 2"),
+        ("[" * 100_000, "recursion"),
+        ("[]", "format"),
+        (VERSION_1.replace('"version": 1', '"version": 2'), "version 1, not 2"),
+        (VERSION_1.replace("[9,", "[-9,"), "negative variance"),
+        (VERSION_1.replace("[9,", "[NaN,"), "finite numbers for variance"),
+        (VERSION_1.replace("0.25", "0.9"), "positive definite"),
+        (VERSION_1.replace('"note"', '"remark"'), "remark"),
+        (json.dumps(json.loads(VERSION_1) | {"channels": []}), "ChannelNoise"),
+    ],
+    ids=range(9),
+)
+def test_a_damaged_file_is_named_with_its_fault(text, cause, tmp_path):
+    (tmp_path / "noise.json").write_text(text, "utf-8")
+    with pytest.raises(InputError, match=f"noise.json: .*{cause}"):
+        NoiseModel.load(tmp_path / "noise.json")

@@ -1,0 +1,198 @@
+"""The same bits however the work is cut, and nothing computed early."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import weakref
+
+import dask
+import dask.array as da
+import numba
+import numpy as np
+import pytest
+from distributed import Client
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise, tiling
+from sparsenb.axes import Layout
+from sparsenb.job import Job
+from sparsenb.pipeline import denoise_tile
+from sparsenb.plan import make_plan
+from sparsenb.sampling import sample_windows
+from tests.scenes import noisy, rng
+
+
+def blobs_on_a_ramp(shape):
+    blobs = ndimage.gaussian_filter(rng().normal(size=shape), 3)
+    return np.float32(rng(1).poisson(20 + 30 * (blobs > 0) + np.linspace(0, 40, shape[-1])))
+
+
+def with_holes(image):
+    image = image.copy()
+    image[..., :, 300:420][..., :30, :] = 0
+    image[..., :, 500:503] = np.nan
+    image[..., 5, ::37] += 500
+    return image
+
+
+@pytest.mark.parametrize("method", ["balanced", "ista", "global"])
+@pytest.mark.parametrize("chunks", [37, 64, (1, -1), (-1, 540)])
+def test_planes_give_the_same_bits_in_any_chunks(method, chunks):
+    image = blobs_on_a_ramp((70, 1150))
+    lazy = da.from_array(image, chunks)
+    result = denoise(lazy, method=method)
+    assert (result.chunks, result.dtype) == (lazy.chunks, np.float32)
+    np.testing.assert_array_equal(result.compute(), denoise(image, method=method))
+
+
+@pytest.mark.parametrize("axes", ["ZYX", "CYX", "SYX", "IYX", "YXT"])
+def test_stacks_give_the_same_bits_in_chunks_of_one_plane(axes, monkeypatch):
+    monkeypatch.setattr("sparsenb.containers.chunked._LARGEST_TILE", 1)
+    image = blobs_on_a_ramp((24, 24, 40))
+    np.testing.assert_array_equal(
+        denoise(da.from_array(image, (1, -1, 11)), axes=axes), denoise(image, axes=axes)
+    )
+
+
+def awkward(**settings):
+    return NoiseModel((ChannelNoise((0, 100), (1, 101), **settings),))
+
+
+VARIANTS = {
+    "fast": ("YX", {"method": "fast"}),
+    "best": ("YX", {"method": "best", "sigma": 6}),
+    "ista": ("YX", {"method": "ista"}),
+    "hot pixels": ("YX", {"hot_pixels": True}),
+    "levels": ("YX", {"noise": awkward(levels=(0.5, 2))}),
+    "copies": ("YX", {"noise": awkward(replication=(3, 6, 1, 4))}),
+    "decibels": ("YX", {"noise": NoiseModel.speckle(4, scale="db")}),
+    "bands": ("SYX", {}),
+    "stack": ("ZYX", {"method": "fast"}),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("tall", [False, True])
+def test_any_window_has_the_bits_of_the_whole(variant, tall):
+    axes, options = VARIANTS[variant]
+    image = with_holes(blobs_on_a_ramp((10, 35, 803)[-len(axes) :]))
+    image = image.swapaxes(-1, -2) if tall else image
+    plan = make_plan(Job.create(image.shape, image.dtype, axes=axes, **options), image.__getitem__)
+    whole, draws = denoise_tile(plan, image.__getitem__, tiling.whole(image.shape)), rng(7)
+    assert not np.array_equal(whole, image, equal_nan=True)
+    for _ in range(8):
+        starts = draws.integers(image.shape)
+        stops = np.minimum(starts + draws.integers(1, 90, image.ndim), image.shape)
+        core = tuple(map(slice, starts.tolist(), stops.tolist()))
+        np.testing.assert_array_equal(denoise_tile(plan, image.__getitem__, core), whole[core])
+
+
+@given(st.data(), st.permutations("YXZC"), st.sampled_from(["u2", "f4", "f8"]))
+def test_random_shapes_chunkings_and_dtypes(drawn, order, dtype):
+    axes = "".join(order)
+    shape = [drawn.draw(st.integers(1, 45 if letter in "YX" else 3)) for letter in axes]
+    chunks = [drawn.draw(st.integers(max(side // 4, 1), side)) for side in shape]
+    image = rng().poisson(30, shape).astype(dtype)
+    result = denoise(da.from_array(image, chunks), axes=axes, method="fast")
+    np.testing.assert_array_equal(result.compute(scheduler="sync"), denoise(image, axes=axes, method="fast"))
+
+
+def test_thread_counts_give_the_same_bits():
+    image, most = blobs_on_a_ramp((400, 500)), numba.get_num_threads()
+    plan = make_plan(Job.create(image.shape, image.dtype), image.__getitem__)
+    for threads in {1, 3, most}:
+        result = denoise_tile(plan, image.__getitem__, tiling.whole(image.shape), threads=threads)
+        np.testing.assert_array_equal(result, denoise(image))
+
+
+def test_masked_chunks_and_a_lazy_mask():
+    image = blobs_on_a_ramp((40, 1100))
+    hidden = image > 95
+    expected = denoise(np.ma.masked_array(image, hidden))
+    result = denoise(da.ma.masked_array(da.from_array(image, 300), hidden)).compute()
+    np.testing.assert_array_equal(result.mask, hidden)
+    np.testing.assert_array_equal(result.data, expected.data)
+    np.testing.assert_array_equal(
+        denoise(da.from_array(image, 300), mask=da.from_array(hidden, 70)), expected.data
+    )
+
+
+def test_a_real_cluster_gives_the_same_bits(scheduler_address):
+    image = blobs_on_a_ramp((60, 1200))
+    with Client(scheduler_address):
+        for lazy in (da.from_array(image, 200), (da.from_array(image, 200) + 0).persist()):
+            np.testing.assert_array_equal(denoise(lazy).compute(), denoise(image))
+        assert estimate_noise(lazy).compute() == estimate_noise(image)
+
+
+def test_nothing_computes_until_asked_and_a_huge_array_gets_a_small_graph():
+    def refuse(*_, **__):
+        raise AssertionError("computed")
+
+    huge = da.zeros((37, 30_000, 30_000), dtype="u2", chunks=(37, 1500, 1500))
+    with dask.config.set(scheduler=refuse):
+        model, result = estimate_noise(huge), denoise(huge)
+        assert denoise(huge, noise=model).shape == huge.shape
+    assert len(result.dask) < 25 * huge.npartitions
+    assert dask.is_dask_collection(model)
+
+
+def test_a_lazy_model_can_be_passed_on():
+    image = blobs_on_a_ramp((64, 64))
+    model = estimate_noise(da.from_array(image, 32))
+    np.testing.assert_array_equal(denoise(da.from_array(image, 32), noise=model), denoise(image))
+    np.testing.assert_array_equal(denoise(image, noise=model), denoise(image))
+
+
+def test_a_blind_run_holds_no_more_chunks_than_one_with_sigma():
+    def most_alive(**options):
+        alive, counts, lock = set(), [], threading.Lock()
+
+        def load(block_id=None):
+            chunk = np.float32(noisy(np.zeros((1, 512, 512)), 1, block_id[0]))
+            with lock:
+                alive.add(id(chunk))
+                counts.append(len(alive))
+            weakref.finalize(chunk, alive.discard, id(chunk))
+            return chunk
+
+        lazy = da.map_blocks(load, chunks=((1,) * 60, 512, 512), meta=np.empty((0, 0, 0), "f4"))
+        denoise(lazy, axes="IYX", method="fast", **options).sum().compute(scheduler="threads", num_workers=2)
+        return max(counts)
+
+    assert max(most_alive(), most_alive(sigma=1)) <= 6
+
+
+@given(st.lists(st.integers(1, 40_000), min_size=4, max_size=4), st.sampled_from(["ZYXS", "CTYX", "XIYI"]))
+def test_the_sample_is_bounded_and_inside_the_image(shape, axes):
+    shape = [side % 400 + 1 if letter in "CS" else side for side, letter in zip(shape, axes, strict=True)]
+    windows = sample_windows(Layout(tuple(shape), axes))
+    (size,) = {tiling.shape_of(window) for window in windows}
+    assert len(windows) == len({str(window) for window in windows}) <= 256
+    assert len(windows) * np.prod(size) < 2**24
+    assert all(
+        0 <= part.start < part.stop <= side for w in windows for part, side in zip(w, shape, strict=True)
+    )
+
+
+def test_threads_dask_and_forks_under_the_workqueue_layer():
+    script = """
+        import multiprocessing
+        from concurrent.futures import ThreadPoolExecutor
+        import dask.array as da, numpy as np, sparsenb
+
+        image = np.random.default_rng(0).normal(size=(4, 300, 300))
+        expected = sparsenb.denoise(image, axes="CYX")
+        lazy = sparsenb.denoise(da.from_array(image, (1, 150, 150)), axes="CYX")
+        assert np.array_equal(lazy.compute(scheduler="threads", num_workers=4), expected)
+        with ThreadPoolExecutor(4) as threads:
+            assert np.allclose(list(threads.map(sparsenb.denoise, image)), expected, atol=0.2)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            assert np.array_equal(pool.map(sparsenb.denoise, image)[0], sparsenb.denoise(image[0]))
+    """
+    environment = os.environ | {"NUMBA_THREADING_LAYER": "workqueue", "NUMBA_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], env=environment, check=True, timeout=300)
