@@ -1,3 +1,8 @@
+from . import dictionaries as dictionaries
+from . import learn as learn
+from . import plot as plot
+from . import report as report
+from . import viewer as viewer
 from .api import denoise as denoise
 from .api import estimate_noise as estimate_noise
 from .coding import sparse_encode as sparse_encode

@@ -122,6 +122,17 @@ def estimate_noise(
     return container.plan_for(job, array).noise
 
 
+def job_for(image: Any, **options: Any) -> tuple[Job, Any]:
+    """The job of `denoise(image, **options)` for one array, and the array that it reads."""
+    defaults = denoise.__kwdefaults__ or {}
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise InputError(f"denoise has no option {', '.join(unknown)}")
+    options = defaults | options
+    if isinstance(image, xr.DataArray):
+        image, options = image.data, labelled.options_for(image, options)
+    return _prepare(image, options)[1:]
+
+
 def _denoise(image: Any, options: dict[str, Any], name: str) -> Any:
     noise, lazily = options["noise"], {}
     if _is_dask(noise) and _is_dask(image):
