@@ -93,7 +93,7 @@ def sparse_encode(
 
     Examples
     --------
-    >>> sparse_encode([[3.0, -0.5]], np.eye(2), penalty=1.0)
+    >>> sparse_encode([[3.0, -0.5]], np.eye(2), penalty=1.0).round(3)
     array([[2., 0.]], dtype=float32)
     """
     check_choice("solver", solver, SOLVERS)

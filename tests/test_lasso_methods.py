@@ -71,7 +71,7 @@ def test_weighted_ista_matches_the_reference(exact, solver, patch, stride):
     window = np.einsum("i,j,k", *(np.kaiser(side, 1.5) for side in patch))
     synthesise = thresholding(patch, lambda codes: reference.firm(codes, 2.5, 5), crowding=2)
     sums, weights = reference.patch_sums(noisy, patch, stride, synthesise, window)
-    method = Ista(dictionary=dct(patch), stride=stride, penalty=2.5, solver=solver)
+    method = Ista(dictionary=dct(patch), stride=stride, penalty=2.5, solver=solver, guard=None)
     np.testing.assert_allclose(noisy - noise_in(method, noisy), sums / weights, atol=1e-3)
 
 
@@ -148,6 +148,14 @@ def test_bright_beads_come_to_no_harm(method, height):
     clean = height * np.exp(-(x**2 + y**2) / 3)[None]
     noisy = clean + np.random.default_rng(0).normal(size=clean.shape)
     assert np.std(noisy - noise_in(method, noisy) - clean) < np.std(noisy - clean)
+
+
+@pytest.mark.parametrize("make", [Ista, Global])
+def test_the_guard_keeps_a_bright_pixel(make):
+    noisy = np.random.default_rng(0).normal(size=(1, 24, 24))
+    noisy[0, 11, 12] = 10
+    assert noise_in(make(), noisy)[0, 11, 12] == 0
+    assert noise_in(make(guard=None), noisy)[0, 11, 12] > 5
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 400), (1, 400, 1), (1, 2, 200)])

@@ -41,6 +41,9 @@ class Ista(PatchModel):
         "coordinate", the fastest, or "ista" or "fista".
     steps
         The most steps for a patch. By default, it runs until it converges.
+    guard
+        A change to a pixel of more than this many sigmas is not noise: it fades out over one sigma more.
+        None gives the bare MAP estimate.
     aggregation
         "weighted" favours the middle of each patch, and patches that use few atoms. "plain" is the mean.
 

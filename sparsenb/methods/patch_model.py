@@ -44,6 +44,7 @@ class PatchModel(Method):
     nonnegative: bool = False
     solver: str = "coordinate"
     steps: int | None = None
+    guard: float | None = 4.5
 
     def __post_init__(self) -> None:
         check_choice("solver", self.solver, SOLVERS)
@@ -51,6 +52,8 @@ class PatchModel(Method):
             check_number("steps", self.steps, 1, 2**30, whole=True)
         if self.penalty is not None:
             check_number("penalty", self.penalty, 0, 1e30)
+        if self.guard is not None:
+            check_number("guard", self.guard, 0, 1e30)
         if self.prior is not None:
             if any(value is not None for value in (self.penalty, self.shrinkage, self.p, self.slope)):
                 raise InputError("a prior sets the penalty and the shrinkage: give one or the other")
@@ -103,6 +106,8 @@ class PatchModel(Method):
             for part in core.parts(self._halo, lambda box: self._bytes(box, sweeper) <= device.working_bytes):  # noqa: B023
                 for image, result in zip(pixels[band], results[band], strict=True):
                     result[part.slices(core.start)] = self._noise_in_box(image, origin, part, sweeper)
+        if self.guard is not None:
+            noise *= (np.float32(self.guard + 1) - abs(noise)).clip(0, 1)
         return noise
 
     @abstractmethod

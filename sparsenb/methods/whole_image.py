@@ -24,7 +24,7 @@ class Global(PatchModel):
         How many. Each adds a patch to the halo.
     fidelity
         μ, as a share of the mean number of patches that cover a pixel.
-    dictionary, patch, stride, penalty, shrinkage, p, slope, prior, nonnegative, solver, steps
+    dictionary, patch, stride, penalty, shrinkage, p, slope, prior, nonnegative, solver, steps, guard
         As for `Ista`.
 
     Examples

@@ -147,10 +147,8 @@ def _price(support: Any, used: int, gram: Any, correlations: Any, start: int, fl
         a, b = load(correlations, at), load(correlations, at + LANES)
         c, d = load(correlations, at + 2 * LANES), load(correlations, at + 3 * LANES)
         for slot in range(used):
-            code, at = (
-                support.sizes[slot] * support.signs[slot],
-                np.intp(support.atoms[slot]) * len(gram) + column,
-            )
+            code = support.sizes[slot] * support.signs[slot]
+            at = int(np.intp(support.atoms[slot])) * len(gram) + column
             a, b = a - code * load(gram, at), b - code * load(gram, at + LANES)
             c, d = c - code * load(gram, at + 2 * LANES), d - code * load(gram, at + 3 * LANES)
         at = column

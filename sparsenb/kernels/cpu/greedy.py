@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cpu.reductions import largest, peak, where_greater
+from sparsenb.kernels.cpu.reductions import any_nonzero, largest, where_greater
 from sparsenb.kernels.cpu.simd import LANES, aligned_copy, load, splat, store
 from sparsenb.kernels.formulas import ZERO, shrunk
 from sparsenb.kernels.jit import formula
@@ -29,7 +29,7 @@ def list_support(code: Any, support: Any) -> int:
     """Write the atoms that `code` uses into `support`, and return how many there are."""
     used = 0
     for start in range(0, len(code), LANES):
-        if peak(code, start, LANES) > ZERO:
+        if any_nonzero(load(code, start)):
             for atom in range(start, start + LANES):
                 support[used] = atom
                 used += code[np.uintp(atom)] != ZERO

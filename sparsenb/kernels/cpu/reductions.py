@@ -55,6 +55,15 @@ def largest(_: Any, values: Any, starts: Any) -> Any:
     return types.Tuple((types.float32, types.intp))(vector, vector), emit
 
 
+@intrinsic
+def any_nonzero(_: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        hits = builder.bitcast(builder.fcmp_ordered("!=", args[0], args[0].type(None)), ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", hits, hits.type(0))
+
+    return types.boolean(vector), emit
+
+
 @formula
 def peak(values: Any, start: int, size: int) -> Any:
     """The largest magnitude among `size` values, a multiple of `LANES`."""

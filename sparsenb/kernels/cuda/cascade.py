@@ -79,8 +79,8 @@ def run_stage(
     analyse, synthesise = _kernels(width, kinds)
     floats = max(width, COEFFICIENTS) * (PATCHES + COEFFICIENTS)
 
-    inputs = image, noise, carried, coarser, shift, outer
-    model = w.analysis, w.taps, w.trust, w.blend, w.mix, w.bias, w.carry
+    inputs: Any = image, noise, carried, coarser, shift, outer
+    model: Any = w.analysis, w.taps, w.trust, w.blend, w.mix, w.bias, w.carry
     launch(
         analyse, -(-analysed // PATCHES), THREADS, *inputs, *model, coefficients, own, shared_floats=floats
     )
