@@ -1,8 +1,9 @@
 """Settles everything global about a run, once, from a bounded sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from sparsenb.missing import MissingRule, guess_rule
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.estimate import estimate_channel
 from sparsenb.noise.model import NO_NOISE
+from sparsenb.noise.residues import against_next_plane, against_other_bands
 from sparsenb.noise.sample import Sample, holds_classes
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
 from sparsenb.sampling import sample_windows
@@ -115,46 +117,69 @@ def make_plan(job: Job, read_window: ReadWindow) -> Plan:
 def plan_from_sample(job: Job, windows: Sequence[Any]) -> Plan:
     """Plan from the pixels of `sample_windows`."""
     channels, count = job.layout.canonical_shape[-5:-3]
-
-    def gathered(arrays: Any) -> np.ndarray:
-        views = [job.layout.view(array) for array in arrays]
-        return np.stack([view.reshape(channels * count, *view.shape[-2:]) for view in views], 1)
-
-    masked = [isinstance(window, np.ma.MaskedArray) for window in windows]
-    pixels = gathered(CPU.put(w.data if has_mask else w) for w, has_mask in zip(windows, masked, strict=True))
-    masks = gathered(map(np.ma.getmaskarray, windows)) if any(masked) else [None] * len(pixels)
-    corners = np.array(
-        [
-            [part.start for part in job.layout.to_canonical(w, slice(0))[-2:]]
-            for w in sample_windows(job.layout)
-        ]
-    )
-    unknown = [None if _chosen(job, index) else NO_NOISE for index in range(len(pixels))]
-    known = job.noise.for_channels(len(pixels)) if isinstance(job.noise, NoiseModel) else unknown
+    known: Sequence[ChannelNoise | None] = [
+        None if _chosen(job, i) else NO_NOISE for i in range(channels * count)
+    ]
+    if isinstance(job.noise, NoiseModel):
+        known = job.noise.for_channels(channels * count)
     with np.errstate(all="ignore"):
-        bands, samples = zip(
-            *(_plan_band(job, *each, corners) for each in zip(pixels, masks, known, strict=True)), strict=True
-        )
+        surveys = _survey_bands(job, windows)
+        samples = [survey.sample for survey in surveys]
+
+        @cache
+        def regressed(channel: int) -> list[Sample | None]:
+            return against_other_bands(samples[channel * count : (channel + 1) * count])
+
+        def residues(index: int) -> Iterator[Sample | None]:
+            yield regressed(index // count)[index % count]
+            yield from (against_next_plane(samples[index], plane) for plane in surveys[index].following)
+
+        bands = tuple(_plan_band(job, surveys[i], noise, residues(i)) for i, noise in enumerate(known))
         groups = tuple(
             _group(job, bands, samples, range(c * count, (c + 1) * count)) for c in range(channels)
         )
     return Plan(job, bands, groups)
 
 
+class _Survey(NamedTuple):
+    sample: Sample
+    following: list[Sample]  # the next plane, in a stack
+    rule: MissingRule
+    classes: bool
+
+
+def _survey_bands(job: Job, windows: Sequence[Any]) -> list[_Survey]:
+    """Sort the windows by band, and find what is missing in each."""
+
+    def by_band(arrays: Iterable[np.ndarray]) -> np.ndarray:
+        views = map(job.layout.view, arrays)
+        return np.stack([view.reshape(-1, *view.shape[-3:]) for view in views], 2)
+
+    masked = any(isinstance(window, np.ma.MaskedArray) for window in windows)
+    pixels = by_band(map(np.ma.getdata if masked else CPU.put, windows))
+    masks = by_band(map(np.ma.getmaskarray, windows)) if masked else np.full(pixels.shape[:2], None)
+    y, x = map(job.axes.index, "YX")
+    corners = np.array([(window[y].start, window[x].start) for window in sample_windows(job.layout)])
+    declared, surveys = MissingRule(() if job.nodata is None else (job.nodata,)), []
+    for planes, hidden in zip(pixels, masks, strict=True):
+        classes = holds_classes(Sample(planes[0], declared.find(planes[0], hidden[0], np), corners))
+        rule = guess_rule(planes[0], hidden[0], declared) if job.guess_fill else declared
+        first, *following = (
+            Sample(p, rule.find(p, h, np), corners) for p, h in zip(planes, hidden, strict=True)
+        )
+        surveys.append(_Survey(first, following, rule, classes))
+    return surveys
+
+
 def _plan_band(
-    job: Job, pixels: Any, mask: Any, noise: ChannelNoise | None, corners: Any
-) -> tuple[BandPlan, Sample]:
-    rule = MissingRule(() if job.nodata is None else (job.nodata,))
-    classes = holds_classes(Sample(pixels, rule.find(pixels, mask, np), corners))
-    if job.guess_fill:
-        rule = guess_rule(pixels, mask, rule)
-    sample = Sample(pixels, rule.find(pixels, mask, np), corners)
+    job: Job, survey: _Survey, noise: ChannelNoise | None, residues: Iterable[Sample | None]
+) -> BandPlan:
+    sample, _, rule, classes = survey
     if noise is None:
-        noise = NO_NOISE if classes else estimate_channel(sample, speckle=job.noise == "speckle")
+        noise = NO_NOISE if classes else estimate_channel(sample, job.noise == "speckle", residues)
     if noise.looks is not None and noise.scale != "db":
-        rule = replace(rule, positive_only=True)
-        sample = Sample(pixels, rule.find(pixels, mask, np), corners)
-    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes), sample
+        rule, sample = replace(rule, positive_only=True), sample.positive()
+    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes)
 
 
 def _group(
@@ -172,7 +197,9 @@ def _group(
     ]
     basis = None
     if len(joint) > 1 and not job.method.keeps_zero:
-        valid = np.logical_and.reduce([samples[i].valid for i in joint])
+        valid = np.logical_and.reduce(
+            [(samples[i].positive() if bands[i].missing.positive_only else samples[i]).valid for i in joint]
+        )
         maps = [bands[i].stabiliser(job) for i in joint]
         plain = [each.plain(samples[i].pixels[valid], np) for i, each in zip(joint, maps, strict=True)]
         basis = fit_basis(

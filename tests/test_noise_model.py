@@ -86,3 +86,12 @@ def test_a_damaged_file_is_named_with_its_fault(text, cause, tmp_path):
     (tmp_path / "noise.json").write_text(text, "utf-8")
     with pytest.raises(InputError, match=f"noise.json: .*{cause}"):
         NoiseModel.load(tmp_path / "noise.json")
+
+
+@pytest.mark.parametrize("axes", ["TYX", "SYX"])
+def test_other_frames_or_bands_show_noise_that_texture_hides(axes):
+    grain = ndimage.gaussian_filter(rng(1).standard_t(2, (128, 128)), 0.5)
+    brightness = np.linspace(1, 2 if axes == "SYX" else 1, 30)[:, None, None]
+    image = noisy(20 * grain * brightness, 1)
+    assert estimate_noise(image[0]).channels[0].kind == "none"
+    assert estimate_noise(image, axes=axes).channels[0].sigma_at(0) == pytest.approx(1, rel=0.05)

@@ -29,7 +29,7 @@ _MOST_HOLES = 16  # of 64, where holes are so scattered that few blocks have non
 class Blocks:
     """Blocks in order of brightness. Values are `(pixel - offset) / unit`, so that any data fits float32."""
 
-    pixels: Floats  # (64, blocks)
+    deviations: Floats  # (64, blocks): the pixels less their mean
     mean: Floats
     energy: Floats  # (64, blocks): each frequency's squared coefficient
     spike: Floats  # the share of each block's variance that its oddest pixel holds
@@ -45,7 +45,7 @@ class Blocks:
     def skewness(self) -> float:
         """Of the pixels within a block. The median over blocks ignores those with edges and bright targets."""
         every = len(self) // 2000 + 1
-        deviations = (self.pixels[:, ::every] - self.mean[::every]).astype(float)
+        deviations = self.deviations[:, ::every].astype(float)
         squares = deviations * deviations
         return _SMALL_SAMPLE * float(np.median((squares * deviations).mean(0) / squares.mean(0) ** 1.5))
 
@@ -67,22 +67,24 @@ def blocks_of(sample: Sample) -> Blocks | None:
     if not 1e-150 < spread < 1e150:
         return None
     unit = 2.0 ** np.frexp(spread)[1]
-    values = ((sample.pixels.astype(float) - offset) / unit).clip(-1e12, 1e12).astype(np.float32)
     stride = int(
         np.clip(np.ceil((len(sample.values) / _ENOUGH) ** 0.5), 2 + 2 * (len(sample.values) > 4096), 8)
     )
+
+    def scaled(planes: Any) -> Floats:
+        values = (planes / unit).clip(-1e12, 1e12).astype(np.float32)
+        if sample.missing is not None:
+            ops.fill_holes(values, sample.valid, 0)
+        return values
 
     def cut(planes: Any) -> Any:
         windows = sliding_window_view(planes, (8, 8), (1, 2))[:, ::stride, ::stride]
         return windows.transpose(3, 4, 0, 1, 2).reshape(64, -1)
 
-    holes = np.zeros(1, int)
-    if sample.missing is not None:
-        ops.fill_holes(values, sample.valid, 0)
-        holes = cut(sample.missing).sum(0)
-    pixels = cut(values)
-    brightest, darkest = pixels.max(0), pixels.min(0)
-    usable = (brightest > darkest) & (holes <= _MOST_HOLES)
+    holes = np.zeros(1, int) if sample.missing is None else cut(sample.missing).sum(0)
+    pixels = cut(scaled(sample.pixels.astype(float) - offset))
+    brightest = pixels.max(0)
+    usable = (brightest > pixels.min(0)) & (holes <= _MOST_HOLES)
     for better in (holes == 0, brightest < np.float32((highest - offset) / unit)):
         if np.count_nonzero(usable & better) > 0.4 * np.count_nonzero(usable):
             usable &= better
@@ -90,9 +92,12 @@ def blocks_of(sample: Sample) -> Blocks | None:
     order = np.flatnonzero(usable)[np.argsort(mean[usable], kind="stable")]
     if len(order) < _FEWEST:
         return None
-    pixels = pixels.take(order, 1)
-    energy = np.square(mixed(_BASIS, pixels - mean[order]))
-    spike = np.maximum(brightest - mean, mean - darkest)[order] ** 2 / (energy.sum(0) + np.float32(1e-30))
+    if sample.residue is not None:
+        pixels = cut(scaled(sample.residue))
+    deviations = pixels.take(order, 1)
+    deviations -= deviations.mean(0)
+    energy = np.square(mixed(_BASIS, deviations))
+    spike = np.square(deviations).max(0) / (energy.sum(0) + np.float32(1e-30))
     if sample.missing is not None:  # a filled hole is smoother than noise
         energy /= np.float32(1 - holes[order] / 64)
     window, row, column = np.unravel_index(
@@ -100,5 +105,13 @@ def blocks_of(sample: Sample) -> Blocks | None:
     )
     region = (window * height + row * stride // _REGION) * width + column * stride // _REGION
     return Blocks(
-        pixels, mean[order], energy, spike, region, (8 / stride) ** 2, (lowest - offset) / unit, offset, unit
+        deviations,
+        mean[order],
+        energy,
+        spike,
+        region,
+        (8 / stride) ** 2,
+        (lowest - offset) / unit,
+        offset,
+        unit,
     )

@@ -1,6 +1,7 @@
 """Estimates one band's noise from its sample. In doubt, it finds less."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -18,13 +19,20 @@ _DOUBT = replace(
     " give sigma to remove any",
 )
 _LOUDEST_DECIBELS = 200
+_SHARPEST_CHANGE = 2.5  # summed correlation over 3×3 pixels. A smoother residue may be real change
 
 
-def estimate_channel(sample: Sample, speckle: bool) -> ChannelNoise:
+def estimate_channel(sample: Sample, speckle: bool, residues: Iterable[Sample | None] = ()) -> ChannelNoise:
+    """`residues` are the sample with its scene cancelled. They are drawn on only if it leaves a doubt."""
     sample, replication = before_enlarging(sample)
     noise = _speckle(sample) if speckle else _any_noise(sample)
-    if replication and noise.kind != "none":
-        return replace(noise, replication=replication, levels=())
+    if replication:
+        return noise if noise.kind == "none" else replace(noise, replication=replication, levels=())
+    for residue in residues if noise == _DOUBT else ():
+        blocks = residue and blocks_of(residue)
+        found = blocks and measure(blocks)[0]
+        if found and not found.note and found.autocovariance[6:9, 6:9].sum() < _SHARPEST_CHANGE:
+            return found
     return noise
 
 
@@ -44,7 +52,7 @@ def _any_noise(sample: Sample) -> ChannelNoise:
 
 
 def _logarithm(sample: Sample) -> Sample:
-    return Sample(np.log(sample.pixels.astype(float)), ~(sample.valid & (sample.pixels > 0)), sample.corners)
+    return replace(sample.positive(), pixels=np.log(sample.pixels.astype(float)))
 
 
 def _speckle(sample: Sample) -> ChannelNoise:

@@ -1,6 +1,6 @@
 """The pixels of one band that a plan has read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +15,15 @@ _FEW_CLASSES, _MANY_CLASSES = 32, 256
 
 @dataclass(frozen=True)
 class Sample:
-    """(windows, Y, X) pixels, which of them are missing (None if none), and each window's global (y, x)."""
+    """(windows, Y, X) pixels, which of them are missing (None if none), and each window's global (y, x).
+
+    `residue`, if given, is the pixels with their scene cancelled and their noise at its full strength.
+    """
 
     pixels: NDArray[Any]
     missing: NDArray[np.bool_] | None
     corners: NDArray[np.intp]
+    residue: NDArray[np.float64] | None = None
 
     @cached_property
     def valid(self) -> NDArray[np.bool_]:
@@ -33,6 +37,10 @@ class Sample:
     @cached_property
     def sorted_few(self) -> NDArray[np.float64]:
         return np.sort(self.values[:: len(self.values) // _ENOUGH | 1].astype(float))
+
+    def positive(self) -> "Sample":
+        """With zero and below missing too, as they are in radar power."""
+        return replace(self, missing=~(self.valid & (self.pixels > 0)))
 
     def phases(self) -> "Sample":
         """Each window as four, of every second pixel."""

@@ -144,5 +144,6 @@ def _fit_lags(spectrum: Spectrum, reach: int, blotchy: bool) -> tuple[Any, Spect
     lags = (amounts @ shapes).reshape(8, 8)
     if blotchy and not 0.05 < amounts[-1] / lags[0, 0] < _MOST_BLOTCHES:
         return _fit_lags(spectrum, reach, blotchy=False)
-    lags[0, 0] -= min(lowest_power(lags), 0)
+    # Where a model has almost no power, any misfit would come through as invented fine detail.
+    lags[0, 0] += (0.05 if blotchy else 0.005) * lags[0, 0] * (reach > 1) - min(lowest_power(lags), 0)
     return lags, np.maximum(_SPECTRUM_BY_LAG @ lags.ravel(), 1e-30)
