@@ -28,7 +28,7 @@ def demo(picture: Path, scheduler: str | None, overwrite: bool) -> None:
     picture = picture.absolute()
     check_output(picture, [], overwrite or is_titled(picture, "sparsenb demo"))
     rng = np.random.default_rng(0)
-    clean = 2 + _PEAK_PHOTONS * _draw_cells()
+    clean = 2 + _PEAK_PHOTONS * draw_cells()
     noisy = rng.poisson(clean).astype(np.uint16)
     click.echo(f"Denoising {_SIDE} x {_SIDE} pixels of drawn cells. The first run also compiles the kernels.")
     with tempfile.TemporaryDirectory(dir=picture.parent, prefix=".sparsenb-demo") as folder:
@@ -49,7 +49,7 @@ def demo(picture: Path, scheduler: str | None, overwrite: bool) -> None:
     click.echo(f"{'. '.join(panels)}, in {seconds:.1f} s. See {picture}")
 
 
-def _draw_cells() -> "NDArray":
+def draw_cells() -> "NDArray":
     """Cells with a membrane, a nucleus, filaments and vesicles, from 0 to 1."""
     import numpy as np
     from scipy import ndimage, spatial

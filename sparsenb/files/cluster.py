@@ -93,29 +93,27 @@ class Cluster:
         shipped = self.client.submit(pickle.loads, pickle.dumps((__version__, steps)), key=f"steps-{name}")
         waiting, finished = enumerate(tasks), as_completed(loop=self.client.loop)
         running: dict[Future, Task] = {}
+
+        def top_up() -> int:
+            """Submit a batch, and return how few tasks may be left before the next."""
+            room = max(64, 4 * sum(self.client.nthreads().values()))
+            numbered = itertools.islice(waiting, max(0, room - len(running)))
+            batch = {f"tile-{name}-{number}": task for number, task in numbered}
+            if not batch:
+                return 0
+            futures = self.client.map(_run_task, list(batch.values()), key=list(batch), shipped=shipped)
+            running.update(zip(futures, batch.values(), strict=True))
+            finished.update(futures)
+            return room // 2
+
         try:
-            while True:
-                room = max(64, 4 * sum(self.client.nthreads().values()))
-                batch = {
-                    f"tile-{name}-{n}": task
-                    for n, task in itertools.islice(waiting, max(0, room - len(running)))
-                }
-                futures = (
-                    self.client.map(_run_task, list(batch.values()), key=list(batch), shipped=shipped)
-                    if batch
-                    else []
-                )
-                running.update(zip(futures, batch.values(), strict=True))
-                finished.update(futures)
-                if not running:
-                    return
-                while True:
-                    future = next(finished)
-                    if future.status != "finished":
-                        future.result()
-                    yield running.pop(future)
-                    if len(running) <= room // 2 and (batch or not running):
-                        break
+            low_mark = top_up()
+            for future in finished:
+                if future.status != "finished":
+                    future.result()
+                yield running.pop(future)
+                if len(running) <= low_mark:
+                    low_mark = top_up()
         except KilledWorker as error:
             raise SparsenbError(
                 "workers keep dying on one tile: give them more memory, and run again"

@@ -141,9 +141,10 @@ class Conversion:
             pool.check([file.path for file in self.files if file.is_local], workspace.folder)
             try:
                 writer = self._write(pool, progress)
-            except InputError:
-                # Damaged pixels leave nothing behind. A network may just have failed for a while.
-                if not workspace.resumed and all(file.is_local for file in self.files):
+            except InputError as error:
+                # Damaged pixels leave nothing behind. A disk or a network may just have failed for a while.
+                may_pass = getattr(error.__cause__, "strerror", None) or not self.files[0].is_local
+                if not workspace.resumed and not may_pass:
                     workspace.discard()
                 raise
             if self.source.fingerprint() != self.parts[0].input.source.fingerprint:

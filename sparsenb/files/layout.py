@@ -4,6 +4,7 @@ import math
 
 from sparsenb.io.pixels import Pixels, Shape
 from sparsenb.job import Job
+from sparsenb.tiling import round_up
 
 # The most that a task gets by default. It takes less while its halo stays a small part of its tile.
 TASK_BYTES = 512 * 2**20
@@ -24,21 +25,17 @@ def window_shape(job: Job, tile: Shape) -> Shape:
 
 
 def choose_tile(
-    job: Job, stored: Pixels, written: Shape | None, most_bytes: int, fewest: int
+    job: Job, stored: Pixels, written: Shape | None, most_bytes: int, threads: int
 ) -> tuple[Shape, int]:
     """A tile and the memory that its task needs.
 
-    It is a multiple of the `written` chunks. There are at least `fewest`, if that leaves them a useful size.
+    It is a multiple of the `written` chunks. Where there are few, their number suits the threads.
     """
     small_chunks = math.prod(stored.chunks) <= 2**22 and max(stored.chunks) <= 1024
 
     def within(budget: int) -> Shape:
         tile = job.tile_shape(budget, multiple_of=written or (stored.chunks if small_chunks else None))
-        steps = written or (1,) * len(tile)
-        return tuple(
-            size if side >= size else min(size, max(step, side // step * step))
-            for side, step, size in zip(tile, steps, job.shape, strict=True)
-        )
+        return _in_whole_chunks(job, tile, written) if written else tile
 
     def halo_cost(tile: Shape) -> float:
         return math.prod(window_shape(job, tile)) / math.prod(tile)
@@ -47,11 +44,30 @@ def choose_tile(
     while budget < most_bytes and halo_cost(within(budget)) > 1.5:
         budget = min(budget * 4 // 3, most_bytes)
     tile = within(budget)
-    while tile_count(job.shape, tile) < fewest and budget > _SMALLEST_TASK_BYTES:
+    while not _shares_out(tile_count(job.shape, tile), threads) and budget > _SMALLEST_TASK_BYTES:
         if halo_cost(smaller := within(budget * 2 // 3)) > 2.5:
             break
         tile, budget = smaller, budget * 2 // 3
     return tile, budget
+
+
+def _shares_out(count: int, threads: int) -> bool:
+    """Whether few threads are idle while the last tiles are done."""
+    return count >= 0.85 * round_up(count, threads)
+
+
+def _in_whole_chunks(job: Job, tile: Shape, chunks: Shape) -> Shape:
+    """Round a tile down to whole chunks. What a side below one chunk gains, the stack gives up."""
+    growth = math.prod(
+        max(1, min(step, size) / side) for side, step, size in zip(tile, chunks, job.shape, strict=True)
+    )
+    sides = (
+        side if letter in "YXS" else int(side / growth) for letter, side in zip(job.axes, tile, strict=True)
+    )
+    return tuple(
+        size if side >= size else min(size, max(step, side // step * step))
+        for side, step, size in zip(sides, chunks, job.shape, strict=True)
+    )
 
 
 def needs_unpacking(job: Job, stored: Pixels, tile: Shape) -> bool:

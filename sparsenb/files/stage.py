@@ -1,5 +1,6 @@
 """Where finished tiles wait."""
 
+import math
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 from sparsenb.io.location import Location
 from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
 from sparsenb.io.writer import Target
-from sparsenb.tiling import Window, tiles
+from sparsenb.tiling import Window, shape_of, tiles
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,13 @@ class Stage:
 
     def pending(self) -> Iterator[Window]:
         self.folder.mkdir(exist_ok=True)
-        finished = {entry.name for entry in os.scandir(self.folder)}
-        return (core for core in tiles(self.shape, self.tile) if self._name(core) not in finished)
+        # After a power cut, a file may be there and be short.
+        sizes = {
+            entry.name: entry.stat().st_size for entry in os.scandir(self.folder) if entry.name[0] != "."
+        }
+        item = 0 if self.target else self.dtype.itemsize
+        cores = tiles(self.shape, self.tile)
+        return (core for core in cores if sizes.get(self._name(core)) != item * math.prod(shape_of(core)))
 
     def save(self, core: Window, values: Array) -> None:
         marker = self.folder / self._name(core)

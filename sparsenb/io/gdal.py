@@ -137,17 +137,22 @@ def _geo(dataset: Any) -> Geo | None:
     return None if geo == Geo() else geo
 
 
+def _is_document(domain: str | None) -> bool:
+    """Whether a domain is one that cannot be written as tags."""
+    return domain == "IMD" or (domain or "").startswith("xml:")
+
+
 def _extras(dataset: Any, colors: list[str]) -> dict[str, Any]:
     """Tags by (band, domain), without the statistics, which no longer hold."""
     tags = {
         (band, domain): kept
         for band in range(dataset.count + 1)
         for domain in (None, *dataset.tag_namespaces(band))
-        if domain not in _OWN_DOMAINS and not (domain or "").startswith("xml:")
+        if domain not in _OWN_DOMAINS and not _is_document(domain)
         if (kept := {k: v for k, v in dataset.tags(band, domain).items() if not k.startswith("STATISTICS_")})
     }
     extras: dict[str, Any] = {} if tags in ({}, {(0, None): {"AREA_OR_POINT": "Area"}}) else {_TAGS: tags}
-    extras |= {f"{domain} metadata": None for domain in dataset.tag_namespaces() if domain.startswith("xml:")}
+    extras |= {f"{domain} metadata": None for domain in dataset.tag_namespaces() if _is_document(domain)}
     usual = colors[:3] == ["red", "green", "blue"] or set(colors) <= {"gray", "undefined", "alpha"}
     return extras | ({} if usual else {_COLORS: colors})
 
@@ -167,6 +172,8 @@ class GeoTiffWriter(Writer):
 
     def keeps(self, feature: str) -> bool:
         image = self.source.images[0]
+        if feature == Feature.GCPS:  # a GeoTIFF has these or a transform
+            return not (image.geo and image.geo.transform)
         if feature == Feature.MASK:
             return image.mask is not None and image.arranged(self._layout(image), image.mask).shape[0] == 1
         return super().keeps(feature)

@@ -7,7 +7,7 @@ import dask.array
 import numpy as np
 import xarray
 
-from sparsenb.io.model import Geo, Image
+from sparsenb.io.model import Feature, Geo, Image
 from sparsenb.io.pixels import Array, Pixels, Shape
 from sparsenb.tiling import shape_of
 
@@ -54,7 +54,7 @@ def as_dataarray(image: Image, data: Any) -> xarray.DataArray:
         coords[dims[image.band_axis]] = list(image.names)
     elif any(image.names):
         attrs["long_name"] = image.names[0]
-    if image.geo and (image.geo.crs or image.geo.transform) and not image.geo.gcps:
+    if image.geo and Feature.GEO in image.features():
         coords |= _geo_coords(image.geo, image.size("Y"), image.size("X"))
         attrs["grid_mapping"] = GRID_MAPPING
     if image.nodata is not None:

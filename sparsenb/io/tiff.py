@@ -38,6 +38,7 @@ _UNREMARKABLE = {
 _DAMAGE = re.compile("corrupt|invalid (page )?offset|failed to re(shape|ad)|is missing")
 _NO_PICTURE = {"thumbnail", "label", "macro", "label image", "macro image", "overview"}
 _RESOLUTION_UNITS = {2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}
+_NUMBER_TYPES = (tifffile.DATATYPE.SHORT, tifffile.DATATYPE.LONG, tifffile.DATATYPE.RATIONAL)
 _PHOTOMETRIC = tifffile.PHOTOMETRIC
 
 
@@ -110,7 +111,7 @@ def _image(series: Any, location: Location, number: int) -> Image:
     extras: dict[str, Any] = {}
     tags = [tag for name in _DESCRIPTIVE_TAGS if (tag := key.tags.get(name)) is not None]
     if tags := [tag for tag in tags if (tag.name, tag.value) != ("Orientation", 1)]:
-        extras[TAGS] = [tag.astuple() for tag in tags]
+        extras[TAGS] = list(map(_for_writing, tags))
     if key.description and series.kind in ("generic", "uniform"):
         extras[PROPERTIES] = {"description": key.description}
     if key.photometric in (_PHOTOMETRIC.MINISWHITE, _PHOTOMETRIC.SEPARATED):
@@ -137,6 +138,11 @@ def _image(series: Any, location: Location, number: int) -> Image:
         copied=copied,
         extras=extras,
     )
+
+
+def _for_writing(tag: Any) -> tuple[Any, ...]:
+    """Numbers must be decoded, since the output may have another byte order. Text must not be."""
+    return (tag.code, tag.dtype, tag.count, tag.value, True) if tag.dtype in _NUMBER_TYPES else tag.astuple()
 
 
 def _is_ramp(colormap: Any) -> bool:

@@ -120,13 +120,14 @@ class ImageJWriter(TiffWriter):
     dtypes = ("uint8", "uint16", "int16", "float32")
 
     def check(self, image: Image) -> None:
-        self.require_axes(image, "TZYX" + self.layout(image)[0])
+        self.require_axes(image, self.layout(image)[0])
 
     def layout(self, image: Image) -> tuple[str, str]:
-        # ImageJ has no RGB of floats, so colours become channels.
+        # It calls any other stack slices, and has no RGB of floats, so colours become channels.
+        slices = next((a for a in "Z" + image.axes if a not in "TCSYX" and image.size(a) > 1), "Z")
         if image.rgb and image.dtype == np.uint8 and image.size("S") == 3:
-            return "TZCYXS", "TZCYXS"
-        return "TZSYX" if image.size("S") > 1 else "TZCYX", "TZCYX"
+            return f"T{slices}CYXS", "TZCYXS"
+        return f"T{slices}{'S' if image.size('S') > 1 else 'C'}YX", "TZCYX"
 
     def open(self, size: int) -> tifffile.TiffWriter:
         return tifffile.TiffWriter(self.path, imagej=True)

@@ -12,7 +12,7 @@ def _in_a_temporary_folder(tmp_path, monkeypatch):
 def small_tiles(monkeypatch):
     """Every axis but the bands is cut, so that small files take the path of large ones."""
 
-    def choose(job, stored, written, most_bytes, fewest):
+    def choose(job, stored, written, most_bytes, threads):
         sides = {"Y": 48, "X": 80, "Z": 3, "T": 2}
         tile = [min(size, sides.get(letter, size)) for letter, size in zip(job.axes, job.shape, strict=True)]
         steps = written or [1] * len(tile)

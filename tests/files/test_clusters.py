@@ -17,7 +17,7 @@ from tests.files.helpers import noisy, refusal, run
 
 RECIPES = Path(__file__).resolve().parents[2] / "cluster"
 # Tiles of one plane each.
-SLOW_RUN = ["--axes", "NYX", "--memory", "16MB", "--quiet"]
+SLOW_RUN = ["--axes", "NYX", "--memory", "2MB", "--quiet"]
 
 
 @pytest.mark.parametrize("output", ["out.tif", "out.ome.zarr"])

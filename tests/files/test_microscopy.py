@@ -17,6 +17,7 @@ from PIL import Image, ImageSequence
 
 import sparsenb
 from sparsenb.files import MetadataWarning
+from sparsenb.io.suffixes import FORMATS
 from tests.files.helpers import noisy, record_of
 
 NAMES = ['DAPI <405> & "more"', "β-tubulin"]
@@ -135,6 +136,14 @@ def test_imagej_hyperstack():
         assert file.imagej_metadata["Info"].startswith("40x oil\n")
 
 
+@pytest.mark.filterwarnings("ignore::sparsenb.files.MetadataWarning")
+@pytest.mark.parametrize("format", ["tiff", "imagej", "ome-tiff", "ome-zarr-0.5", "mrc", "netcdf", "geotiff"])
+def test_independent_images_fit_any_format_of_stacks(format):
+    np.save("in.npy", stored := noisy(4, 30, 40))
+    output = sparsenb.denoise_file("in.npy", "out" + FORMATS[format][0], axes="IYX", format=format)
+    np.testing.assert_array_equal(sparsenb.open(output), sparsenb.denoise(stored, axes="IYX"))
+
+
 def test_an_intensity_image_with_a_colour_table_is_no_palette_image():
     stored = noisy(40, 50, dtype="uint8")
     tifffile.imwrite(
@@ -148,7 +157,7 @@ def test_an_intensity_image_with_a_colour_table_is_no_palette_image():
 @pytest.mark.filterwarnings("error")
 def test_plain_tiff_keeps_resolution_and_tags_and_three_planes_stay_planes():
     stored = noisy(3, 60, 90)
-    tags = [(315, "s", 0, "A lab", True)]
+    tags = [(315, "s", 0, "A lab", True), (286, "2I", 1, (3, 2), True)]
     tifffile.imwrite(
         "in.tif",
         stored,
@@ -156,11 +165,12 @@ def test_plain_tiff_keeps_resolution_and_tags_and_three_planes_stay_planes():
         resolution=(300, 150),
         resolutionunit="inch",
         extratags=tags,
+        byteorder=">",
     )
     sparsenb.denoise_file("in.tif", "out.tif")
     np.testing.assert_array_equal(by_pillow("out.tif"), sparsenb.denoise(stored))
     with Image.open("out.tif") as file:
-        assert (file.info["dpi"], file.tag_v2[315]) == ((300, 150), "A lab")
+        assert (file.info["dpi"], file.tag_v2[315], file.tag_v2[286]) == ((300, 150), "A lab", 1.5)
 
 
 @pytest.mark.parametrize("axes", ["ZYX", "CYX", "YXS", "TYX"])

@@ -72,13 +72,15 @@ def test_pages_appended_by_tifffile_are_one_stack():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_an_ome_set_with_a_companion_file(encoding):
     def document(number, body):
-        return f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{number}">{body}</OME>'
+        schema = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+        return f'<OME xmlns="{schema}" UUID="urn:uuid:{number}">{body}</OME>'
 
     stored, planes = noisy(2, 20, 30), ""
     for z, plane in enumerate(stored):
         pointer = document(z, '<BinaryOnly MetadataFile="set.companion.ome" UUID="urn:uuid:9"/>')
         tifffile.imwrite(f"z{z}.ome.tif", plane, description=f'<?xml version="1.0"?>{pointer}', metadata=None)
-        planes += f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        file = f'<UUID FileName="z{z}.ome.tif">urn:uuid:{z}</UUID>'
+        planes += f'<TiffData FirstZ="{z}" PlaneCount="1">{file}</TiffData>'
     sizes = 'SizeX="30" SizeY="20" SizeZ="2" SizeC="1" SizeT="1" PhysicalSizeZ="2" PhysicalSizeZUnit="µm"'
     pixels = f'<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" {sizes}>{planes}</Pixels>'
     Path("set.companion.ome").write_text(document(9, f'<Image ID="Image:0">{pixels}</Image>'), encoding)
