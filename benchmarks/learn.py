@@ -151,10 +151,10 @@ def draw_atoms(path):
     chosen = [
         kind for index, kind in enumerate(catalogue(sample_patches(data.camera()))) if index not in (0, 4, 8)
     ]
-    figure = Figure((10, 5.4), layout="constrained")
+    figure = Figure((11, 5.9), layout="constrained")
     for dictionary, ax in zip(chosen, figure.subplots(2, 4).flat, strict=True):
         plot.atoms(dictionary, count=36, ax=ax)
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=82)
 
 
 def print_table(header, *groups):

@@ -52,10 +52,10 @@ def grey_limits(noisy: NDArray[Any], denoised: NDArray[Any]) -> list[tuple[float
     if not valid.any():
         return [(0, 1), (0, 1), (-1, 1)]
     removed = np.subtract(before[valid], after[valid], dtype=float)
-    low, high = np.percentile(after[valid], (0.2, 99.8)).tolist()
+    low, high = np.percentile(after[valid], (1, 99.8)).tolist()
     spread = float(np.sqrt(np.mean(removed**2))) or (high - low) / 1000 or 1.0
-    high = max(high, low + 2 * spread)  # a flat result must not be stretched into a texture
-    return [(low, high), (low, high), (-3 * spread, 3 * spread)]
+    greys = low - spread, high + spread  # a flat result must not be stretched into a texture
+    return [greys, greys, (-3 * spread, 3 * spread)]
 
 
 def noise(model: NoiseModel, *, signal_range: tuple[float, float] | None = None, axs: Any = None) -> Any:
@@ -92,7 +92,7 @@ def radial_spectrum(autocovariance: NDArray[Any]) -> tuple[NDArray[Any], NDArray
 
 
 def atoms(dictionary: ArrayLike, *, count: int = 256, ax: Any = None) -> Any:
-    """A mosaic of up to `count` atoms, taken evenly, each at full contrast. An atom's planes lie side by side.
+    """Up to `count` atoms, taken evenly, each at full contrast. An atom's planes lie side by side.
 
     Examples
     --------

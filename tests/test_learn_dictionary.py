@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sparsenb
 from benchmarks.learn import planted, recovered
 from sparsenb import ICA, InputError, learn_dictionary
-from sparsenb.dictionaries import overcomplete_dct
+from sparsenb.cli import main
+from sparsenb.dictionaries import load_dictionary, overcomplete_dct
 from sparsenb.kernels.cpu.online import accumulate, improve_atoms
 from sparsenb.learn import sample_patches
 
@@ -166,3 +167,30 @@ def test_a_huge_image_is_read_in_a_few_places():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_learning_and_denoising_from_the_command_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    noisy = discs(100) + 10 * NOISE[:100, :100]
+    noisy[:30] = -9999
+    np.save("in.npy", noisy)
+    learn = [
+        "learn",
+        "in.npy",
+        "atoms.npz",
+        "--atoms",
+        "40",
+        "--patch",
+        "6",
+        "--steps",
+        "30",
+        "--nodata",
+        "-9999",
+    ]
+    assert main(learn) == 0
+    atoms = learn_dictionary(xr.DataArray(noisy, attrs={"_FillValue": -9999}), 40, patch=6, steps=30)
+    assert load_dictionary("atoms.npz") == atoms
+    assert main(["denoise", "in.npy", "out.npy", "--dictionary", "atoms.npz"]) == 0
+    assert_allclose(np.load("out.npy"), sparsenb.denoise(noisy, method=sparsenb.Ista(dictionary=atoms)))
+    assert main(learn) == main(["learn", "in.npy", "in.npy", "--overwrite"]) == 1
+    assert "would replace the input" in capsys.readouterr().err

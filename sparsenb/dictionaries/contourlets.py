@@ -24,7 +24,8 @@ def contourlet(side: int = 16) -> Dictionary:
     (336, True)
     """
     check_side(side, "Contourlets", smallest=8, dyadic=True)
-    coarse, bands, size = np.eye(side * side), [], side
+    coarse, size = np.eye(side * side), side
+    bands: list[Array] = []
     while size > 4:
         halve = import_pywt().dwt(np.eye(size), "sym4", "periodization", axis=0)[0]
         reduction = np.kron(halve, halve)

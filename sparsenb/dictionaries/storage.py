@@ -2,6 +2,7 @@
 
 import os
 import uuid
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ def load_dictionary(path: str | os.PathLike[str]) -> Dictionary:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if _VERSION_KEY not in archive:
                 raise InputError("it is an archive of other arrays")
-            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+            if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
                 raise InputError(f"it holds more than {MAX_BYTES >> 30} GiB")
             if (version := int(archive[_VERSION_KEY])) > VERSION:
                 raise InputError(f"its format, version {version}, needs a newer sparsenb")

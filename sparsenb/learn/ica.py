@@ -24,6 +24,7 @@ MAX_ROWS = 1_000_000
 _FIRST_PASS_ROWS_PER_SOURCE = 1000
 _WIDTHS = (1.0, 0.1, 0.3, 4.0)
 _WIDTH_ROWS = 20_000
+_MOMENTUM, _PLAIN_STEPS = 0.85, 8
 
 Matrix = NDArray[np.float64]
 
@@ -63,7 +64,7 @@ class ICA(LinearModel):
     """
 
     _: KW_ONLY
-    max_iter: int = 200
+    max_iter: int = 500
     tol: float = 1e-4
     seed: int = 0
 
@@ -131,7 +132,7 @@ def _rotate(
     """The improved rotation, the steps taken, and whether they converged."""
     count, lanes = len(rotation), white.shape[1]
     lane_widths = np.pad(widths, (0, lanes - count), constant_values=1).astype(np.float32)
-    pace, last_move = 1.0, np.zeros_like(rotation)
+    pace, velocity = 1.0, np.zeros_like(rotation)
     for step in range(1, max_iter + 1):
         products, slopes = np.zeros((lanes, lanes)), np.zeros(lanes)
         score_sums(white, padded(rotation.T, lanes, lanes), lane_widths, products, slopes)
@@ -140,11 +141,9 @@ def _rotate(
         if np.abs(update - update.T).max() < tol:
             return rotation, step, True
         move = _nearest_rotation(update) - np.eye(count)
-        # Where the model does not hold, full steps can swing between two points for ever.
-        pace = (
-            max(pace / 2, 0.1)
-            if np.vdot(move, last_move) < -0.5 * np.vdot(move, move)
-            else min(1.2 * pace, 1)
-        )
-        rotation, last_move = _nearest_rotation(np.eye(count) + pace * move) @ rotation, move
+        # Where the model does not hold, as on patches, plain steps swing between two points, or else crawl.
+        agreement = np.vdot(move, velocity) / np.vdot(move, move)
+        pace = max(pace / 2, 0.1) if agreement < -0.5 else min(1.2 * pace, 1)
+        velocity = pace * move + _MOMENTUM * velocity * (agreement > 0 and step > _PLAIN_STEPS)
+        rotation = _nearest_rotation(np.eye(count) + velocity) @ rotation
     return rotation, max_iter, False

@@ -72,7 +72,9 @@ def sample_patches(
             break
     ends = np.cumsum([len(found) for found in corners])
     if not ends[-1]:
-        raise InputError("every patch that was sampled is constant or has a missing pixel")
+        raise InputError(
+            "every patch that was sampled is constant or has a missing pixel: try a smaller patch"
+        )
 
     chosen = np.sort(rng.choice(ends[-1], min(count, ends[-1]), replace=False))
     patches = np.empty((len(chosen), math.prod(sides)), np.float32)

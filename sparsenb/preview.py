@@ -1,0 +1,102 @@
+"""Any window of one plane, before and after denoising, computed on demand for the viewer and the report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsenb.api import job_for
+from sparsenb.files.inputs import Options, open_inputs
+from sparsenb.io.location import PathLike
+from sparsenb.job import Job
+from sparsenb.kernels.jit import thread_count
+from sparsenb.pipeline import denoise_tile
+from sparsenb.plan import Plan, ReadWindow, plan_from_sample
+from sparsenb.sampling import sample_windows
+from sparsenb.tiling import Window, within
+
+
+class Pair(NamedTuple):
+    """(Y, X) pixels, with NaN where they are missing."""
+
+    noisy: NDArray[np.floating]
+    denoised: NDArray[np.floating]
+
+
+@dataclass
+class Preview:
+    """An image, what is to be done with it, and the names of its axes and channels."""
+
+    name: str
+    job: Job
+    read_window: ReadWindow
+    dims: Sequence[str]
+    channel_names: Sequence[str] = ()
+    threads: int = field(default_factory=thread_count)
+
+    @classmethod
+    def of_array(cls, image: Any, **options: Any) -> Self:
+        """The preview of `denoise(image, **options)`."""
+        job, array = job_for(image, **options)
+
+        def read_window(window: Window) -> Any:
+            return array[window].compute() if hasattr(array, "dask") else array[window]
+
+        dims = [str(dim) for dim in getattr(image, "dims", job.axes)]
+        return cls(str(getattr(image, "name", None) or "image"), job, read_window, dims)
+
+    @classmethod
+    def of_file(cls, path: PathLike, options: Options) -> list[Self]:
+        """A preview of each image of the file that would be denoised."""
+        source, inputs, chosen = open_inputs(path, options)
+        previews = []
+        for index in sorted(chosen):
+            image, job = inputs[index].to_denoise(), inputs[index].job(options.settings)
+            name = source.name if len(inputs) == 1 else f"{source.name}: {image.name}"
+            previews.append(cls(name, job, image.read_masked, job.axes, image.names))
+        return previews
+
+    @cached_property
+    def _sample(self) -> list[Any]:
+        return [self.read_window(window) for window in sample_windows(self.job.layout)]
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_from_sample(self.job, self._sample)
+
+    def job_with(self, **changes: Any) -> Job:
+        """The job with other options, such as `method`."""
+        return Job.create(
+            **{option.name: getattr(self.job, option.name) for option in fields(self.job)} | changes
+        )
+
+    def plan_with(self, **changes: Any) -> Plan:
+        """The plan for other options, without estimating the noise again."""
+        if not changes:
+            return self.plan
+        return plan_from_sample(self.job_with(noise=self.plan.noise, **changes), self._sample)
+
+    def channel_of(self, core: Window) -> int:
+        """The index into a plan's bands."""
+        layout = self.job.layout
+        channel, band = layout.to_canonical(core, slice(0, 1))[-5:-3]
+        return channel.start * layout.canonical_shape[-4] + band.start
+
+    def compare(self, plan: Plan, core: Window) -> Pair:
+        """The pixels of `core`, which is one element long on every axis but Y and X."""
+        layout, window = self.job.layout, plan.job.window(core)
+        pixels = self.read_window(window)
+        denoised = denoise_tile(plan, lambda _: pixels, core, threads=self.threads)
+        # Fill is recognised by its surroundings, so look for it in the whole window's plane.
+        *plane, rows, columns = layout.to_canonical(within(core, window), slice(0, 1))
+        around = layout.view(pixels)[tuple(part.start for part in plane)][None]
+        values = np.ma.getdata(around)
+        missing = plan.bands[self.channel_of(core)].missing.find(values, np.ma.getmaskarray(around), np)
+        noisy = values[0, rows, columns].astype(denoised.dtype)
+        denoised = layout.view(np.ma.getdata(denoised)).reshape(noisy.shape)
+        if missing is not None:
+            noisy[missing[0, rows, columns]] = denoised[missing[0, rows, columns]] = np.nan
+        return Pair(noisy, denoised)

@@ -1,0 +1,118 @@
+"""Draws a report's pictures, and writes the page."""
+
+import base64
+import io
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from sparsenb import plot
+from sparsenb.errors import InputError, require
+from sparsenb.files.inputs import Options
+from sparsenb.files.workspace import check_output
+from sparsenb.io.location import PathLike
+from sparsenb.io.reading import read_source
+from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.preview import Preview
+from sparsenb.report.measures import Crop, Measures, measure, shown_channels
+from sparsenb.report.wording import methods_paragraph
+from sparsenb.version import __version__
+
+MOST_IMAGES = 8
+
+
+def write_report(image: Any, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
+    """Write an HTML page on what `denoise(image, **options)` does.
+
+    It has crops, the noise model, the flux kept, how white the residual is, and a methods paragraph. Only
+    about a megapixel of each channel is denoised for it, so the image may have any size.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = write_report(np.random.default_rng(0).poisson(20, (96, 96)), f"{folder}/report.html")
+    ...     "Flux kept" in page.read_text("utf-8")
+    True
+    """
+    check_output(Path(path).absolute(), [], overwrite)
+    return _write(Path(path), [Preview.of_array(image, **options)])
+
+
+def prepare_file_report(
+    path: PathLike, input: PathLike, output: PathLike, options: Options, *, overwrite: bool = False
+) -> Callable[[], Path]:
+    """Check now that a report on `denoise_file` can be written, and return the call that writes it."""
+    _figure_class()
+    check_output(Path(path).absolute(), read_source(input).files, overwrite)
+    if Path(path).resolve().is_relative_to(Path(output).resolve()):
+        raise InputError("the report needs a path of its own, apart from the output")
+    return lambda: _write(Path(path), Preview.of_file(input, options))
+
+
+def _write(path: Path, previews: Sequence[Preview]) -> Path:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("sparsenb", "report"), autoescape=True)
+    images = [_image_section(preview) for preview in previews[:MOST_IMAGES]]
+    page = templates.get_template("page.html").render(images=images, total=len(previews), version=__version__)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".sparsenb-report") as folder:
+        Path(folder, "page").write_text(page, "utf-8")
+        Path(folder, "page").replace(path)
+    return path
+
+
+def _image_section(preview: Preview) -> dict[str, Any]:
+    return {
+        "name": preview.name,
+        "plan": preview.plan,
+        "channels": [_channel_section(preview, index) for index in shown_channels(preview)],
+        "methods": methods_paragraph(preview.plan),
+        "settings": json.dumps(preview.job.describe(), indent=1),
+    }
+
+
+def _channel_section(preview: Preview, index: int) -> dict[str, Any]:
+    names, found = preview.channel_names, measure(preview, index)
+    noise = replace(preview.plan.bands[index].noise, note="")  # the plan's notes have it
+    named = len(names) == len(preview.plan.bands) and names[index]
+    section: dict[str, Any] = {"name": named or f"Channel {index}", "noise": noise, "found": found}
+    if found:
+        crops = sorted(found.crops, key=lambda crop: -np.nanstd(crop.pixels.denoised, dtype=float))
+        shown = {"Most contrast": crops[0]} | ({"Typical": crops[len(crops) // 2]} if len(crops) > 1 else {})
+        section["crops"] = [_crop_picture(preview, kind, crop) for kind, crop in shown.items()]
+        section["plots"] = _noise_picture(noise, found)
+    return section
+
+
+def _crop_picture(preview: Preview, kind: str, crop: Crop) -> dict[str, str]:
+    figure = _figure_class()((11, 3.6), layout="constrained")
+    plot.comparison(*crop.pixels, axs=figure.subplots(1, 3))
+    place = ", ".join(
+        f"{dim} {part.start}:{part.stop}" for dim, part in zip(preview.dims, crop.core, strict=True)
+    )
+    return {"caption": f"{kind}: {place}", "uri": _data_uri(figure)}
+
+
+def _noise_picture(noise: ChannelNoise, found: Measures) -> str:
+    figure = _figure_class()((11, 3), layout="constrained")
+    _, spectrum = plot.noise(NoiseModel((noise,)), signal_range=found.signal_range, axs=figure.subplots(1, 2))
+    frequencies, power = plot.radial_spectrum(found.correlation * found.removed_sigmas**2)
+    spectrum.plot(frequencies, power)
+    spectrum.set_ylim(top=max(spectrum.get_ylim()[1], 1.1 * power.max()))
+    spectrum.legend(["noise model", "removed"])
+    return _data_uri(figure)
+
+
+def _figure_class() -> Any:
+    """Figures made without pyplot need no display, and are never shown."""
+    return require("matplotlib.figure", extra="plot", purpose="A report").Figure
+
+
+def _data_uri(figure: Any) -> str:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
