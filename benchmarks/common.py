@@ -50,3 +50,13 @@ def race(calls, repeats=5):
             if lap:
                 best[name] = min(best[name], time.perf_counter() - start)
     return best
+
+
+def print_table(header, rows):
+    """A Markdown table, printed row by row as `rows` yields them."""
+    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print(
+            "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row) + " |",
+            flush=True,
+        )

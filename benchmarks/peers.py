@@ -22,3 +22,37 @@ def bm3dcpu(noisy, sigma, step, threads=1):
     options = {"sigma": 1.4 * sigma, "block_step": step, "bm_range": 9}
     final = core.bm3dcpu.BM3D(clip, ref=core.bm3dcpu.BM3D(clip, **options), **options)
     return 255 * np.asarray(final.get_frame(0)[0])
+
+
+def bm3d(noisy, sigma):
+    import bm3d
+
+    profile = bm3d.BM3DProfile()
+    profile.num_threads = 1
+    return bm3d.bm3d(noisy, sigma, profile)
+
+
+def non_local_means(noisy, sigma):
+    from skimage import restoration
+
+    return restoration.denoise_nl_means(noisy, patch_size=5, patch_distance=6, h=0.7 * sigma, sigma=sigma)
+
+
+def wavelets(noisy, sigma):
+    from skimage import restoration
+
+    return restoration.denoise_wavelet(noisy, sigma, "sym8")
+
+
+def total_variation(noisy, sigma):
+    from skimage import restoration
+
+    return restoration.denoise_tv_chambolle(noisy, 0.8 * sigma)
+
+
+SLOW = {
+    "bm3d": bm3d,
+    "scikit-image NLM": non_local_means,
+    "scikit-image wavelets": wavelets,
+    "scikit-image TV": total_variation,
+}

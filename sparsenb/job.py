@@ -154,7 +154,7 @@ class Job:
         )
 
     def work_bytes(self, core_shape: Sequence[int]) -> int:
-        """About the peak memory of denoising a core of this shape in one piece, beyond its input and output."""
+        """About the peak memory of denoising such a core in one piece, beyond its input and output."""
         *_, bands, planes, height, width = self.layout.to_canonical(core_shape, 1)
         *_, depth, rows, columns = self.layout.to_canonical(self._window_shape(core_shape), 1)
         spatial = min(bands, MAX_SPATIAL_COMPONENTS) if bands > 1 else 0
@@ -172,7 +172,7 @@ class Job:
         return (110 if single else 400) * 2**20 * choose(self.device).kernels("ops").WORK_SCALE
 
     def work_shape(self, core_shape: Sequence[int], pieces: int = 1) -> tuple[int, ...]:
-        """The pieces that a core is denoised in: small enough to bound memory, and a multiple of `pieces` of them."""
+        """The shape that a core is denoised in: it bounds memory, and shares out among `pieces` threads."""
 
         def fits(tile: list[int]) -> bool:
             count = math.prod(-(-side // part) for side, part in zip(core_shape, tile, strict=True))
@@ -202,7 +202,7 @@ class Job:
         return self._largest_tile(self.shape, steps, fits)
 
     def _largest_tile(self, shape: Sequence[int], steps: Sequence[int], fits: Any) -> tuple[int, ...]:
-        # Most of the halo is only read, or worked on at a coarse scale. This is about the part that costs time.
+        # Most of the halo is only read, or worked on at a coarse scale. This part costs time.
         costly = self.layout.from_canonical((3 * self.layout.stacked, *[self.flux_spacing + 28] * 2), 0)
         return tiling.largest_tile(shape, costly, steps, fits)
 

@@ -22,7 +22,7 @@ class MissingRule:
     positive_only: bool = False
 
     def find(self, pixels: Any, mask: Any, xp: Any) -> Any:
-        """True where a (planes, Y, X) window that starts on a cell's corner is missing; None if nothing is."""
+        """True where a (planes, Y, X) window is missing, or None. It starts on a cell's corner."""
         found = [equal_to(pixels, value) for value in self.values]
         if mask is not None:
             found.append(mask)
@@ -79,7 +79,7 @@ def _fill_in(pixels: Any, never_fill: tuple[float, ...], xp: Any) -> Any:
 
 
 def guess_rule(windows: np.ndarray, masks: np.ndarray, rule: MissingRule) -> MissingRule:
-    """Extend `rule` from a sample of (windows, Y, X): tell fill from true zeros, and name the fill's value."""
+    """Extend `rule` from a (windows, Y, X) sample: tell fill from true zeros, and name its value."""
     declared = rule.find(windows, masks, np)
     valid = np.ones(windows.shape, bool) if declared is None else ~declared
     present = windows if declared is None else windows[valid]

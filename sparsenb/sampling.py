@@ -45,7 +45,7 @@ def sample_windows(layout: Layout) -> list[Window]:
 
 
 def _lattice(height: int, width: int, tall: int, wide: int, most: int) -> list[tuple[int, int]]:
-    """Up to `most` corners from edge to edge, shuffled so that place and position in a stack are unrelated."""
+    """Up to `most` corners from edge to edge, shuffled so that they do not follow a stack's planes."""
     rows, columns = height // tall, width // wide
     down = min(rows, most, max(round((most * rows / columns) ** 0.5), -(-most // columns)))
     tops = np.linspace(0, height - tall, down).astype(int).tolist()

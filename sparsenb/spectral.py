@@ -1,4 +1,4 @@
-"""Joint denoising of bands: a few principal components get a method, and the rest is judged pixel by pixel."""
+"""Joint denoising of bands: a few principal components get a method, the rest is judged per pixel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class BandBasis:
     def noise_in_bands(
         self, bands: Sequence[Floats], components: Floats, their_noise: Floats, ops: Any
     ) -> Floats:
-        """The bands' noise: that of the components, and all that they leave out unless it is too odd for noise."""
+        """The bands' noise: that of the components, and what they leave out unless it is too odd."""
         xp, freedom = ops.xp, len(bands) - len(self.axes)
         noise = ops.zeros(len(bands), *bands[0].shape)
         if freedom:

@@ -157,7 +157,7 @@ def volume(rng, shape):
 
 
 def movie(rng, shape, stills):
-    """Layers of `stills` that rest, drift, jitter, flicker or cut, with local transients and moving particles."""
+    """Layers of `stills` that rest, drift, jitter, flicker or cut, with transients and moving particles."""
     frames, side, _ = shape
     layers = []
     for _ in range(2):

@@ -264,7 +264,7 @@ class Examples:
         return self._example(example.clean, example.clean + noise, autocovariance)
 
     def _decoys(self):
-        """Noise with its rarest spot-like coincidences planted in it, so that these are not made into spots."""
+        """Noise with its rare spot-like coincidences planted in it, so that they are not made into spots."""
         rng, (planes, height, width) = self.rng, self.shape
         noise, (y, x) = rng.standard_normal(self.shape), np.indices(self.shape[1:])
         for _ in range(5 * planes):

@@ -9,8 +9,8 @@ from PIL import Image
 
 # The numbers weigh how often each is drawn: scenes more often than single textures.
 _FROM_SCIKIT_IMAGE = {
-    "astronaut.png": 4, "camera.png": 4, "coffee.png": 3, "chelsea.png": 3, "rocket.jpg": 1.5, "coins.png": 1.5,
-    "grass.png": 1.5, "gravel.png": 1.5, "brick.png": 1, "ihc.png": 1.5, "text.png": 0.5,
+    "astronaut.png": 4, "camera.png": 4, "coffee.png": 3, "chelsea.png": 3, "rocket.jpg": 1.5,
+    "coins.png": 1.5, "grass.png": 1.5, "gravel.png": 1.5, "brick.png": 1, "ihc.png": 1.5, "text.png": 0.5,
     "hubble_deep_field.jpg": 0.5, "retina.jpg": 0.5,
 }  # fmt: skip
 

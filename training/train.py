@@ -63,7 +63,8 @@ def validate(model, batch):
     clean = torch.tensor(np.array(held_out()))[:, None] / 25
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
     error = noise - model(clean + noise, torch.tensor(WHITE, dtype=torch.float32).expand(len(clean), 15, 15))
-    return f"{report}, photographs {-10 * (error.square().mean((1, 2, 3)) * (25 / 255) ** 2).log10().mean():.3f} dB"
+    psnr = -10 * (error.square().mean((1, 2, 3)) * (25 / 255) ** 2).log10().mean()
+    return f"{report}, photographs {psnr:.3f} dB"
 
 
 def fit(model, use, steps):

@@ -25,9 +25,9 @@ _LARGEST_TILE = 2**26  # elements
 
 
 def plan_for(job: Job, array: da.Array, noise: Delayed | None = None) -> Delayed:
-    """One task, fed by the sample's windows and by a noise model that is not computed yet, if one is given."""
+    """One task, fed by the sample's windows and by any noise model that is still to be computed."""
     windows = [array[window].rechunk(-1) for window in sample_windows(job.layout)]
-    models = [] if noise is None else [noise]
+    models: list[Any] = [] if noise is None else [noise]
     name = f"sparsenb-plan-{dask.base.tokenize(job, array, noise)}"
     task = (_plan, job, [(window.name, *[0] * window.ndim) for window in windows], *(m.key for m in models))
     return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, [*windows, *models]))
@@ -72,7 +72,7 @@ def _tile_chunks(job: Job, chunks: tuple[tuple[int, ...], ...]) -> tuple[tuple[i
 
 
 class _Grid:
-    """Where each tile and its halo lie. Dask would search a tuple for keys, element by element, in every task."""
+    """Where each tile and its halo lie. Dask would search a tuple for keys in every task."""
 
     def __init__(self, edges: list[tuple[int, ...]], depths: list[int]) -> None:
         self.edges, self.depths = edges, depths

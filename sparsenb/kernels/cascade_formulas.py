@@ -8,7 +8,7 @@ from sparsenb.kernels.jit import formula
 
 PATCH, STRIDE, COEFFICIENTS = 8, 4, 64
 FADE_RATE = np.float32(1 / 12**2)
-_ZERO, _QUARTER, _HALF, _THREE_QUARTERS, _ONE, _TWO = np.float32([0, 0.25, 0.5, 0.75, 1, 2])
+_ZERO, _QUARTER, _HALF, _THREE_QUARTERS, _ONE, _TWO = map(np.float32, (0, 0.25, 0.5, 0.75, 1, 2))
 
 
 @formula
@@ -38,7 +38,7 @@ def noise_step(drive: Any, code: Any, removed: Any, of_code: Any, of_removed: An
 
 @formula
 def mirror(index: int, size: int) -> int:
-    """Where an index falls when an axis is reflected about its first and last element, any number of times."""
+    """Where an index falls when an axis is reflected again and again about its end elements."""
     period = max(2 * size - 2, 1)
     index = abs(index) % period
     return min(index, period - index)

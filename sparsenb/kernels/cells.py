@@ -37,10 +37,10 @@ def cell_means(values: Any, xp: Any, padding: str = "reflect") -> Any:
     return sum(rows[..., x::CELL] for x in range(CELL)) / CELL**2
 
 
-def spread(cells: Any, height: int, width: int, xp: Any) -> Any:
+def spread(cells: Any, shape: tuple[int, ...], xp: Any) -> Any:
     """One value per cell, interpolated bilinearly to its pixels."""
-    for axis, side in ((2, width), (1, height)):
-        place = ((xp.arange(side) + 0.5) / CELL - 0.5).clip(0, cells.shape[axis] - 1)
+    for axis in (2, 1):
+        place = ((xp.arange(shape[axis]) + 0.5) / CELL - 0.5).clip(0, cells.shape[axis] - 1)
         before = place.astype(int)
         share = (place - before).astype(cells.dtype).reshape([-1] + [1] * (2 - axis))
         near, far = cells.take(before, axis), cells.take(xp.minimum(before + 1, cells.shape[axis] - 1), axis)

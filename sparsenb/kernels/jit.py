@@ -6,7 +6,7 @@ from typing import Any
 
 import numba
 
-# Full fastmath gives a loop's vector body and its scalar tail different bits, so results would follow the tiling.
+# Full fastmath gives a loop's vector body and scalar tail different bits, so results would follow the tiling.
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 

@@ -28,7 +28,7 @@ class Block:
     Attributes
     ----------
     pixels
-        Finite, C-contiguous float32 of shape (bands, planes, Y, X). Each band has its own noise. Any side may be 1.
+        Finite, C-contiguous float32 of shape (bands, planes, Y, X). Any side may be 1.
         The offset is arbitrary, except for methods that set `keeps_zero`.
     valid
         False where a pixel was filled in, with the shape of `pixels`; None if none was.

@@ -44,7 +44,7 @@ class Learned(Method):
         return bands[0][None] if len(bands) == 1 else xp.stack(bands)
 
     def _guided_noise(self, block: Block, count: int) -> list[Floats]:
-        """The leading components pass as a short stack, so that the first one's edges guide its neighbours."""
+        """The leading components pass as a short stack, so that the first one's edges guide the others."""
         order, lags = _AROUND_THE_FIRST[:count], block.autocovariance[:count].mean(0)
         core, xp = (slice(0, count), *block.core[1:]), choose(block.device).arrays
         stacks = (
@@ -61,7 +61,7 @@ class Learned(Method):
 
 
 def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], xp: Any) -> None:
-    """Where far more was removed than noise could explain, some was signal: give back the excess, in place."""
+    """Where more was removed than noise could explain, some was signal: give back the excess, in place."""
     limit = float(1 + _EXCESS * (2 * (lags**2).sum()) ** 0.5 / CELL)
     energy = cell_means(noise * noise, xp, "constant")
     if energy.max() > limit:

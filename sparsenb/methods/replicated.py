@@ -15,8 +15,9 @@ _CONTEXT_SHARE = 0.4
 
 @dataclass(frozen=True)
 class Replicated(Method):
-    """The method's own halo, enlarged, would not fit in a tile's. So the original image is cut into fixed squares,
-    and each is denoised as an image of its own, with as much context as does fit.
+    """The method's own halo, enlarged, would not fit in a tile's.
+
+    So the original image is cut into fixed squares, each denoised alone with as much context as does fit.
     """
 
     method: Method
@@ -36,7 +37,7 @@ class Replicated(Method):
         )
         planes = block.pixels[0].take(xp.asarray(rows), 1).take(xp.asarray(columns), 3)
         squares = xp.ascontiguousarray(planes.transpose(1, 3, 0, 2, 4)).reshape(-1, *planes.shape[::2])
-        shape, core = (block.image_shape[0], *squares.shape[2:]), (block.core[0], inner_y, inner_x)
+        shape = (block.image_shape[0], rows.shape[1], columns.shape[1])
         noise = self.method.noise_in(
             replace(
                 block,
@@ -44,7 +45,7 @@ class Replicated(Method):
                 valid=None,
                 origin=(block.origin[0], 0, 0),
                 image_shape=shape,
-                core=core,
+                core=(block.core[0], inner_y, inner_x),
                 autocovariance=block.autocovariance.repeat(len(squares), 0),
                 sigma=block.sigma.repeat(len(squares)),
             )

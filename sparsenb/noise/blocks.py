@@ -43,7 +43,7 @@ class Blocks:
         return len(self.mean)
 
     def skewness(self) -> float:
-        """Of the pixels within a block. The median over blocks ignores those with edges and bright targets."""
+        """Of the pixels within a block. The median over blocks ignores edges and bright targets."""
         every = len(self) // 2000 + 1
         deviations = self.deviations[:, ::every].astype(float)
         squares = deviations * deviations

@@ -1,4 +1,4 @@
-"""How the variance follows the signal: measured per brightness, and described as simply as the points allow."""
+"""How the variance follows the signal: measured per brightness, and described as simply as possible."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ class Curve(NamedTuple):
 
 
 def brightness_bins(mean: Floats) -> list[slice]:
-    """Runs of the sorted `mean`: partly equal in count and partly in width, so that rare bright parts get theirs."""
+    """Runs of the sorted `mean`, between equal counts and equal widths: rare bright parts get theirs."""
     count = len(mean)
     lowest, highest = float(mean[count // 500]), float(mean[-1 - count // 500])
     place = np.linspace(0, 0.6, count) + 0.4 * ((mean - lowest) / (highest - lowest + 1e-30)).clip(0, 1)
@@ -69,7 +69,7 @@ def fit_curve(points: Points, span: tuple[float, float], zero: float) -> Curve:
 
 
 def _fit(points: Points, design: Any) -> tuple[NDArray[np.float64], float]:
-    """Texture can only raise a point, so points above the fit soon stop counting, and points below it do not."""
+    """Texture can only raise a point, so those above the fit stop counting sooner than those below."""
     error, fitted, trust = np.hypot(points.error, _TOLERANCE), points.variance, 1.0
     for _ in range(12):
         weighted = design.T * (trust / (error * fitted) ** 2)

@@ -37,9 +37,8 @@ class Energies(NamedTuple):
         bands = [band & clear for band in (LOW, MIDDLE, HIGH, TOP)]
         low, middle, high, top = band_means(blocks.energy, spectrum, *bands) + np.float32(1e-30)
         slope = spectrum[bands[1]].mean() / spectrum[bands[3]].mean()
-        return cls(
-            low, middle, high, top, *((2 / (band.sum() - 0.9)) ** 0.5 for band in (bands[2], bands[1])), slope
-        )
+        middle_chance, chance = ((2 / (band.sum() - 0.9)) ** 0.5 for band in bands[1:3])  # of a chi-square
+        return cls(low, middle, high, top, chance, middle_chance, slope)
 
 
 class Findings(NamedTuple):
@@ -69,9 +68,9 @@ def find_noise(blocks: Blocks, energies: Energies, trusting: bool, white_only: b
     counting = spiky[np.argmin([expected[run].mean() for run in runs])]
     for run in itertools.compress(runs, [counting or not each for each in spiky]):
         order = run.start + np.argsort(structure[run])
-        # With a few photons to a block, chance alone decides how flat it is, and choosing would only add bias.
+        # With a few photons to a block, chance decides how flat it is, and choosing would only add bias.
         photons = (blocks.mean[run].mean() - blocks.darkest) ** 2 / expected[run].mean()
-        sparse, lumpy = np.exp(-3 * photons), min(1 / (64 * photons + 1e-9), 0.15) ** 0.5
+        sparse, lumpy = np.exp(-3 * photons), np.sqrt(1 / (64 * photons + 1e-9)).clip(max=0.39)
         choices = [order[: max(int(max(share, sparse) * len(order)), _FEWEST)] for share in _SHARES]
         allowed = _EVEN * np.hypot(energies.chance, lumpy)
         flat = next((c for c in choices if _scatter(logs[:, c]) < allowed and _level_holds(logs[1, c])), None)
@@ -122,7 +121,7 @@ def _is_white(energies: Energies, chosen: Any) -> bool:
 
 
 def regional_levels(blocks: Blocks, energies: Energies, curve: Curve) -> tuple[float, tuple[float, ...]]:
-    """How unevenly noise follows `curve` within regions and, if it differs between them, its range of factors."""
+    """How unevenly noise follows `curve` within regions and, if regions differ, its range of factors."""
     _, region, sizes = np.unique(blocks.region, return_inverse=True, return_counts=True)
     expected = curve.at(blocks.mean)
 

@@ -31,16 +31,16 @@ def even_out(
     ]  # unlike a mean, it ignores edges in the scene
     # Near a mosaic's seam, a pixel's own surroundings tell which side it is on. Elsewhere both bounds agree.
     least, most = (
-        spread(nearby(typical, 1, pick, xp), *stable.shape[1:], xp) for pick in (xp.minimum, xp.maximum)
+        spread(nearby(typical, 1, pick, xp), stable.shape, xp) for pick in (xp.minimum, xp.maximum)
     )
     level = xp.sqrt((nearby(energy, 3, xp.add, xp) * (_LEAN_LOUD / 49)).clip(least, most)).clip(*levels)
     # Dividing the background too would turn every step in the level into an edge.
     background = nearby(cell_means(stable, xp), _RADIUS, xp.add, xp) / len(around)
-    return (stable - spread(background, *stable.shape[1:], xp)) / level, level
+    return (stable - spread(background, stable.shape, xp)) / level, level
 
 
 def repair_hot_pixels(pixels: Any, stable: Floats, missing: Any, xp: Any) -> Any:
-    """A copy in which pixels far sharper than any optics allow take their neighbours' value; None if none is."""
+    """A copy in which pixels sharper than optics allow take their neighbours' value; None if none is."""
     stable_grid, pixel_grid = (
         [shifted(rows, 2, 2, xp) for rows in shifted(values, 2, 1, xp)]
         for values in (stable, pixels if missing is None else xp.where(missing, np.nan, pixels))

@@ -14,7 +14,7 @@ HIGH, TOP = FREQUENCY >= 7, FREQUENCY >= 10
 
 Spectrum = NDArray[np.float64]
 
-# What a unit covariance at each lag adds to each cosine coefficient's variance, and to the power at 9×9 frequencies.
+# What a unit covariance at each lag adds to each cosine's variance, and to the power at 9×9 frequencies.
 _SIDES = np.array([1, 2, 2, 2, 2, 2, 2, 2])
 _ALONG = _SIDES * np.array([(COSINES[:, lag:] * COSINES[:, : 8 - lag]).sum(1) for lag in range(8)]).T
 _WAVES = _SIDES * np.cos(np.outer(np.linspace(0, np.pi, 9), range(8)))
@@ -46,7 +46,7 @@ def without_peaks(energy: Floats) -> NDArray[np.bool_]:
 
 
 def is_mosaic(blocks: Blocks) -> bool:
-    """Whether alternate rows or columns differ, as under a colour filter. The scene then fills high frequencies."""
+    """Whether alternate rows or columns differ, as under a colour filter, where the scene aliases."""
     alternating, beside = np.median(
         blocks.energy[[7, 56, 63, 6, 48, 54], :: len(blocks) // 300 + 1], 1
     ).reshape(2, 3)

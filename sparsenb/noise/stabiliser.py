@@ -75,7 +75,7 @@ def stabiliser_for(noise: ChannelNoise, typical: float, strength: float, keep_ze
         return _for_curve(noise, typical, strength)
     sigma = strength * noise.variance[0] ** 0.5
     unit, offset = _power_of_two(sigma), 0.0 if keep_zero else typical
-    forward, inverse = np.float32([[unit / sigma], [sigma / unit]])
+    forward, inverse = np.array([[unit / sigma], [sigma / unit]], np.float32)
     return Stabiliser(offset, unit, forward, inverse, None, (typical - offset) / sigma, sigma)
 
 
@@ -104,9 +104,9 @@ def _for_curve(noise: ChannelNoise, typical: float, strength: float) -> Stabilis
     reach = np.sqrt(true + skew**2) + 1e-30
     high, low = (np.interp(_POINTS + skew + side * reach, _POINTS, stable) for side in (1, -1))
     mean = np.maximum.accumulate(low + (high - low) * (reach - skew) / (2 * reach))
-    tables = stable, np.interp(_POINTS, mean, _POINTS), np.interp(_POINTS, mean, spread)
-    at_typical = (float(np.interp(typical, x, values)) for values in (stable, unit * sigma))
-    return Stabiliser(float(offset), unit, *np.float32(tables), *at_typical)
+    inverse, shares = (np.interp(_POINTS, mean, values).astype(np.float32) for values in (_POINTS, spread))
+    middle, its_sigma = (float(np.interp(typical, x, values)) for values in (stable, unit * sigma))
+    return Stabiliser(float(offset), unit, stable.astype(np.float32), inverse, shares, middle, its_sigma)
 
 
 def _integral(steps: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -126,5 +126,6 @@ def _for_speckle(noise: ChannelNoise, looks: float, typical: float, strength: fl
     middle = 2.0**_SPECKLE_OCTAVES_BELOW
     stable = np.log((np.maximum(_POINTS, 0) + 1) / middle) / sigma
     plain = np.maximum(middle * np.exp(np.clip(sigma * _POINTS + bias, -60, 17.5)) - 1, 1e-3)
-    tables = np.float32([stable, plain, (plain / middle) ** 2])
-    return Stabiliser(0.0, level / middle, *tables, 0.0, float(noise.sigma_at(typical)) * strength, decibels)
+    forward, inverse, shares = np.array([stable, plain, (plain / middle) ** 2], np.float32)
+    its_sigma = strength * float(noise.sigma_at(typical))
+    return Stabiliser(0.0, level / middle, forward, inverse, shares, 0.0, its_sigma, decibels)

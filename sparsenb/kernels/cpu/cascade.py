@@ -1,4 +1,4 @@
-"""The cascade's stages and pyramid. A stage sweeps down the plane, holding three rows of patches at a time."""
+"""The cascade's stages and pyramid. A stage sweeps down the plane, holding three rows of patches."""
 
 from typing import Any, NamedTuple
 
@@ -126,7 +126,7 @@ def _gather(
     w: StageWeights,
     lines: Floats,
 ) -> None:
-    """Copy the pixels under a row of patches. In a stack, add the bend: the neighbours' estimate minus ours."""
+    """Copy the pixels under a row of patches. In a stack also the bend: the neighbours' estimate less ours."""
     planes, height, width = image.shape
     low, high, reach = max(start, 0), min(start + length, width), len(w.taps)
     nearest, furthest = max(plane - reach, 0), min(plane + reach + 1, planes)

@@ -49,7 +49,7 @@ def _emit_tile(builder: Any, width: int, sources: Any, targets: Any, weights: An
 
 @intrinsic
 def _tile(_: Any, x: Any, weights: Any, out: Any, place: Any, sizes: Any) -> Any:
-    """Up to six rows by `width` columns of the product. Rows past the last repeat it, so nothing needs padding."""
+    """Up to six rows by `width` columns. Rows past the last repeat it, so nothing needs padding."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         x, weights, out = (emit_data(context, builder, signature.args[i], args[i]) for i in range(3))
@@ -72,8 +72,8 @@ def multiply_runs(
 ) -> None:
     """Multiply `rows` rows that lie scattered in `x` by `weights`, into consecutive rows at `out_at`.
 
-    Row i starts at `x_at + i * x_step` and is `runs` equal runs, `run_step` apart: an image's patches are read
-    in place. All arrays are C-contiguous float32, and `weights` has a multiple of `LANES` columns.
+    Row i starts at `x_at + i * x_step` and is `runs` equal runs, `run_step` apart: an image's patches are
+    read in place. All arrays are C-contiguous float32, and `weights` has a multiple of `LANES` columns.
     """
     depth, columns = weights.shape
     sizes = (runs, depth // runs, run_step, columns)

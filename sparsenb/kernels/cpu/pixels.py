@@ -67,8 +67,8 @@ def _fill_holes(values: Floats, valid: Any, elsewhere: float, depth: Any) -> Non
 def return_flux(removed: Floats, weights: Floats | None, spacing: int) -> None:
     """Take out of `removed`, in place, the part that does not sum to zero locally.
 
-    Tents `spacing` apart, from the first pixel on, each sum `removed` and share that sum out again in proportion
-    to `weights` (equal, if None). The tents add up to one everywhere, so each plane's total becomes zero.
+    Tents `spacing` apart, from the first pixel on, each sum `removed` and share that sum out again by
+    `weights` (equal, if None). The tents add up to one everywhere, so each plane's total becomes zero.
     """
     _, height, width = removed.shape
     equal = weights is None
@@ -120,7 +120,7 @@ def _return_flux(
 
 
 def add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
-    """`targets[i] += sum(matrix[i, j] * sources[j])`, in the same order for every pixel, which BLAS is not."""
+    """`targets[i] += sum(matrix[i, j] * sources[j])`, in one order for every pixel, unlike BLAS."""
     _add_mixture(
         np.ascontiguousarray(matrix), sources.reshape(len(sources), -1), targets.reshape(len(targets), -1)
     )

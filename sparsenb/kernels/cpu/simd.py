@@ -1,7 +1,7 @@
 """A vector of 16 float32 for kernels. LLVM splits it into whatever registers the host has.
 
-`+ - * /`, unary `-`, `abs`, `min` and `max` work on vectors, or on a vector and a number, so one formula serves
-scalars too. Offsets count elements from the start of an array's data, and nothing checks them.
+`+ - * /`, unary `-`, `abs`, `min` and `max` work on vectors, or on a vector and a number, so one formula
+serves scalars too. Offsets count elements from the start of an array's data, and nothing checks them.
 """
 
 import math
