@@ -16,7 +16,7 @@ _MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so 
 
 
 class Band:
-    """Takes the (planes, Y, X) pixels of `regions.read`. Call `prepare`, run the method, then call `finish`."""
+    """Takes the (planes, Y, X) pixels of `regions.read`. Call `prepare`, run the method, then `finish`."""
 
     def __init__(self, job: Job, plan: BandPlan, regions: Regions, pixels: Any, mask: Any) -> None:
         device = choose(job.device)

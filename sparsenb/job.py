@@ -30,7 +30,7 @@ from sparsenb.tiling import Window
 METHODS = (*PRESETS, "ista", "global")
 MAX_CHANNELS = 4096
 MAX_SPATIAL_COMPONENTS = 32
-_HOLE_REACH = FILL_DEPTH + FILL_REACH
+_HOLE_REACH = 2 * FILL_DEPTH + FILL_REACH
 
 
 class Regions(NamedTuple):

@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
 
 RECIPES = {
     "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 5_000, 3_000)),
-    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 7_000, 10_000, 6_000)),
+    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 10_000, 5_000)),
     "best": Recipe((2, 1, 0, 0, 0, 0, 0, 0), 80, (1, 1, 1, 1, 3, 1, 1, 1), (9_000, 14_000, 5_000, 2_500)),
 }
 # Each phase starts from an earlier one's weights. The draft sees no awkward examples, and does not ship.

@@ -37,11 +37,23 @@ def look_up(table: Any, x: Any) -> Any:
 
 
 @formula
-def mean_of_shallower(plane: Any, depth: Any, y: int, x: int, ring: int) -> Any:
-    """The mean of a pixel's 3×3 neighbours less than `ring` deep in a hole. `depth` has a margin of 1."""
-    total, count = np.float32(0), np.float32(0)
-    for down in range(3):
-        for across in range(3):
-            if depth[y + down, x + across] < ring:
-                total, count = total + plane[y + down - 1, x + across - 1], count + _ONE
-    return total / count
+def mirrored(plane: Any, valid: Any, y: int, x: int, elsewhere: Any) -> Any:
+    """A stand-in for a missing pixel: its mirror images in the nearest valid pixel of eight directions.
+
+    Beside a wide hole that continues both the scene and the noise. Across a narrow one it interpolates.
+    """
+    height, width = valid.shape
+    total, weight = np.float32(0), np.float32(0)
+    for direction in range(9):
+        down, across = direction // 3 - 1, direction % 3 - 1
+        for steps in range(1, FILL_DEPTH + 1):
+            row, column = y + steps * down, x + steps * across
+            if 0 <= row < height and 0 <= column < width and valid[row, column]:
+                far_row, far_column = row + (steps - 1) * down, column + (steps - 1) * across
+                if 0 <= far_row < height and 0 <= far_column < width and valid[far_row, far_column]:
+                    row, column = far_row, far_column
+                squared = np.float32(steps * steps * (down * down + across * across))
+                share = _ONE / (squared * squared)
+                total, weight = total + share * plane[row, column], weight + share
+                break
+    return total / weight if weight > 0 else elsewhere

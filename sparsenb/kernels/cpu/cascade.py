@@ -126,7 +126,7 @@ def _gather(
     w: StageWeights,
     lines: Floats,
 ) -> None:
-    """Copy the pixels under a row of patches. In a stack also the bend: the neighbours' estimate less ours."""
+    """Copy the pixels under a row of patches. In a stack also the bend: neighbours' estimate less ours."""
     planes, height, width = image.shape
     low, high, reach = max(start, 0), min(start + length, width), len(w.taps)
     nearest, furthest = max(plane - reach, 0), min(plane + reach + 1, planes)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.jit import kernel
-from sparsenb.kernels.pixel_formulas import FILL_DEPTH, bounded, look_up, mean_of_shallower
+from sparsenb.kernels.pixel_formulas import FILL_DEPTH, bounded, look_up, mirrored
 
 _RUN = 512  # pixels whose bands stay in cache while they are mixed
 
@@ -31,37 +31,31 @@ def _apply_curve(values: Floats, table: Floats, result: Floats) -> None:
 
 
 def fill_holes(values: Floats, valid: NDArray[np.bool_], elsewhere: float) -> None:
-    """Fill invalid pixels in place: ring by ring with their neighbours' mean, and deep ones with a constant.
-
-    The fill has no grain, which is how the cascade learned to tell it from data.
-    """
+    """Fill invalid pixels in place: near valid ones by mirroring, and further in with a constant."""
     _, height, width = values.shape
-    _fill_holes(values, valid, np.float32(elsewhere), np.empty((height + 2, width + 2), np.uint8))
+    _fill_holes(
+        values,
+        valid,
+        np.float32(elsewhere),
+        np.empty((height // FILL_DEPTH + 3, width // FILL_DEPTH + 3), bool),
+    )
 
 
 @kernel
-def _fill_holes(values: Floats, valid: Any, elsewhere: float, depth: Any) -> None:
+def _fill_holes(values: Floats, valid: Any, elsewhere: float, near: Any) -> None:
     planes, height, width = values.shape
     for plane in range(planes):
-        depth.fill(FILL_DEPTH + 1)
+        pixels, known = values[plane], valid[plane]
+        near.fill(False)  # squares in or beside which something is valid: deep in a hole, do not search
+        for y in range(height):
+            for square in range((width - 1) // FILL_DEPTH + 1):
+                if known[y, FILL_DEPTH * square : FILL_DEPTH * (square + 1)].any():
+                    near[y // FILL_DEPTH : y // FILL_DEPTH + 3, square : square + 3] = True
         for y in range(height):
             for x in range(width):
-                if valid[plane, y, x]:
-                    depth[y + 1, x + 1] = 0
-                else:
-                    values[plane, y, x] = elsewhere
-                    nearest = min(depth[y, x], depth[y, x + 1], depth[y, x + 2], depth[y + 1, x])
-                    depth[y + 1, x + 1] = min(nearest, FILL_DEPTH) + 1
-        for y in range(height, 0, -1):
-            for x in range(width, 0, -1):
-                if depth[y, x]:
-                    nearest = min(depth[y + 1, x - 1], depth[y + 1, x], depth[y + 1, x + 1], depth[y, x + 1])
-                    depth[y, x] = min(depth[y, x], nearest + 1)
-        for ring in range(1, FILL_DEPTH + 1):
-            for y in range(height):
-                for x in range(width):
-                    if depth[y + 1, x + 1] == ring:
-                        values[plane, y, x] = mean_of_shallower(values[plane], depth, y, x, ring)
+                if not known[y, x]:
+                    close = near[y // FILL_DEPTH + 1, x // FILL_DEPTH + 1]
+                    pixels[y, x] = mirrored(pixels, known, y, x, elsewhere) if close else elsewhere
 
 
 def return_flux(removed: Floats, weights: Floats | None, spacing: int) -> None:

@@ -9,10 +9,9 @@ from sparsenb.kernels import pixel_formulas
 from sparsenb.kernels.cuda.boxes import unravel
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
 from sparsenb.kernels.formulas import HALF, ONE, ZERO
-from sparsenb.kernels.pixel_formulas import FILL_DEPTH
 
-_bounded, _look_up, _mean_of_shallower = map(
-    from_formula, (pixel_formulas.bounded, pixel_formulas.look_up, pixel_formulas.mean_of_shallower)
+_bounded, _look_up, _mirrored = map(
+    from_formula, (pixel_formulas.bounded, pixel_formulas.look_up, pixel_formulas.mirrored)
 )
 
 
@@ -31,27 +30,15 @@ def _apply_curve(count: int, values: Any, table: Any, result: Any) -> None:
 
 
 def fill_holes(values: Any, valid: Any, elsewhere: float) -> None:
-    planes, height, width = values.shape
-    depth = arrays.full((planes, height + 2, width + 2), FILL_DEPTH + 1, "uint8")
-    arrays.copyto(depth[:, 1:-1, 1:-1], np.uint8(0), where=valid)
-    arrays.copyto(values, np.float32(elsewhere), where=~valid)
-    for ring in range(1, FILL_DEPTH + 1):
-        launch_each(_fill_ring, values.size, values, depth, ring)
+    launch_each(_fill_holes, values.size, values, valid, np.float32(elsewhere))
 
 
 @kernel
-def _fill_ring(count: int, values: Any, depths: Any, ring: int) -> None:
-    """Threads read only what is shallower than `ring`, which none of them writes."""
+def _fill_holes(count: int, values: Any, valid: Any, elsewhere: Any) -> None:
+    """Threads read only valid pixels, which none of them writes."""
     plane, y, x = unravel(cuda.grid(1), values.shape)
-    if cuda.grid(1) < count and depths[plane, y + 1, x + 1] > ring:
-        depth, borders = depths[plane], False
-        for neighbour in range(9):
-            borders |= depth[y + neighbour // 3, x + neighbour % 3] < ring
-        if borders:
-            values[plane, y, x], depth[y + 1, x + 1] = (
-                _mean_of_shallower(values[plane], depth, y, x, ring),
-                ring,
-            )
+    if cuda.grid(1) < count and not valid[plane, y, x]:
+        values[plane, y, x] = _mirrored(values[plane], valid[plane], y, x, elsewhere)
 
 
 def return_flux(removed: Any, weights: Any, spacing: int) -> None:
