@@ -8,9 +8,8 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = ["tests.cluster"]
 ROOT = Path(__file__).resolve().parents[1]
 
-# Numba's cache misses an edit to a callee in another file, so key it on the files that kernels share.
-_shared = ("jit.py", "formulas.py", "cpu/simd.py", "cpu/matmul.py")
-_sources = [path for name in _shared for path in (ROOT / "sparsenb" / "kernels").glob(name)]
+# Numba's cache misses an edit to a callee in another file, so key it on all of them.
+_sources = sorted((ROOT / "sparsenb" / "kernels").rglob("*.py"))
 _digest = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
 os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / "build" / "numba" / _digest))
 

@@ -114,7 +114,8 @@ class Examples:
         return [
             (50, lambda: self._scene("volumes", 0.2, 1.3)),
             (36, lambda: self._scene("movies", 0.2, 1.6)),
-            (4, lambda: self._scene("photographs", 0.2)),
+            (10, self._coarse_rows),
+            (9, lambda: self._scene("photographs", 0.2)),
             (7, self._spots),
             (1, self._stripes),
             (2, self._empty),
@@ -162,6 +163,15 @@ class Examples:
             self._crop(name) * self.rng.choice([1, 1, -1]) / (harder * sigma), coloured_odds
         )
         return example._replace(floor=0.04 / self.shape[0] ** 0.5)
+
+    def _coarse_rows(self):
+        """A volume that is sampled more coarsely in the plane than in depth. Drawn volumes wrap around."""
+        rng, volumes = self.rng, self.pools["volumes"]
+        volume = volumes[rng.integers(len(volumes))]
+        for axis, step in ((1, rng.choice([3, 7])), (2, rng.choice([1, 1, 3]))):
+            volume = volume.take(step * np.arange(volume.shape[axis]), axis, mode="wrap")
+        clean = np.rot90(self._window(volume, self.shape), rng.integers(4), (1, 2))
+        return self._with_noise(clean / log_uniform(rng, 10, 70), 0.1)._replace(floor=0.013)
 
     def _cells(self, coloured_odds=0.6):
         photons = log_uniform(self.rng, 0.7, 150) * (self._crop("cells") + self.rng.exponential(0.2))

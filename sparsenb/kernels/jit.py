@@ -1,13 +1,32 @@
 """The one place that sets how kernels are compiled."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core import event
 
 # Full fastmath gives a loop's vector body and scalar tail different bits, so results would follow the tiling.
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _FirstCompileNotice(event.Listener):
+    """Explains the pause of a first call. Numba sends this event only when its cache has no answer."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].__module__.startswith("sparsenb."):
+            self.given = True
+            logging.getLogger("sparsenb").warning("sparsenb is compiling its kernels for this machine, once.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompileNotice())
 
 
 def _cached(dispatcher: Any) -> Any:
