@@ -76,3 +76,11 @@ def merge_chunks(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
     if len(merged) > 1 and merged[-1] < smallest:
         merged[-2:] = [sum(merged[-2:])]
     return tuple(merged)
+
+
+def split_chunks(chunks: Sequence[int], largest: int) -> tuple[int, ...]:
+    """Cut each chunk into the fewest near-equal parts of at most `largest` elements."""
+    counts = [-(-size // largest) for size in chunks]
+    return tuple(
+        (size + part) // count for size, count in zip(chunks, counts, strict=True) for part in range(count)
+    )

@@ -19,6 +19,7 @@ from scipy import ndimage
 
 from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise, tiling
 from sparsenb.axes import Layout
+from sparsenb.containers.chunked import _tile_chunks
 from sparsenb.job import Job
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import make_plan
@@ -139,6 +140,13 @@ def test_nothing_computes_until_asked_and_a_huge_array_gets_a_small_graph():
         assert denoise(huge, noise=model).shape == huge.shape
     assert len(result.dask) < 25 * huge.npartitions
     assert dask.is_dask_collection(model)
+
+
+def test_whole_huge_planes_are_cut_into_tiles_that_fit():
+    huge = da.zeros((37, 30_000, 30_000), dtype="u2", chunks=(1, -1, -1))
+    chunks = _tile_chunks(Job.create(huge.shape, huge.dtype), huge.chunks)
+    assert tuple(map(sum, chunks)) == denoise(huge).shape == huge.shape
+    assert np.prod([max(sizes) for sizes in chunks]) < 2**26
 
 
 def test_a_lazy_model_can_be_passed_on():

@@ -21,6 +21,7 @@ from sparsenb.plan import Plan, plan_from_sample
 from sparsenb.sampling import sample_windows
 
 _SMALLEST_SIDE = 512  # below this, most of a task's time would go to its halo
+_LARGEST_SIDE = 2048
 _LARGEST_TILE = 2**26  # elements
 
 
@@ -57,7 +58,7 @@ def _depths(job: Job) -> list[int]:
 
 def _tile_chunks(job: Job, chunks: tuple[tuple[int, ...], ...]) -> tuple[tuple[int, ...], ...]:
     """Chunks merged until each is larger than the halo, holds all bands, and is worth a task."""
-    depths, (bands, planes, y, x) = _depths(job), job.layout.order[-4:]
+    depths, (bands, planes), (y, x) = _depths(job), job.layout.order[-4:-2], map(job.axes.index, "YX")
     merged = [tiling.merge_chunks(sizes, max(depth, 1)) for sizes, depth in zip(chunks, depths, strict=True)]
     if bands is not None:
         merged[bands] = (job.shape[bands],)
@@ -68,6 +69,9 @@ def _tile_chunks(job: Job, chunks: tuple[tuple[int, ...], ...]) -> tuple[tuple[i
             merged[axis] = tiling.merge_chunks(
                 chunks[axis], max(min(side, _LARGEST_TILE // across), depths[axis], 1)
             )
+    if math.prod(map(max, merged)) > 4 * _LARGEST_TILE:  # as when each chunk is a whole, huge plane
+        for axis in (y, x):
+            merged[axis] = tiling.split_chunks(merged[axis], _LARGEST_SIDE)
     return tuple(merged)
 
 

@@ -19,6 +19,10 @@ class Points(NamedTuple):
     signal: NDArray[np.float64]
     variance: NDArray[np.float64]
     error: NDArray[np.float64]
+    sure: NDArray[np.bool_]  # the others may be texture, and only bound the noise from above
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Points":
+        return Points(*(values[chosen] for values in self))
 
 
 class Curve(NamedTuple):
@@ -26,7 +30,7 @@ class Curve(NamedTuple):
     variance: NDArray[np.float64]
     proportional: bool = False  # whether a standard deviation in proportion to the signal would do as well
 
-    def at(self, signal: Floats) -> Floats:
+    def at(self, signal: NDArray[Any]) -> Floats:
         """Held level beyond the ends, and above zero, so that it is safe to divide by."""
         return np.maximum(np.interp(signal, self.signal, self.variance), 1e-30).astype(np.float32)
 
@@ -44,12 +48,26 @@ def brightness_bins(mean: Floats) -> list[slice]:
 
 
 def fit_flat(points: Points) -> tuple[Curve, float]:
+    points = points.only(points.sure)
     (level,), cost = _fit(points, np.ones((len(points.signal), 1)))
     return Curve(np.zeros(1), np.array([level])), cost
 
 
 def fit_curve(points: Points, span: tuple[float, float], zero: float) -> Curve:
     """A constant, a line or the points themselves. `span` is that of the blocks, and `zero` the data's 0."""
+    # Noise that is quieter at both a lower and a higher signal is no louder in between: that is texture.
+    most = points.variance * (1 + _TOLERANCE + 2 * points.error)
+    ceiling = np.maximum(np.minimum.accumulate(most), np.minimum.accumulate(most[::-1])[::-1])
+    points = points._replace(variance=np.minimum(points.variance, ceiling))
+    curve = _simplest(points.only(points.sure), span, zero)
+    too_high = ~points.sure & (curve.at(points.signal) > (1 + 3 * _TOLERANCE) * points.variance)
+    if not too_high.any():
+        return curve
+    points = points._replace(error=np.where(too_high, 0, points.error), sure=points.sure | too_high)
+    return _simplest(points.only(points.sure), span, zero)
+
+
+def _simplest(points: Points, span: tuple[float, float], zero: float) -> Curve:
     flat, flat_cost = fit_flat(points)
     signal, count = points.signal, len(points.signal)
     if count < 3 or signal[-1] <= signal[0]:

@@ -74,32 +74,35 @@ def find_noise(blocks: Blocks, energies: Energies, trusting: bool, white_only: b
         choices = [order[: max(int(max(share, sparse) * len(order)), _FEWEST)] for share in _SHARES]
         allowed = _EVEN * np.hypot(energies.chance, lumpy)
         flat = next((c for c in choices if _scatter(logs[:, c]) < allowed and _level_holds(logs[1, c])), None)
-        if white_only and (flat is None or not _is_white(energies, flat)):
-            continue
+        if white_only and flat is not None and not _is_white(energies, flat):
+            flat = None
         if flat is not None:  # a second band, which had no part in the choice, must agree
             middle = np.log([energies.middle[flat], energies.middle[flat] / expected[flat]])
             confirmed += len(flat) * (_scatter(middle) < _EVEN * np.hypot(energies.middle_chance, lumpy))
-        elif trusting or _is_white(energies, choices[1]):
+        elif not white_only and (trusting or _is_white(energies, choices[1])):
             flat = choices[1]
-        else:
-            continue
-        relative = energies.high[flat] / expected[flat]
-        flat = flat[relative < 4 * np.sort(relative)[len(flat) // 2]]
-        middle, high, top = (
-            band[flat].mean(dtype=float) for band in (energies.middle, energies.high, energies.top)
+        shares[run] = 0 if flat is None else len(flat) / len(order)
+        rows.append(
+            (*_point(blocks, energies, expected, choices[1] if flat is None else flat), flat is not None)
         )
-        error = energies.chance * (max(blocks.overlap / 2, 1) / len(flat)) ** 0.5
-        level, texture = (
-            min(high, min(top, middle) * (1.03 + 2 * error)),
-            max(abs(np.log(middle / top)) - 2 * error, 0),
-        )
-        rows.append((blocks.mean[flat].mean(dtype=float), level, np.hypot(error, texture)))
-        shares[run] = len(flat) / len(order)
     # Much evidence will do, or some if coarse detail is no less even than noise: then there is no texture.
     quiet, typical = np.quantile(structure, [0.05, 0.5])
     plain = bool(typical < _PLAIN * quiet)
     strong = confirmed > _STRONG_SHARE * len(blocks) + _STRONG_COUNT * blocks.overlap * (not plain)
-    return Findings(Points(*np.array(rows, float).reshape(-1, 3).T), shares, bool(strong or trusting), plain)
+    return Findings(Points(*map(np.array, zip(*rows, strict=True))), shares, bool(strong or trusting), plain)
+
+
+def _point(blocks: Blocks, energies: Energies, expected: Floats, chosen: Any) -> tuple[float, float, float]:
+    """The chosen blocks' signal and variance, and an error that grows with any hint of texture."""
+    relative = energies.high[chosen] / expected[chosen]
+    chosen = chosen[relative < 4 * np.sort(relative)[len(chosen) // 2]]
+    signal, middle, high, top = (
+        values[chosen].mean(dtype=float)
+        for values in (blocks.mean, energies.middle, energies.high, energies.top)
+    )
+    error = energies.chance * (max(blocks.overlap / 2, 1) / len(chosen)) ** 0.5
+    texture = max(abs(np.log(middle / top)) - 2 * error, 0)
+    return signal, min(high, min(top, middle) * (1.03 + 2 * error)), np.hypot(error, texture)
 
 
 def _scatter(logs: Floats) -> float:
@@ -135,6 +138,7 @@ def regional_levels(blocks: Blocks, energies: Energies, curve: Curve) -> tuple[f
     scatter = np.sqrt(np.maximum(mean(logs**2) - level**2, 0))
     same_colour = mean(energies.middle / expected) < 1.4 * mean(energies.top / expected)
     noisy = level[(scatter < _EVEN * energies.chance) & same_colour]
-    varied = len(noisy) > 0.4 * len(level) and np.ptp(np.quantile(noisy, [0.06, 0.94])) > np.log(_VARIED)
+    enough = 0.3 if energies.slope < _WHITE else 0.5  # texture passes more easily for correlated noise
+    varied = len(noisy) > enough * len(level) and np.ptp(np.quantile(noisy, [0.06, 0.94])) > np.log(_VARIED)
     levels = (0.8 * np.exp(noisy.min() / 2), 1.25 * np.exp(noisy.max() / 2)) if varied else ()
     return float(np.median(scatter)), levels

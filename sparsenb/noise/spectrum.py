@@ -23,6 +23,7 @@ _BLOTCHES = (
     (1 - DOWN / 8) * (1 - ACROSS / 8)
 ) ** 2  # the faint, wide correlation that colour processing leaves
 _MOST_BLOTCHES = 0.45  # of the variance
+_MOST_AT_REACH_ONE = 0.4  # the limit is 0.5, and a fit that comes near it is straining
 _NEGLIGIBLE = 0.05  # neighbour correlation
 _LONGEST = (
     0.42  # correlation two pixels apart. Optics blur detail more than this; electronics blur noise less
@@ -83,28 +84,33 @@ def colour_of(
     `error` is the spectrum's relative error, and `plain` says that its low frequencies show no texture.
     """
     middle, top = _middle_and_top(spectrum, clear)
-    steep, slack = middle > 2 * top, _slack(spectrum)
+    steep = middle > 2 * top
     for reach in (2,) if trusting else (1, 2, 3, 5) if steep else (1,):
         lags, fitted = _fit_lags(spectrum, reach, blotchy=steep and plain and not trusting)
-        misfit, correlation = np.log((spectrum + slack) / (fitted + slack)), lags / lags[0, 0]
-        typical = np.sqrt(np.mean(misfit[FREQUENCY >= 3] ** 2))
-        excess = misfit[(FREQUENCY >= 1) & (FREQUENCY <= 2)].mean()  # the scene, even where it is flattest
-        down, across = abs(correlation[1, 0]), abs(correlation[0, 1])
-        # White noise on texture passes for a weak correlation, the same both ways. A strong one is surer.
-        leeway = 0.45 + min(5 * abs(down - across) + 3 * max(down + across - 0.35, 0), 0.3 if steep else 1)
-        if not trusting and (typical > 0.06 + 0.03 * min(reach, 2) + 1.3 * error or excess > leeway + error):
+        down, across = abs(lags[[1, 0], [0, 1]] / lags[0, 0])
+        straining = steep and reach == 1 and max(down, across) > _MOST_AT_REACH_ONE
+        # White noise on texture passes for a weak correlation, much the same both ways. A strong one is surer.
+        sureness = 5 * max(abs(down - across) - 0.08, 0) + 3 * max(down + across - 0.35, 0)
+        scatter = 0.06 + 0.03 * min(reach, 2) + 0.07 * (plain and reach > 1) + 1.3 * error
+        excess = 0.45 + min(sureness, 0.3 if steep else 1) + error
+        if not trusting and (straining or not _agree(spectrum, fitted, scatter, excess)):
             continue
         if max(down, across) < _NEGLIGIBLE + error / 2:
             break
-        if trusting or max(correlation[0, 2], correlation[2, 0]) < _LONGEST:
-            size = np.count_nonzero(correlation[0])
-            return Colour(
-                lags[0, 0],
-                fitted[HIGH].mean(),
-                tuple(map(tuple, correlation[:size, :size].round(4).tolist())),
-                True,
-            )
+        if trusting or max(lags[0, 2], lags[2, 0]) < _LONGEST * lags[0, 0]:
+            # Where a model has almost no power, any misfit would come through as invented fine detail.
+            lags[0, 0] *= 1.05 if lags[0, -1] else 1.005 if reach > 1 else 1
+            size = np.count_nonzero(lags[0])
+            correlation = (lags[:size, :size] / lags[0, 0]).round(4).tolist()
+            return Colour(lags[0, 0], fitted[HIGH].mean(), tuple(map(tuple, correlation)), True)
     return white_floor(spectrum, clear, error)
+
+
+def _agree(spectrum: Spectrum, fitted: Spectrum, scatter: float, excess: float) -> bool:
+    """Whether the log misfit is within `scatter`, and within `excess` at the lowest frequencies."""
+    misfit = np.log((spectrum + _slack(spectrum)) / (fitted + _slack(spectrum)))
+    lowest = (FREQUENCY >= 1) & (FREQUENCY <= 2)
+    return bool(np.mean(misfit[FREQUENCY >= 3] ** 2) < scatter**2 and misfit[lowest].mean() < excess)
 
 
 def white_floor(spectrum: Spectrum, clear: NDArray[np.bool_], error: float) -> Colour:
@@ -144,6 +150,5 @@ def _fit_lags(spectrum: Spectrum, reach: int, blotchy: bool) -> tuple[Any, Spect
     lags = (amounts @ shapes).reshape(8, 8)
     if blotchy and not 0.05 < amounts[-1] / lags[0, 0] < _MOST_BLOTCHES:
         return _fit_lags(spectrum, reach, blotchy=False)
-    # Where a model has almost no power, any misfit would come through as invented fine detail.
-    lags[0, 0] += (0.05 if blotchy else 0.005) * lags[0, 0] * (reach > 1) - min(lowest_power(lags), 0)
+    lags[0, 0] -= min(lowest_power(lags), 0)
     return lags, np.maximum(_SPECTRUM_BY_LAG @ lags.ravel(), 1e-30)
