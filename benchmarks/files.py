@@ -60,7 +60,7 @@ def in_memory(shape):
     return (time.perf_counter() - start) / image.size, (time.process_time() - cpu) / image.size
 
 
-def scale(folder, full):
+def scale(folder, full, only=""):
     side, planes = (32768, 2000) if full else (10240, 200)
     plane, tenth = (side, side), (round(side / 10**0.5),) * 2
     band = (side // 4, side), (tenth[0] // 4, tenth[1])
@@ -75,7 +75,7 @@ def scale(folder, full):
     )
     print("|---|---|---|---|---|---|---|")
     for name, (shape, small, options) in cases.items():
-        if options and not full:
+        if (options and not full) or only not in name:
             continue
         runs = []
         for size in (small, shape):
@@ -143,15 +143,16 @@ def start_up(folder):
 
 def workers(folder):
     tifffile.imwrite(folder / "plane.tif", scene((6144, 12288)))
-    seconds = {}
+    seconds, busiest = {}, {}
     for count in (1, 2):
         (home := folder / f"cluster{count}").mkdir()
         with running_cluster(home, count) as address, Client(address, set_as_default=False) as client:
             tifffile.imwrite(home / "warm.tif", scene((2048, 2048)))
             sparsenb.denoise_file(home / "warm.tif", home / "warm.ome.zarr", scheduler=client)
-            start = time.perf_counter()
+            start, used = time.perf_counter(), client.run(time.process_time)
             sparsenb.denoise_file(folder / "plane.tif", home / "out.ome.zarr", scheduler=client)
             seconds[count] = time.perf_counter() - start
+            busiest[count] = max(now - used[worker] for worker, now in client.run(time.process_time).items())
             if count == 2:
                 tasks = [(0, (slice(0, 1), slice(0, 1)))] * 2000
                 before = client.run_on_scheduler(time.process_time), time.process_time()
@@ -160,16 +161,18 @@ def workers(folder):
                     (client.run_on_scheduler(time.process_time), time.process_time()), before
                 ) / len(tasks)
     print(f"| Two worker processes over one, 75 MP | {seconds[1] / seconds[2]:.2f}× |")
+    print(f"| The same, by the busiest worker's CPU time | {busiest[1] / busiest[2]:.2f}× |")
     print(f"| CPU time per task: scheduler, client | {costs[0] * 1e3:.2f} ms, {costs[1] * 1e3:.2f} ms |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
+    parser.add_argument("--only", default="", help="of the large files, only those with this in their name")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        full = parser.parse_args().full
         print("| What | Measured |\n|---|---|")
         for part in (start_up, planning, workers):
             part(Path(name))
         print()
-        scale(Path(name), full)
+        scale(Path(name), options.full, options.only)

@@ -7,7 +7,7 @@ from sparsenb.job import Job
 from sparsenb.tiling import round_up
 
 # The most that a task gets by default. It takes less while its halo stays a small part of its tile.
-TASK_BYTES = 512 * 2**20
+TASK_BYTES = 416 * 2**20
 _FIRST_TASK_BYTES = 192 * 2**20
 _SMALLEST_TASK_BYTES = 8 * 2**20
 SMALL_BYTES = 2**24  # an image that is quick to decode again and again

@@ -8,7 +8,7 @@ import numpy as np
 from sparsenb.files.inputs import Input
 from sparsenb.files.stage import Stage
 from sparsenb.files.values import halved, stored_as, with_exact_copies
-from sparsenb.io.pixels import Array, broadcast_window
+from sparsenb.io.pixels import Array, broadcast_window, forget_chunks
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan
 from sparsenb.tiling import Window
@@ -28,6 +28,7 @@ class Copy:
 
     def __call__(self, core: Window) -> None:
         self.stage.save(core, self.input.image().pixels.read(core))
+        forget_chunks()
 
 
 @dataclass(frozen=True)

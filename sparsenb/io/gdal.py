@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from sparsenb.errors import InputError, require
+from sparsenb.errors import InputError, SparsenbError, require
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Feature, Geo, Image, Source
 from sparsenb.io.pixels import Array, Pixels, check_length
@@ -186,11 +186,6 @@ class GeoTiffWriter(Writer):
         image = self.only_image(results)
         with _rasterio().Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True):
             self.write(image, record)
-        # GDAL does not report a write that fails as the file closes.
-        with tifffile.TiffFile(self.path) as tiff:
-            ends = [np.add(page.dataoffsets, page.databytecounts) for page in tiff.pages]
-            if not ends or not all(end.all() and end.max() <= tiff.filehandle.size for end in ends):
-                raise OSError(f"GDAL could not write all of {self.path.name}: is the disk full?")
 
     def write(self, image: Image, record: str) -> None:
         overviews = levels_down_to(_BLOCK, image) if image.levels > 1 else 1
@@ -205,10 +200,14 @@ class GeoTiffWriter(Writer):
         options |= {"tiled": True, "blockxsize": _BLOCK, "blockysize": _BLOCK, "bigtiff": "if_safer"}
         options |= {"photometric": "rgb" if image.rgb else "minisblack", "nodata": image.nodata}
         options["interleave"] = "pixel" if count <= 4 else "band"
-        path.unlink(missing_ok=True)  # rasterio would try to open what an interrupted run left
-        with rasterio.open(
-            path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **options
-        ) as dataset:
+        options |= {
+            "driver": "GTiff",
+            "width": width,
+            "height": height,
+            "count": count,
+            "dtype": pixels.dtype,
+        }
+        with _writing(path), rasterio.open(path, "w", **options) as dataset:
             _describe(dataset, image, record)
             block = pixels.block_shape(unit=(count if count <= 4 else 1, _BLOCK, _BLOCK))
             for window in tiles(pixels.shape, block):
@@ -238,14 +237,32 @@ class CogWriter(GeoTiffWriter):
     title = "COG"
 
     def write(self, image: Image, record: str) -> None:
-        rasterio = _rasterio()
         plain = self.path.with_name(f"plain-{self.path.name}")
         self.write_tiled(plain, image, record, max(levels_down_to(_BLOCK, image), image.levels))
-        self.path.unlink(missing_ok=True)
         options = _compression(image) | {"predictor": "yes", "level": 1, "bigtiff": "if_safer"}
-        require("rasterio.shutil", extra="geo", purpose="COG")
-        rasterio.shutil.copy(plain, self.path, driver="COG", **options)
+        copy = require("rasterio.shutil", extra="geo", purpose="COG").copy
+        with _writing(self.path):
+            copy(plain, self.path, driver="COG", **options)
         plain.unlink()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """GDAL does not say why a write failed, nor that it did if the file was being closed."""
+    path.unlink(missing_ok=True)  # rasterio would try to open what an interrupted run left
+    advice = "if the disk is full, make room and run the same command again"
+    try:
+        yield
+        with tifffile.TiffFile(path) as tiff:
+            ends = [np.add(page.dataoffsets, page.databytecounts) for page in tiff.pages]
+            if not ends or not all(end.all() and end.max() <= tiff.filehandle.size for end in ends):
+                raise OSError("the file is incomplete")
+    except SparsenbError:
+        raise
+    except Exception as error:  # GDAL's errors have no public base class
+        raise SparsenbError(
+            f"GDAL could not write {path.name} ({error.__cause__ or error}): {advice}"
+        ) from error
 
 
 def _compression(image: Image) -> dict[str, Any]:

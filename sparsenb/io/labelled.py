@@ -51,7 +51,7 @@ def as_dataarray(image: Image, data: Any) -> xarray.DataArray:
     }
     attrs: dict[str, Any] = {}
     if any(image.names) and image.band_axis is not None:
-        coords[dims[image.band_axis]] = list(image.names)
+        coords[dims[image.band_axis]] = np.array(image.names, object)
     elif any(image.names):
         attrs["long_name"] = image.names[0]
     if image.geo and Feature.GEO in image.features():

@@ -99,10 +99,18 @@ def gridded(
     """An array made of equal cells. `read_cell` gets a cell's index on the grid and a window within it."""
 
     def read(window: Window) -> Array:
-        target = np.empty(shape_of(window), native(dtype))
         spans = [range(w.start // n, -(-w.stop // n)) for w, n in zip(window, cell, strict=True)]
-        for index in itertools.product(*spans):
-            place = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, cell, strict=True))
+        places = {
+            index: tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, cell, strict=True))
+            for index in itertools.product(*spans)
+        }
+        if len(places) == 1:  # no copy, since a cell may be a whole image
+            index, place = places.popitem()
+            return np.asarray(read_cell(index, within(window, place)), native(dtype)).reshape(
+                shape_of(window)
+            )
+        target = np.empty(shape_of(window), native(dtype))
+        for index, place in places.items():
             paste(target, window, functools.partial(read_cell, index), place)
         return target
 
@@ -123,7 +131,9 @@ def stacked(counts: Shape, first: Pixels, member: Callable[[int], Pixels]) -> Pi
 @functools.lru_cache(maxsize=2)
 def _decoded(decode: Callable[[Shape], Array], index: Shape) -> Array:
     """Windows often come from one chunk in a row. The second place is for a mask."""
-    return decode(index)
+    chunk = decode(index)
+    chunk.flags.writeable = False
+    return chunk
 
 
 forget_chunks = _decoded.cache_clear

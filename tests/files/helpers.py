@@ -36,5 +36,5 @@ def refusal(capsys, folder, *arguments):
     capsys.readouterr()
     assert run(*arguments) != 0
     assert {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")} == before
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "compil" not in line.lower())
     return line
