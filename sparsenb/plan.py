@@ -13,7 +13,7 @@ from sparsenb.kernels.devices import CPU
 from sparsenb.missing import MissingRule, guess_rule
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.estimate import estimate_channel
-from sparsenb.noise.model import NO_NOISE
+from sparsenb.noise.model import NO_NOISE, numbered
 from sparsenb.noise.residues import against_next_plane, against_other_bands
 from sparsenb.noise.sample import Sample, holds_classes
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
@@ -76,7 +76,7 @@ class Plan:
         return tuple(
             f"{note[0].upper()}{note[1:]}."
             if len(indices) == len(self.bands)
-            else f"{_named(indices)}: {note}."
+            else f"{numbered('Band', indices)}: {note}."
             for note, indices in concerned.items()
         )
 
@@ -99,10 +99,6 @@ class Plan:
     def describe(self) -> dict[str, Any]:
         """The version, settings and noise model, as JSON values."""
         return {"version": __version__, "settings": self.job.describe(), "noise": self.noise.to_dict()}
-
-
-def _named(indices: list[int]) -> str:
-    return f"Band{'s' * (len(indices) > 1)} {', '.join(map(str, indices))}"
 
 
 def _chosen(job: Job, index: int) -> bool:

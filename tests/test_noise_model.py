@@ -95,3 +95,11 @@ def test_other_frames_or_bands_show_noise_that_texture_hides(axes):
     image = noisy(20 * grain * brightness, 1)
     assert estimate_noise(image[0]).channels[0].kind == "none"
     assert estimate_noise(image, axes=axes).channels[0].sigma_at(0) == pytest.approx(1, rel=0.05)
+
+
+def test_bands_that_are_left_in_doubt_are_named(caplog):
+    texture = ndimage.gaussian_filter(rng().standard_t(2, (4, 96, 96)), (0, 1, 1))
+    texture[2] = noisy(np.zeros((96, 96)), 1)
+    np.testing.assert_array_equal(denoise(texture, axes="CYX")[[0, 1, 3]], texture[[0, 1, 3]])
+    assert "leaves bands 0-1, 3 of the image unchanged" in caplog.text
+    assert repr(estimate_noise(texture, axes="CYX")).startswith("channels 0-1, 3: no noise found")

@@ -13,7 +13,7 @@ from sparsenb.noise.sample import Sample, before_enlarging
 from sparsenb.noise.spectrum import is_mosaic
 
 _TOO_SMALL = replace(NO_NOISE, note="too few usable pixels to measure noise: give sigma to remove any")
-_DOUBT = replace(
+DOUBT = replace(
     NO_NOISE,
     note="no part looks like noise alone, as in clean, finely textured, compressed or resampled images:"
     " give sigma to remove any",
@@ -28,7 +28,7 @@ def estimate_channel(sample: Sample, speckle: bool, residues: Iterable[Sample | 
     noise = _speckle(sample) if speckle else _any_noise(sample)
     if replication:
         return noise if noise.kind == "none" else replace(noise, replication=replication, levels=())
-    for residue in residues if noise == _DOUBT else ():
+    for residue in residues if noise == DOUBT else ():
         blocks = residue and blocks_of(residue)
         found = blocks and measure(blocks)[0]
         if found and not found.note and found.autocovariance[6:9, 6:9].sum() < _SHARPEST_CHANGE:
@@ -41,14 +41,14 @@ def _any_noise(sample: Sample) -> ChannelNoise:
         return _TOO_SMALL
     if is_mosaic(blocks) and (phases := blocks_of(sample.phases())):
         noise = measure(phases)[0]
-        return noise if noise and noise.correlation == WHITE else _DOUBT
+        return noise if noise and noise.correlation == WHITE else DOUBT
     noise, proportional = measure(blocks)
     if (noise is None or noise.kind == "curve" or proportional) and sample.values.min() > 0:
         logs = blocks_of(_logarithm(sample))
         in_logs = logs and measure(logs)[0]
         if in_logs and in_logs.kind == "gaussian" and not in_logs.note:
             return _as_speckle(in_logs, "intensity")
-    return noise or _DOUBT
+    return noise or DOUBT
 
 
 def _logarithm(sample: Sample) -> Sample:
@@ -67,7 +67,7 @@ def _speckle(sample: Sample) -> ChannelNoise:
     if noise is None or noise.note:
         noise = measure(logs, flat=True, trusting=True)[0]
     if noise is None:
-        return _DOUBT
+        return DOUBT
     if decibels:
         return _as_speckle(noise, "db")
     options = [_as_speckle(noise, scale) for scale in ("intensity", "amplitude")]

@@ -6,6 +6,7 @@ import os
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -316,6 +317,18 @@ class NoiseModel:
             raise InputError(f"cannot read the noise model {path}: {error}") from error
 
     def __repr__(self) -> str:
+        alike: dict[str, list[int]] = {}
+        for index, channel in enumerate(self.channels):
+            alike.setdefault(str(channel), []).append(index)
         if len(self.channels) == 1:
             return str(self.channels[0])
-        return "\n".join(f"channel {index}: {one}" for index, one in enumerate(self.channels))
+        return "\n".join(f"{numbered('channel', indices)}: {text}" for text, indices in alike.items())
+
+
+def numbered(noun: str, indices: Sequence[int]) -> str:
+    """As in "band 3" or "bands 0-9, 12"."""
+    runs = [
+        [index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
+    ]
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{noun}{'s' * (len(indices) > 1)} {listed}"

@@ -89,7 +89,7 @@ def colour_of(
         lags, fitted = _fit_lags(spectrum, reach, blotchy=steep and plain and not trusting)
         down, across = abs(lags[[1, 0], [0, 1]] / lags[0, 0])
         straining = steep and reach == 1 and max(down, across) > _MOST_AT_REACH_ONE
-        # White noise on texture passes for a weak correlation, much the same both ways. A strong one is surer.
+        # White noise on texture passes for a weak correlation, alike both ways. A strong one is surer.
         sureness = 5 * max(abs(down - across) - 0.08, 0) + 3 * max(down + across - 0.35, 0)
         scatter = 0.06 + 0.03 * min(reach, 2) + 0.07 * (plain and reach > 1) + 1.3 * error
         excess = 0.45 + min(sureness, 0.3 if steep else 1) + error
