@@ -110,7 +110,7 @@ def estimate_noise(
     --------
     >>> import numpy as np
     >>> model = estimate_noise(np.random.default_rng(0).normal(100, 5, (512, 512)))
-    >>> round(float(model.channels[0].sigma_at(100)), 1)
+    >>> round(model.sigma, 1)
     5.0
     """
     options = {name: value for name, value in locals().items() if name != "image"}

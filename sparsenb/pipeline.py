@@ -95,13 +95,16 @@ def _noise_in_group(
         return
     lags = np.array([plan.noise.autocovariance for plan in plans])
     sigma = np.array([band.stabiliser.sigma for band in bands])
-    if group.basis is None:
+    ops = choose(job.device).kernels("ops")
+    if first.kind == "none":  # only hot pixels are wanted
+        bands[0].prepare()
+        noises = ops.zeros(1, *tiling.shape_of(regions.denoised))
+    elif group.basis is None:
         pixels, valid = bands[0].prepare()
         noises = method.noise_in(
             _block(job, regions, pixels[None], valid if valid is None else valid[None], lags, sigma)
         )
     else:
-        ops = choose(job.device).kernels("ops")
         components = _components(group.basis, bands, regions, ops)
         mixed = group.basis.autocovariances(lags), np.full(len(components), np.median(sigma))
         block = _block(job, regions, components, None, *mixed, principal=True)

@@ -34,9 +34,10 @@ class BandPlan:
     typical: float  # the median of its sample
     ceiling: float | None  # the value of saturated pixels
     classes: bool  # whether it holds flags or classes, not measurements
+    stand_in: ChannelNoise | None = None  # what hot pixels are judged against, in a band with no noise
 
     def stabiliser(self, job: Job) -> Stabiliser:
-        return stabiliser_for(self.noise, self.typical, job.strength, job.method.keeps_zero)
+        return stabiliser_for(self.stand_in or self.noise, self.typical, job.strength, job.method.keeps_zero)
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,9 @@ def _plan_band(
         noise = NO_NOISE if classes else estimate_channel(sample, job.noise == "speckle", residues)
     if noise.looks is not None and noise.scale != "db":
         rule, sample = replace(rule, positive_only=True), sample.positive()
-    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes)
+    repair_only = job.hot_pixels and noise.kind == "none" and not classes
+    stand_in = ChannelNoise((0,), (sample.roughness**2,)) if repair_only else None
+    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes, stand_in)
 
 
 def _group(
@@ -203,5 +206,7 @@ def _group(
                 [ops.apply_curve(values, each.forward) for values, each in zip(plain, maps, strict=True)]
             )
         )
+    alone = [i for i in noisy if not (basis and i in joint)]
+    alone += [i for i in indices if _chosen(job, i) and bands[i].stand_in]
     together = [Group(tuple(i - indices.start for i in joint), basis)] if basis else []
-    return (*together, *(Group((i - indices.start,)) for i in noisy if not (basis and i in joint)))
+    return (*together, *(Group((i - indices.start,)) for i in alone))

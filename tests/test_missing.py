@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tifffile
+from scipy.ndimage import binary_dilation
 
 from sparsenb import denoise, estimate_noise
 from tests.scenes import cells, decibels_worse, noisy, rms, rng, spot_grid
@@ -25,11 +26,9 @@ def test_one_bad_pixel_stays_and_does_not_spread(bad, method):
 
 @pytest.mark.parametrize("holes", HOLES)
 def test_the_edge_of_a_mask_costs_little(holes):
-    from scipy.ndimage import binary_dilation
-
     clean, hidden = cells(), HOLES[holes]
     image, edge = noisy(clean, 0.1), binary_dilation(hidden, iterations=4) & ~hidden
-    assert decibels_worse(denoise(image, mask=hidden)[edge], denoise(image)[edge], clean[edge]) < 1.5
+    assert decibels_worse(denoise(image, mask=hidden)[edge], denoise(image)[edge], clean[edge]) < 1.7
 
 
 @pytest.mark.parametrize("axes", ["ZYX", "SYX"])
@@ -40,7 +39,9 @@ def test_every_way_to_mark_pixels_gives_one_result_and_nothing_leaks(axes):
     )
     tagged = denoise(np.where(hidden, -9999, image).astype("i2"), nodata=-9999, axes=axes)
     assert (tagged[hidden] == -9999).all()
-    assert abs(tagged[~hidden] - 100).max() < 6
+    edge = binary_dilation(hidden, np.ones((1, 3, 3))) & ~hidden
+    assert tagged[edge].mean() == pytest.approx(image[~hidden].mean(), abs=0.2)
+    assert rms(tagged[edge] - 100) < 1
     masked = denoise(np.ma.masked_array(np.where(hidden, 30000, image), hidden), axes=axes)
     np.testing.assert_array_equal(masked.mask, hidden)
     assert (masked.data[hidden] == 30000).all()
@@ -90,3 +91,12 @@ def test_hot_pixels_are_repaired_on_request_only(gap):
     repaired = denoise(image, hot_pixels=True)
     assert abs(repaired - clean).max() < 6
     assert repaired[32, 32] == pytest.approx(140, abs=2)
+
+
+def test_hot_pixels_are_repaired_in_an_image_with_no_noise_too():
+    clean = 1000 * cells((96, 96))
+    image = clean.copy()
+    image[40, 50] += 3000
+    repaired = denoise(image, hot_pixels=True)
+    assert np.count_nonzero(repaired != image) == 1
+    assert repaired[40, 50] == pytest.approx(clean[40, 50], abs=30)

@@ -22,7 +22,7 @@ def test_white_noise_is_found_within_three_percent(side, contrast):
         noisy(contrast * np.tile(cells((300, 300)), (5, 5))[:side, :side], 0.1)
     ).channels
     assert (found.kind, found.correlation, found.levels) == ("gaussian", ((1,),), ())
-    assert found.sigma_at(0) == pytest.approx(0.1, rel=0.03)
+    assert found.sigma == pytest.approx(0.1, rel=0.03)
 
 
 def test_a_camera_is_recovered_and_can_be_given():

@@ -55,16 +55,16 @@ def test_frames_of_a_real_movie_keep_the_detail_of_their_mean(data):
             frames, 6, axes=(-2, -1)
         )
 
-    mean = detail(movie.mean(0))
-    assert (
-        (detail(denoise(movie, axes="TYX")) * mean).sum((1, 2)) / (detail(movie) * mean).sum((1, 2))
-    ).min() > 0.8
+    result, raw = detail(denoise(movie, axes="TYX")), detail(movie)
+    others = raw.sum(0) - raw  # a frame's own noise is not detail
+    assert ((result * others).sum((1, 2)) / (raw * others).sum((1, 2))).min() > 0.8
+    assert result.std((1, 2)).min() > 0.8 * raw.mean(0).std()
 
 
 def test_with_time_and_depth_only_depth_helps_and_channels_are_apart():
     data = noisy(np.zeros((2, 2, 5, 40, 48)), 1) * np.array([1, 5])[:, None, None, None]
     model = estimate_noise(data, axes="TCZYX")
-    assert [float(channel.sigma_at(0)) for channel in model.channels] == pytest.approx([1, 5], rel=0.04)
+    assert model.sigma == pytest.approx([1, 5], rel=0.04)
     result = denoise(data, axes="TCZYX")
     np.testing.assert_allclose(
         result[1, 1], denoise(data[1, 1], noise=NoiseModel(model.channels[1:])), atol=1e-3

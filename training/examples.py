@@ -13,7 +13,8 @@ from training.drawings import blur, log_uniform
 from training.photographs import photograph
 
 WHITE = np.pad([[1.0]], 7)
-SHAPES = {"draft": (1, 64, 64), "plane": (1, 64, 64), "stack": (10, 48, 48), "bands": (3, 64, 64)}
+_PLANE, _STACK = (1, 64, 64), (10, 48, 48)
+SHAPES = {"draft": _PLANE, "plane": _PLANE, "stack-draft": _STACK, "stack": _STACK, "bands": (3, 64, 64)}
 _STILL_SIDE = 144
 _STACK_SHAPE = (20, 80, 80)
 _RATES = np.linspace(0, 6, 200) ** 2
@@ -70,9 +71,12 @@ class Examples:
 
     def __init__(self, rng, pools, use):
         self.rng, self.pools, self.shape = rng, pools, SHAPES[use]
-        self.kinds = {"stack": self._stack_kinds, "bands": self._band_kinds}.get(use, self._plane_kinds)()
+        ordinary = {_PLANE: self._plane_kinds, _STACK: self._stack_kinds}.get(self.shape, self._band_kinds)
+        self.kinds = ordinary()
         if use != "draft":
             self.kinds += self._awkward_kinds(ordinary=self.kinds[:2])
+        if use == "stack":
+            self.kinds.append((16, self._flashes))
         odds = stats.poisson.pmf(np.arange(100)[:, None], _RATES)
         self._mean_root = self._root(np.arange(100)) @ odds
 
@@ -236,6 +240,19 @@ class Examples:
             aperture[plane][distance <= 2.7] = 1
         ground = self._crop("soft")[:1] / log_uniform(rng, 40, 2000)
         return self._with_noise(ground + spots, 0)._replace(aperture=aperture / (aperture * spots).sum())
+
+    def _flashes(self):
+        """Events that last one frame, on a still scene. Errors count extra where they would leave a trail."""
+        rng, (planes, height, width), (y, x) = self.rng, self.shape, np.indices(self.shape[1:])
+        still = self._crop("soft")[:1] / log_uniform(rng, 8, 200)
+        flashes, trail = np.zeros(self.shape), np.zeros(self.shape[1:])
+        for _ in range(rng.integers(2, 7)):
+            centre, size = rng.uniform(3, (height - 3, width - 3)), log_uniform(rng, 0.8, 5)
+            spot = np.exp(-((np.hypot(y - centre[0], x - centre[1]) / size) ** 2) / 2)
+            flashes[rng.integers(planes)] += spot / np.linalg.norm(spot) * log_uniform(rng, 9, 40)
+            trail = np.maximum(trail, spot)
+        example = self._with_noise(still + flashes, 0.1)
+        return example._replace(counted=example.counted * (0.5 + 12 * trail), floor=0.015)
 
     def _stripes(self):
         """Faint fringes across the field. Their aperture measures the modulation."""

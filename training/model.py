@@ -108,10 +108,10 @@ class Cascade(nn.Module):
             p["trust"] = torch.full((stages,), 0.7)
         self.p = nn.ParameterDict(p)
 
-    def start_from(self, plane_weights, pull):
-        """Take the weights of a cascade for planes, whose every array is a corner of ours."""
+    def start_from(self, earlier, pull):
+        """Take the weights of an earlier phase, whose every array is a corner of ours."""
         self.state_dict()["p.head_bias"][:, 64:] = pull
-        for name, values in plane_weights.items():
+        for name, values in earlier.items():
             self.state_dict()[name][tuple(map(slice, values.shape))] = values
 
     def _stages(self):

@@ -23,18 +23,20 @@ class Recipe(NamedTuple):
     levels: tuple[int, ...]
     hidden: int
     radii: tuple[int, ...]
-    steps: tuple[int, ...]  # of the draft, plane, stack and bands phases
+    steps: tuple[int, ...]  # of each phase, in the order of SHAPES
 
 
 RECIPES = {
-    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 5_000, 3_000)),
-    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 10_000, 5_000)),
-    "best": Recipe((2, 1, 0, 0, 0, 0, 0, 0), 80, (1, 1, 1, 1, 3, 1, 1, 1), (9_000, 14_000, 5_000, 2_500)),
+    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 5_000, 2_500, 3_000)),
+    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 10_000, 3_000, 5_000)),
+    "best": Recipe(
+        (2, 1, 0, 0, 0, 0, 0, 0), 80, (1, 1, 1, 1, 3, 1, 1, 1), (9_000, 14_000, 2_000, 3_500, 2_500)
+    ),
 }
-# Each phase starts from an earlier one's weights. The draft sees no awkward examples, and does not ship.
-_STARTS = {"plane": "draft", "stack": "plane", "bands": "plane"}
-_BATCH_SIZES = {"draft": 12, "plane": 12, "stack": 3, "bands": 4}
-_PEAK_RATES = {"draft": 5e-3, "plane": 2.5e-3, "stack": 3.5e-3, "bands": 2e-3}
+# Each phase starts from an earlier one's weights. Drafts see fewer awkward examples, and do not ship.
+_STARTS = {"plane": "draft", "stack-draft": "plane", "stack": "stack-draft", "bands": "plane"}
+_BATCH_SIZES = {"draft": 12, "plane": 12, "stack-draft": 3, "stack": 3, "bands": 4}
+_PEAK_RATES = {"draft": 5e-3, "plane": 2.5e-3, "stack-draft": 3.5e-3, "stack": 1.5e-3, "bands": 2e-3}
 
 
 def load_pools(seed, size):
@@ -103,15 +105,15 @@ def main():
     torch.set_flush_denormal(True)
     for use in [arguments.only] if arguments.only else SHAPES:
         torch.manual_seed(0)
-        radii = {"stack": recipe.radii, "bands": (1,) * len(recipe.levels)}.get(use)
+        radii = {1: None, 3: (1,) * len(recipe.levels)}.get(SHAPES[use][0], recipe.radii)
         model = Cascade(recipe.levels, recipe.hidden, radii)
         if use in _STARTS:
             model.start_from(
-                torch.load(WORK / f"{preset}-{_STARTS[use]}.pt"), pull=0 if use == "stack" else -0.8
+                torch.load(WORK / f"{preset}-{_STARTS[use]}.pt"), pull=-0.8 if use == "bands" else 0
             )
         fit(model, use, recipe.steps[list(SHAPES).index(use)])
         torch.save(model.state_dict(), WORK / f"{preset}-{use}.pt")
-        if use in _STARTS:
+        if not use.endswith("draft"):
             np.savez(FOLDER / f"{preset}-{use}.npz", version=FORMAT_VERSION, **model.export())
 
 

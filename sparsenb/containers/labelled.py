@@ -34,8 +34,10 @@ def options_for(array: xr.DataArray, options: dict[str, Any]) -> dict[str, Any]:
             axes = "".join(letters)
         options["axes"] = axes
     if options.get("nodata") is None:
-        declared = (array.attrs[key] for key in _NODATA_KEYS if array.attrs.get(key) is not None)
-        options["nodata"] = next((np.asarray(value, float).ravel()[0] for value in declared), None)
+        declared = (np.ravel(array.attrs.get(key, ())) for key in _NODATA_KEYS)
+        options["nodata"] = next(
+            (value[0] for value in declared if value.size and value.dtype.kind in "iuf"), None
+        )
     if options.get("mask") is None and "valid" in array.coords and array["valid"].dtype == bool:
         options["mask"] = ~array["valid"]
     if isinstance(mask := options.get("mask"), xr.DataArray):

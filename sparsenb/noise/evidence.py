@@ -140,5 +140,6 @@ def regional_levels(blocks: Blocks, energies: Energies, curve: Curve) -> tuple[f
     noisy = level[(scatter < _EVEN * energies.chance) & same_colour]
     enough = 0.3 if energies.slope < _WHITE else 0.5  # texture passes more easily for correlated noise
     varied = len(noisy) > enough * len(level) and np.ptp(np.quantile(noisy, [0.06, 0.94])) > np.log(_VARIED)
-    levels = (0.8 * np.exp(noisy.min() / 2), 1.25 * np.exp(noisy.max() / 2)) if varied else ()
+    # The sample may have missed the quietest part. Too low a local level is safe, and too high a one is not.
+    levels = (0.3 * np.exp(noisy.min() / 2), 1.25 * np.exp(noisy.max() / 2)) if varied else ()
     return float(np.median(scatter)), levels

@@ -11,7 +11,7 @@ _RADIUS = 2  # cells
 LEVEL_REACH = CELL * (_RADIUS + 3)
 HOT_PIXEL_REACH = 2
 _BEND = np.convolve([1, -2, 1], [1, -2, 1])  # the autocorrelation of a second difference
-_LEAN_LOUD = 1.5  # too low a level leaves all the noise, which is worse than a little blur
+_LEAN_LOUD = 1.15  # too low a level leaves all the noise, which is worse than a little blur
 _HOT = 6.0
 
 

@@ -145,6 +145,11 @@ class ChannelNoise:
         return (self.variance[-1] - self.variance[0]) / (self.signal[-1] - self.signal[0])
 
     @property
+    def sigma(self) -> float:
+        """The standard deviation: for a curve, halfway along it, and for speckle, at a signal of 1."""
+        return float(self.sigma_at((self.signal[0] + self.signal[-1]) / 2 if self.signal else 1))
+
+    @property
     def autocovariance(self) -> NDArray[np.float64]:
         """The correlation at lags -7 to 7 along Y and X."""
         return autocovariance_of(self.correlation)
@@ -180,7 +185,7 @@ class ChannelNoise:
             correlated = f"neighbours correlate by {lags[8, 7]:.2f} along Y and {lags[7, 8]:.2f} along X"
             parts.append("white" if self.correlation == WHITE else correlated)
         if self.levels:
-            parts.append(f"varies from place to place by {self.levels[0]:.2g} to {self.levels[1]:.2g} times")
+            parts.append(f"varies from place to place, up to {self.levels[1]:.2g} times that")
         if self.replication:
             parts.append(f"each pixel copied {self.replication[0]}×{self.replication[1]} times")
         return "; ".join(parts) + (f" ({self.note})" if self.note else "")
@@ -270,6 +275,12 @@ class NoiseModel:
         return cls(
             tuple(ChannelNoise(looks=one, scale=scale.lower(), correlation=correlation) for one in counts)
         )
+
+    @property
+    def sigma(self) -> float | NDArray[np.float64]:
+        """`ChannelNoise.sigma` of the only channel, or of each."""
+        sigmas = np.array([channel.sigma for channel in self.channels])
+        return sigmas if len(sigmas) > 1 else sigmas.item()
 
     def for_channels(self, count: int) -> Sequence[ChannelNoise]:
         """One entry for each of an image's `count` channels and bands."""

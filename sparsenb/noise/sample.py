@@ -55,6 +55,13 @@ class Sample:
         few = self.sorted_few
         return float(few[-1]) if len(few) > 100 and few[-1] == few[-10 - len(few) // 500] else None
 
+    @property
+    def roughness(self) -> float:
+        """The sigma that noise would need to explain all the differences between neighbours."""
+        pairs = self.valid[..., 1:] & self.valid[..., :-1]
+        steps = abs(np.diff(self.pixels.astype(float)))[pairs]
+        return float(np.clip(steps.mean() * np.pi**0.5 / 2, 1e-100, 1e100)) if len(steps) else 1.0
+
     def quantile(self, share: float) -> float:
         """One of the valid pixels, or 0 if there is none."""
         return float(self.sorted_few[int(share * (len(self.sorted_few) - 1))]) if len(self.values) else 0.0
