@@ -142,7 +142,7 @@ def start_up(folder):
 
 
 def workers(folder):
-    tifffile.imwrite(folder / "plane.tif", scene((6144, 12288)))
+    tifffile.imwrite(folder / "plane.tif", scene((8192, 16384)))
     seconds, busiest = {}, {}
     for count in (1, 2):
         (home := folder / f"cluster{count}").mkdir()
@@ -160,7 +160,7 @@ def workers(folder):
                 costs = np.subtract(
                     (client.run_on_scheduler(time.process_time), time.process_time()), before
                 ) / len(tasks)
-    print(f"| Two worker processes over one, 75 MP | {seconds[1] / seconds[2]:.2f}× |")
+    print(f"| Two worker processes over one, 134 MP | {seconds[1] / seconds[2]:.2f}× |")
     print(f"| The same, by the busiest worker's CPU time | {busiest[1] / busiest[2]:.2f}× |")
     print(f"| CPU time per task: scheduler, client | {costs[0] * 1e3:.2f} ms, {costs[1] * 1e3:.2f} ms |")
 

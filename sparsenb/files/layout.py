@@ -45,9 +45,9 @@ def choose_tile(
         budget = min(budget * 4 // 3, most_bytes)
     tile = within(budget)
     while not _shares_out(tile_count(job.shape, tile), threads) and budget > _SMALLEST_TASK_BYTES:
-        if halo_cost(smaller := within(budget * 2 // 3)) > 2.5:
+        if halo_cost(smaller := within(budget * 7 // 8)) > 2.5:
             break
-        tile, budget = smaller, budget * 2 // 3
+        tile, budget = smaller, budget * 7 // 8
     return tile, budget
 
 
