@@ -82,7 +82,7 @@ def learning_rows():
     yield (
         f'`"ista"` with atoms learned from each noisy image, Set12, σ = {SIGMA}',
         f"{mean_psnr(self_taught, pairs):.2f} dB",
-        f"overcomplete DCT: {mean_psnr(ista(None), pairs):.2f} dB",
+        f"overcomplete DCT: {mean_psnr(ista(dictionaries.overcomplete_dct(8)), pairs):.2f} dB",
     )
 
 

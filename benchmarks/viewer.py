@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 import tifffile
 from playwright.sync_api import sync_playwright
 
@@ -70,8 +71,14 @@ def write_gigapixel(path):
     tifffile.imwrite(path, tiles, shape=(SIDE, SIDE), dtype=np.uint8, tile=(TILE, TILE))
 
 
+def processor_seconds():
+    """Of the server, the browser and its driver."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+
 def main():
-    print("| Method | Server, s | Mouse release to drawn, s | Slowest, s |\n|---|---|---|---|")
+    print("| Method | Reading and denoising, s | Mouse release to drawn, s | Processor time in all, s |")
+    print("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         write_gigapixel(path := Path(folder, "gigapixel.tif"))
         with served(path) as address, browser_page() as page:
@@ -79,12 +86,12 @@ def main():
             for method in ("balanced", "fast", "best"):
                 page.get_by_label("Method").select_option(method)
                 drag(page, 200, 200)
-                totals, server = [], []
+                totals, server, before = [], [], processor_seconds()
                 for _ in range(MOVES):
                     totals.append(drag(page, 200, 200))
                     server.append(float(page.get_by_text("pixels in").inner_text().split()[-2]))
                 medians = " | ".join(f"{statistics.median(times):.2f}" for times in (server, totals))
-                print(f"| {method} | {medians} | {max(totals):.2f} |", flush=True)
+                print(f"| {method} | {medians} | {(processor_seconds() - before) / MOVES:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,9 @@ def test_a_fitted_prior_drives_ista():
     clean = discs(96)
     noisy = clean + np.random.default_rng(0).normal(0, 20, clean.shape)
     prior = sparsenb.fit_prior(sample_patches(noisy), dictionary=overcomplete_dct(8))
-    result = sparsenb.denoise(noisy, sigma=20, method=sparsenb.Ista(prior=prior))
+    result = sparsenb.denoise(
+        noisy, sigma=20, method=sparsenb.Ista(dictionary=overcomplete_dct(8), prior=prior)
+    )
     assert prior.p < 2
     assert np.std(result - clean) < 19
 

@@ -33,7 +33,8 @@ def _holes_as_nan(data: xr.DataArray) -> xr.DataArray:
     for key in ("_FillValue", "nodata", "missing_value"):
         if data.attrs.get(key) is not None:
             data = data.where(~data.isin(data.attrs[key]))
-    return data.where(data.coords["valid"]) if "valid" in data.coords else data
+    has_mask = "valid" in data.coords and data["valid"].dtype == bool
+    return data.where(data["valid"]) if has_mask else data
 
 
 def feature_axis(data: Any, axis: int | str) -> int:
