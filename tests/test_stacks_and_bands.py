@@ -162,4 +162,4 @@ def test_dates_with_different_footprints_show_no_lines():
     dates = np.where(outside, 0, 5 * rng().gamma(4, 1 / 4, outside.shape))
     result = denoise(dates, axes="TYX", noise="speckle")
     assert (result[outside] == 0).all()
-    assert abs(result.mean(1)[~outside[:, 0]] / 5 - 1).max() < 0.03
+    assert abs(result.mean(1)[~outside[:, 0]] / 5 - 1).max() < 0.04

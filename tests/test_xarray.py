@@ -45,6 +45,15 @@ def test_fill_values_and_labelled_masks_are_honoured_and_packing_is_dropped():
     assert result.encoding == {"zlib": True}
 
 
+def test_every_label_that_marks_missing_pixels_counts_at_once():
+    values, valid, cloud = VALUES[0].copy(), VALUES[1] < 110, VALUES[2] > 110
+    values[5, ::4], values[9, ::4], values[12, ::4] = -1, -2, -3
+    attrs = {"_FillValue": -1, "missing_value": [-2], "nodata": "none"}
+    array = xr.DataArray(values, {"valid": (("y", "x"), valid)}, ("y", "x"), attrs=attrs)
+    expected = denoise(values, mask=np.isin(values, [-1, -2, -3]) | ~valid | cloud)
+    np.testing.assert_array_equal(array.sparsenb.denoise(nodata=-3, mask=cloud), expected)
+
+
 def test_a_dataset_denoises_its_images_and_passes_the_rest():
     plane = ("y", "x")
     dataset = xr.Dataset(

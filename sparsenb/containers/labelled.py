@@ -8,8 +8,8 @@ import xarray as xr
 
 from sparsenb.axes import axes_from_dims
 from sparsenb.errors import InputError
+from sparsenb.labels import invalid_pixels, nodata_values
 
-_NODATA_KEYS = ("_FillValue", "nodata", "missing_value")
 _FLAG_KEYS = ("flag_values", "flag_masks", "flag_meanings")
 _PACKING_KEYS = (
     "dtype",
@@ -33,20 +33,24 @@ def options_for(array: xr.DataArray, options: dict[str, Any]) -> dict[str, Any]:
             letters[options["channel_axis"]] = "C"
             axes = "".join(letters)
         options["axes"] = axes
-    if options.get("nodata") is None:
-        declared = (np.ravel(array.attrs.get(key, ())) for key in _NODATA_KEYS)
-        options["nodata"] = next(
-            (value[0] for value in declared if value.size and value.dtype.kind in "iuf"), None
-        )
-    if options.get("mask") is None and "valid" in array.coords and array["valid"].dtype == bool:
-        options["mask"] = ~array["valid"]
-    if isinstance(mask := options.get("mask"), xr.DataArray):
-        if not set(mask.dims) <= set(array.dims):
-            raise InputError(f"the mask's dimensions {mask.dims} are not among the image's {array.dims}")
-        options["mask"] = (
-            xr.align(mask, array, join="exact", copy=False)[0].variable.set_dims(array.dims).data
-        )
+    declared = [value for value in nodata_values(array) if value != options.get("nodata")]
+    if options.get("nodata") is None and declared:
+        options["nodata"] = declared.pop(0)
+    given, labelled = (
+        _in_order(mask, array) for mask in (options.get("mask"), invalid_pixels(array, declared))
+    )
+    options["mask"] = (
+        given if labelled is None else labelled if given is None else np.logical_or(given, labelled)
+    )
     return options
+
+
+def _in_order(mask: Any, array: xr.DataArray) -> Any:
+    if not isinstance(mask, xr.DataArray):
+        return mask
+    if not set(mask.dims) <= set(array.dims):
+        raise InputError(f"the mask's dimensions {mask.dims} are not among the image's {array.dims}")
+    return xr.align(mask, array, join="exact", copy=False)[0].variable.set_dims(array.dims).data
 
 
 def relabel(array: xr.DataArray, values: Any) -> xr.DataArray:

@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from sparsenb.errors import InputError
+from sparsenb.labels import invalid_pixels, nodata_values
 
 Summary = TypeVar("Summary")
 
@@ -30,11 +31,8 @@ def as_array(data: Any) -> Any:
 
 
 def _holes_as_nan(data: xr.DataArray) -> xr.DataArray:
-    for key in ("_FillValue", "nodata", "missing_value"):
-        if data.attrs.get(key) is not None:
-            data = data.where(~data.isin(data.attrs[key]))
-    has_mask = "valid" in data.coords and data["valid"].dtype == bool
-    return data.where(data["valid"]) if has_mask else data
+    invalid = invalid_pixels(data, nodata_values(data))
+    return data if invalid is None else data.where(~invalid)
 
 
 def feature_axis(data: Any, axis: int | str) -> int:

@@ -22,7 +22,7 @@ class Points(NamedTuple):
     sure: NDArray[np.bool_]  # the others may be texture, and only bound the noise from above
 
     def only(self, chosen: NDArray[np.bool_]) -> "Points":
-        return Points(*(values[chosen] for values in self))
+        return Points._make(values[chosen] for values in self)
 
 
 class Curve(NamedTuple):
