@@ -18,7 +18,7 @@ def nodata_values(array: "xr.DataArray") -> list[Any]:
 
 
 def invalid_pixels(array: "xr.DataArray", values: list[Any]) -> "xr.DataArray | None":
-    """True at `values`, and where the "valid" coordinate that `sparsenb.open` gives is false. None if neither."""
+    """True at `values`, and where the "valid" coordinate of `sparsenb.open` is false. None without either."""
     marks = [array.isin(np.array(values, array.dtype if array.dtype.kind == "f" else None))] if values else []
     if "valid" in array.coords and array["valid"].dtype == bool:
         marks.append(~array["valid"])

@@ -7,7 +7,7 @@ from sparsenb import SparsenbError
 from sparsenb.kernels.cpu import ops
 from sparsenb.methods import cascade_weights
 from sparsenb.methods.base import Block
-from sparsenb.methods.learned import PRESETS, Learned
+from sparsenb.methods.learned import PRESETS, Learned, _hold_to_noise_level
 from tests import reference_cascade
 
 WHITE = np.pad([[1.0]], 7)
@@ -32,9 +32,15 @@ def _poisoned_buffers(monkeypatch):
 
 
 @given(st.sampled_from(PRESETS), st.integers(1, 5), st.integers(1, 50), st.integers(1, 130), st.booleans())
-def test_matches_the_reference(preset, planes, height, width, smeared):
+def test_matches_the_reference(monkeypatch, preset, planes, height, width, smeared):
+    monkeypatch.setattr("sparsenb.methods.learned._EXCESS", np.inf)
     image, lags, stacked = scene((planes, height, width)), SMEARED if smeared else WHITE, planes > 2
-    expected = reference_cascade.noise_in(f"{preset}-{'stack' if stacked else 'plane'}", image, lags)
+    name = f"{preset}-{'stack' if stacked else 'plane'}"
+    expected = reference_cascade.noise_in(name, image, lags)
+    if preset == "best":
+        expected = (
+            expected + reference_cascade.noise_in(name, image.swapaxes(1, 2), lags.T).swapaxes(1, 2)
+        ) / 2
     np.testing.assert_allclose(noise_in(preset, image, stacked, lags=lags), expected, atol=1e-3)
 
 
@@ -72,3 +78,12 @@ def test_damaged_weights_are_named(damage, tmp_path, monkeypatch):
     monkeypatch.setattr(cascade_weights, "FOLDER", tmp_path)
     with pytest.raises(SparsenbError, match=r"broken\.npz are damaged"):
         cascade_weights.load_stages("broken")
+
+
+def test_no_more_is_removed_than_noise_could_explain():
+    noise = np.float32(np.random.default_rng(0).normal(size=(1, 20, 30)))
+    noise[0, 8:16, 8:16] = 3
+    held = noise.copy()
+    _hold_to_noise_level(held, WHITE, np)
+    assert held[0, 8:16, 8:16].max() < 1
+    assert np.count_nonzero(held != noise) == 64

@@ -14,7 +14,14 @@ from training.photographs import photograph
 
 WHITE = np.pad([[1.0]], 7)
 _PLANE, _STACK = (1, 64, 64), (10, 48, 48)
-SHAPES = {"draft": _PLANE, "plane": _PLANE, "stack-draft": _STACK, "stack": _STACK, "bands": (3, 64, 64)}
+SHAPES = {
+    "draft": _PLANE,
+    "plane-draft": _PLANE,
+    "plane": _PLANE,
+    "stack-draft": _STACK,
+    "stack": _STACK,
+    "bands": (3, 64, 64),
+}
 _STILL_SIDE = 144
 _STACK_SHAPE = (20, 80, 80)
 _RATES = np.linspace(0, 6, 200) ** 2
@@ -75,6 +82,8 @@ class Examples:
         self.kinds = ordinary()
         if use != "draft":
             self.kinds += self._awkward_kinds(ordinary=self.kinds[:2])
+        if use == "plane":
+            self.kinds += [(16, self._crowded_cells), (5, lambda: self._detector_counts(sparse=True))]
         if use == "stack":
             self.kinds.append((16, self._flashes))
         odds = stats.poisson.pmf(np.arange(100)[:, None], _RATES)
@@ -181,6 +190,15 @@ class Examples:
         photons = log_uniform(self.rng, 0.7, 150) * (self._crop("cells") + self.rng.exponential(0.2))
         return self._with_noise(2 * np.sqrt(photons), coloured_odds)
 
+    def _crowded_cells(self):
+        """Tissue that fills the field, with a photograph's texture under the optics' blur."""
+        rng, texture = self.rng, self._crop(self.rng.choice(["soft", "soft", "photographs"]))
+        grain = np.exp(
+            rng.uniform(0.05, 0.4) * ((texture - texture.mean()) / (texture.std() + 3)).clip(-3, 3)
+        )
+        photons = log_uniform(rng, 1, 40) * grain * (self._crop("cells") + rng.exponential(1)) ** 0.7
+        return self._with_noise(2 * np.sqrt(photons), 0.4)
+
     @staticmethod
     def _root(counts):
         return 2 * np.sqrt(counts + 0.15)
@@ -191,11 +209,13 @@ class Examples:
         clean = np.where(rate < _RATES[-1], np.interp(rate, _RATES, self._mean_root), 2 * np.sqrt(rate))
         return self._example(clean, self._root(self.rng.poisson(rate)))
 
-    def _detector_counts(self):
+    def _detector_counts(self, sparse=False):
         """Few photons as detectors give them: of uneven height, smeared along a line, on read noise."""
         rng = self.rng
         kernel, roughness, read, mean_root = self._detectors[rng.integers(len(self._detectors))]
         rate = log_uniform(rng, 0.07, 5.5) * np.minimum(self._crop("cells") + rng.exponential(0.4), 6)
+        if sparse:  # on a scene with no spots, so that clusters of photons are not made into any
+            rate = log_uniform(rng, 0.03, 0.4) * (0.1 + self._crop("soft").clip(0) / 128)
         axis, lags = rng.integers(2), np.pad([np.correlate(kernel, kernel, "full")], [(7, 7), (5, 5)])
         noisy = self._detect(rate, kernel, roughness, read, axis + 1)
         clean = np.interp(rate, _RATES[::4], mean_root)

@@ -27,16 +27,21 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 5_000, 2_500, 3_000)),
-    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 10_000, 3_000, 5_000)),
+    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 6_000, 5_000, 2_500, 3_000)),
+    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 8_000, 10_000, 3_000, 5_000)),
     "best": Recipe(
-        (2, 1, 0, 0, 0, 0, 0, 0), 80, (1, 1, 1, 1, 3, 1, 1, 1), (9_000, 14_000, 2_000, 3_500, 2_500)
+        (2, 1, 0, 0, 0, 0, 0, 0), 80, (1, 1, 1, 1, 3, 1, 1, 1), (9_000, 14_000, 9_000, 2_000, 3_500, 2_500)
     ),
 }
-# Each phase starts from an earlier one's weights. Drafts see fewer awkward examples, and do not ship.
-_STARTS = {"plane": "draft", "stack-draft": "plane", "stack": "stack-draft", "bands": "plane"}
-_BATCH_SIZES = {"draft": 12, "plane": 12, "stack-draft": 3, "stack": 3, "bands": 4}
-_PEAK_RATES = {"draft": 5e-3, "plane": 2.5e-3, "stack-draft": 3.5e-3, "stack": 1.5e-3, "bands": 2e-3}
+# The phase whose weights each starts from, its batch size and its peak rate. Drafts do not ship.
+_PHASES = {
+    "draft": (None, 12, 5e-3),
+    "plane-draft": ("draft", 12, 2.5e-3),
+    "plane": ("plane-draft", 12, 1.5e-3),
+    "stack-draft": ("plane-draft", 3, 3.5e-3),
+    "stack": ("stack-draft", 3, 1.5e-3),
+    "bands": ("plane-draft", 4, 2e-3),
+}
 
 
 def load_pools(seed, size):
@@ -70,7 +75,7 @@ def validate(model, batch):
 
 
 def fit(model, use, steps):
-    batch_size, peak_rate = _BATCH_SIZES[use], _PEAK_RATES[use]
+    _, batch_size, peak_rate = _PHASES[use]
     examples = Examples(np.random.default_rng(0), load_pools(0, 800), use)
     validation = Examples(np.random.default_rng(1), load_pools(1, 60), use).batch(12 * batch_size)
     soap = Soap([model.p[name] for name in _MATRICES])
@@ -107,10 +112,8 @@ def main():
         torch.manual_seed(0)
         radii = {1: None, 3: (1,) * len(recipe.levels)}.get(SHAPES[use][0], recipe.radii)
         model = Cascade(recipe.levels, recipe.hidden, radii)
-        if use in _STARTS:
-            model.start_from(
-                torch.load(WORK / f"{preset}-{_STARTS[use]}.pt"), pull=-0.8 if use == "bands" else 0
-            )
+        if earlier := _PHASES[use][0]:
+            model.start_from(torch.load(WORK / f"{preset}-{earlier}.pt"), pull=-0.8 if use == "bands" else 0)
         fit(model, use, recipe.steps[list(SHAPES).index(use)])
         torch.save(model.state_dict(), WORK / f"{preset}-{use}.pt")
         if not use.endswith("draft"):

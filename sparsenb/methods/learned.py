@@ -1,7 +1,7 @@
 """Learned shrinkage: a few stages of analysis, context-driven shrinkage and synthesis, coarse to fine."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -34,6 +34,13 @@ class Learned(Method):
         return _reach(self._weights_name(stacked))
 
     def noise_in(self, block: Block) -> NDArray[np.float32]:
+        noise = self._one_view(block)
+        if self.preset == "best":  # the weights are not symmetric, so the transposed image errs differently
+            noise += self._one_view(_transposed(block)).swapaxes(2, 3)
+            noise *= 0.5
+        return noise
+
+    def _one_view(self, block: Block) -> Floats:
         name, xp = self._weights_name(block.stacked), choose(block.device).arrays
         guided = min(len(block.pixels), len(_AROUND_THE_FIRST)) * (block.principal and not block.stacked)
         bands = self._guided_noise(block, guided) if guided > 1 else []
@@ -58,6 +65,13 @@ class Learned(Method):
 
     def _weights_name(self, stacked: bool) -> str:
         return f"{self.preset}-{'stack' if stacked else 'plane'}"
+
+
+def _transposed(block: Block) -> Block:
+    origin, image_shape, core = ((z, x, y) for z, y, x in (block.origin, block.image_shape, block.core))
+    pixels, lags = block.pixels.swapaxes(2, 3).copy(order="C"), block.autocovariance.swapaxes(1, 2)
+    places: Any = {"origin": origin, "image_shape": image_shape, "core": core}
+    return replace(block, pixels=pixels, valid=None, autocovariance=lags, **places)
 
 
 def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], xp: Any) -> None:

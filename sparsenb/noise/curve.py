@@ -10,7 +10,7 @@ from sparsenb.kernels.cascade_stage import Floats
 
 _BINS, _SMALLEST_BIN = 20, 40
 _TOLERANCE = 0.04  # relative differences in variance that are not worth a more elaborate curve
-_PRICE_OF_SLOPE, _PRICE_OF_POINT = 8.0, 1.5
+_PRICE_OF_SLOPE, _PRICE_OF_POINT = 8.0, 1.0
 
 
 class Points(NamedTuple):

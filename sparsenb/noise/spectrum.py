@@ -24,7 +24,7 @@ _BLOTCHES = (
 ) ** 2  # the faint, wide correlation that colour processing leaves
 _MOST_BLOTCHES = 0.45  # of the variance
 _MOST_AT_REACH_ONE = 0.4  # the limit is 0.5, and a fit that comes near it is straining
-_NEGLIGIBLE = 0.05  # neighbour correlation
+_NEGLIGIBLE = 0.03  # neighbour correlation
 _LONGEST = (
     0.42  # correlation two pixels apart. Optics blur detail more than this; electronics blur noise less
 )
@@ -86,7 +86,7 @@ def colour_of(
     middle, top = _middle_and_top(spectrum, clear)
     steep = middle > 2 * top
     for reach in (2,) if trusting else (1, 2, 3, 5) if steep else (1,):
-        lags, fitted = _fit_lags(spectrum, reach, blotchy=steep and plain and not trusting)
+        lags, fitted = _fit_lags(spectrum, reach, blotchy=plain and reach > 1 and not trusting)
         down, across = abs(lags[[1, 0], [0, 1]] / lags[0, 0])
         straining = steep and reach == 1 and max(down, across) > _MOST_AT_REACH_ONE
         # White noise on texture passes for a weak correlation, alike both ways. A strong one is surer.
@@ -99,7 +99,7 @@ def colour_of(
             break
         if trusting or max(lags[0, 2], lags[2, 0]) < _LONGEST * lags[0, 0]:
             # Where a model has almost no power, any misfit would come through as invented fine detail.
-            lags[0, 0] *= 1.05 if lags[0, -1] else 1.005 if reach > 1 else 1
+            lags[0, 0] *= 1.12 if lags[0, -1] else 1.005 if reach > 1 else 1
             size = np.count_nonzero(lags[0])
             correlation = (lags[:size, :size] / lags[0, 0]).round(4).tolist()
             return Colour(lags[0, 0], fitted[HIGH].mean(), tuple(map(tuple, correlation)), True)
