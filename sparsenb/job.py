@@ -177,21 +177,32 @@ class Job:
         def fits(tile: list[int]) -> bool:
             count = math.prod(-(-side // part) for side, part in zip(core_shape, tile, strict=True))
             shared_out = count % pieces == 0 or count > 6 * pieces or math.prod(tile) < 2**16
-            return shared_out and self.work_bytes(tile) <= self._work_limit
+            return shared_out and (self._useful_size(tile) <= 1 or self.work_bytes(tile) <= self._work_limit)
 
         return self._largest_tile(core_shape, self._smallest_steps, fits)
+
+    def _useful_size(self, tile: Sequence[int]) -> float:
+        """1 for a tile below which most of the work would go to its halo."""
+        return math.prod(self.layout.to_canonical(tile, 1)[-3:]) / (
+            10 * 256**2 if self.layout.stacked else 192**2
+        )
 
     @property
     def _smallest_steps(self) -> tuple[int, ...]:
         return self.layout.from_canonical((self.layout.canonical_shape[-4], 1, 32, 32), 1)
 
     def tile_shape(self, max_bytes: float, multiple_of: Sequence[int] | None = None) -> tuple[int, ...]:
-        """A core shape whose task peaks below `max_bytes`, in whole `multiple_of` chunks where they fit."""
+        """A core shape whose task peaks below `max_bytes`, in whole `multiple_of` chunks where they fit.
+
+        It never shrinks so far that the halo is nearly all of its memory and time.
+        """
 
         def fits(tile: Sequence[int]) -> bool:
             held = math.prod(self._window_shape(tile)) * (self.dtype.itemsize + 1)
             held += math.prod(tile) * self.result_dtype.itemsize
-            return held + min(self.work_bytes(tile), self._work_limit) <= max_bytes
+            return (
+                held + self.work_bytes(self.work_shape(tile)) <= max_bytes or self._useful_size(tile) <= 1 / 3
+            )
 
         steps = self._smallest_steps
         if multiple_of is not None:

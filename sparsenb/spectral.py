@@ -14,10 +14,8 @@ from sparsenb.learn.covariance import principal_axes
 
 _FEW_BANDS = 8  # so few that every component can be afforded
 _PIXELS_PER_BAND = 4
-_ODD_VALUE, _ODD_SPECTRUM = (
-    (4.5, 5.5),
-    (4.5, 6.5),
-)  # standard deviations over which a remainder comes to be kept
+# The standard deviations over which a remainder comes to be kept.
+_ODD_VALUE, _ODD_SPECTRUM = (4.5, 5.5), (4.5, 6.5)
 
 
 @dataclass(frozen=True)

@@ -79,9 +79,8 @@ def components(rng, side):
     grey = colours.mean(0)
     chroma = blur(colours - grey, (0, *[rng.choice([0, 0.5, 0.9])] * 2)) * log_uniform(rng, 0.5, 1.8)
     pixels = (grey + chroma).reshape(3, -1)
-    axes = np.linalg.eigh(np.cov(pixels) + rng.exponential(1000))[
-        1
-    ]  # the whole picture's axes, not the crop's
+    # The axes would be the whole picture's, not the crop's.
+    axes = np.linalg.eigh(np.cov(pixels) + rng.exponential(1000))[1]
     return (axes.T[[1, 2, 0]] @ pixels).reshape(3, side, side) * rng.choice([1, -1], (3, 1, 1))
 
 

@@ -56,9 +56,8 @@ def choose(name: str | None, values: Any = None) -> Device:
 
 @cache
 def _cuda() -> Device:
-    if (
-        importlib.util.find_spec("numba_cuda") is None
-    ):  # Numba's own CUDA target would be imported in its place
+    # Without it, Numba's own CUDA target would be imported in its place.
+    if importlib.util.find_spec("numba_cuda") is None:
         raise MissingExtraError(f'device="cuda" needs numba-cuda and CuPy: {_INSTALL}')
     try:
         from sparsenb.kernels.cuda import runtime

@@ -99,9 +99,8 @@ def _trace(name: str, axis: int, start: int, stop: int, side: int) -> list[tuple
             level, side = level + 1, (side + 1) // 2
             start, stop = max((start - 1) // 2, 0), min(stop // 2 + 1, side)
         shift, patches = int(stage["shift"][axis]), _patch_count(side)
-        start = max(
-            min(start, side - STRIDE), 0
-        )  # so that what is mirrored at the edge is among what is read
+        # What is mirrored at the edge must be among what is read.
+        start = max(min(start, side - STRIDE), 0)
         last = patches if stop == side else (stop - 1 + shift) // STRIDE + 2
         span = Span(start, stop, (start + shift) // STRIDE, last, shift)
         start, stop = (

@@ -30,9 +30,8 @@ class Box(NamedTuple):
     def parts(self, halo: Any, fits: Callable[["Box"], bool]) -> Iterator["Box"]:
         """Halves of halves, until each fits or is no larger than the halo."""
         lengths = (self.stop - self.start) / (halo + 1)
-        axis = int(
-            np.argmax(np.where((halo == 0) & (lengths > 1), np.inf, lengths))
-        )  # such cuts cost nothing
+        # Cuts along an axis with no halo cost nothing.
+        axis = int(np.argmax(np.where((halo == 0) & (lengths > 1), np.inf, lengths)))
         if lengths[axis] <= 1 or fits(self):
             yield self
             return

@@ -26,9 +26,8 @@ def even_out(
     energy = bends * bends / float(_BEND @ autocovariance[5:10, 5:10] @ _BEND)
     cells = cell_means(energy, xp)
     around = [moved for rows in shifted(cells, _RADIUS, 1, xp) for moved in shifted(rows, _RADIUS, 2, xp)]
-    typical = xp.sort(xp.stack(around, -1))[
-        ..., len(around) // 2
-    ]  # unlike a mean, it ignores edges in the scene
+    # Unlike a mean, the median ignores edges in the scene.
+    typical = xp.sort(xp.stack(around, -1))[..., len(around) // 2]
     # Near a mosaic's seam, a pixel's own surroundings tell which side it is on. Elsewhere both bounds agree.
     least, most = (
         spread(nearby(typical, 1, pick, xp), stable.shape, xp) for pick in (xp.minimum, xp.maximum)
@@ -51,9 +50,8 @@ def repair_hot_pixels(pixels: Any, stable: Floats, missing: Any, xp: Any) -> Any
         near, far = (
             (stable_grid[2 + k * y][2 + k * x] + stable_grid[2 - k * y][2 - k * x]) / 2 for k in (1, 2)
         )
-        hot &= (
-            stable - near - 1.2 * xp.maximum(near - far - 2, 0) > _HOT
-        )  # a real peak's slopes lead up to it
+        # A real peak's slopes lead up to it.
+        hot &= stable - near - 1.2 * xp.maximum(near - far - 2, 0) > _HOT
     if not hot.any():
         return None
     beside = xp.stack([pixel_grid[2 + k * y][2 + k * x][hot] for y, x in lines for k in (1, -1)]).astype(

@@ -6,7 +6,7 @@ from sparsenb.noise import evidence
 from sparsenb.noise.blocks import Blocks
 from sparsenb.noise.curve import Curve, fit_curve, fit_flat
 from sparsenb.noise.evidence import Energies, Findings
-from sparsenb.noise.model import WHITE, ChannelNoise
+from sparsenb.noise.model import WHITE, ChannelNoise, autocovariance_of
 from sparsenb.noise.spectrum import (
     HIGH,
     LOW,
@@ -21,10 +21,8 @@ from sparsenb.noise.spectrum import (
 _LEAST_EVIDENCE = 0.02  # the share of blocks that must look like noise alone
 _LEAST_BLOCKS = 50
 _MOST_GROWTH = 10  # of the variance, beyond the greatest that was measured
-_OPTICAL, _MOST_SKEW = (
-    0.45,
-    0.25,
-)  # grain this smooth both ways, and this lopsided, is more likely dense spots
+_OPTICAL = 0.45  # neighbour correlation, both ways, that blurred spots could have
+_MOST_SKEW = 0.25  # beyond which such grain is more likely dense spots than noise
 _ONLY_FLOOR = (
     "the finest grain is smoother than noise, as after compression or resampling, so little is removed"
 )
@@ -69,11 +67,9 @@ def _curve_and_levels(
         return curve, constant_levels
     unevenness, levels = evidence.regional_levels(blocks, energies, curve)
     # Regions that differ in both brightness and level can pass for a curve.
-    return (
-        (constant, constant_levels)
-        if constant_levels and constant_unevenness < unevenness
-        else (curve, levels)
-    )
+    if constant_levels and constant_unevenness < unevenness:
+        return constant, constant_levels
+    return curve, levels
 
 
 def _colour(blocks: Blocks, found: Findings, curve: Curve, clear: np.ndarray, trusting: bool) -> Colour:
@@ -82,16 +78,11 @@ def _colour(blocks: Blocks, found: Findings, curve: Curve, clear: np.ndarray, tr
     spectrum = flattest_spectrum(blocks.energy.compress(trusted, 1) / curve.at(blocks.mean[trusted]), share)
     error = (2 * max(blocks.overlap / 2, 1) / (share * trusted.sum())) ** 0.5
     colour = colour_of(spectrum, clear, error, found.plain, trusting)
-    optical = (
-        colour.correlation != WHITE and min(colour.correlation[0][1], colour.correlation[1][0]) > _OPTICAL
-    )
-    if optical and not trusting:
-        counted = (
-            np.ptp(curve.variance)
-            / (np.ptp(curve.signal) or 1)
-            * (colour.variance / curve.variance.mean()) ** 0.5
-        )
-        if abs(blocks.skewness()) > _MOST_SKEW * (1 if counted > _MOST_SKEW else 2):
+    neighbours = autocovariance_of(colour.correlation)[[7, 8], [8, 7]]
+    if neighbours.min() > _OPTICAL and not trusting:
+        slope = np.ptp(curve.variance) / (np.ptp(curve.signal) or 1)
+        like_few_counts = slope * (colour.variance / curve.variance.mean()) ** 0.5 > _MOST_SKEW
+        if abs(blocks.skewness()) > _MOST_SKEW * (1 if like_few_counts else 2):
             return white_floor(spectrum, clear, error)
     return colour
 

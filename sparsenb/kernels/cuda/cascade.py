@@ -170,9 +170,8 @@ def _kernels(width: int, kinds: int) -> tuple[Any, Any]:
             put_back(tile, memory, 0)
             for step in range(own_coefficients if real else 0):
                 k, at = _own_value(step)
-                coefficients[uintp(source), k, patch] = (
-                    memory[at] if k or source != _DATA else ZERO
-                )  # no mean
+                # The data keeps no mean.
+                coefficients[uintp(source), k, patch] = memory[at] if k or source != _DATA else ZERO
             cuda.syncthreads()
         mixed = cuda.local.array((TILE, hidden_span), float32)
         clear(mixed)
