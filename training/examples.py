@@ -17,6 +17,7 @@ _PLANE, _STACK = (1, 64, 64), (10, 48, 48)
 SHAPES = {
     "draft": _PLANE,
     "plane-draft": _PLANE,
+    "tissue-draft": _PLANE,
     "plane": _PLANE,
     "stack-draft": _STACK,
     "stack": _STACK,
@@ -82,8 +83,10 @@ class Examples:
         self.kinds = ordinary()
         if use != "draft":
             self.kinds += self._awkward_kinds(ordinary=self.kinds[:2])
-        if use == "plane":
+        if use in ("tissue-draft", "plane"):
             self.kinds += [(16, self._crowded_cells), (5, lambda: self._detector_counts(sparse=True))]
+        if use == "plane":
+            self.kinds.append((5, self._outliers))
         if use == "stack":
             self.kinds.append((16, self._flashes))
         odds = stats.poisson.pmf(np.arange(100)[:, None], _RATES)
@@ -320,6 +323,15 @@ class Examples:
             spot /= np.linalg.norm(spot)
             plane += spot * (rng.choice([1, -1]) * rng.uniform(3.4, 4.8) - (spot * plane).sum())
         return self._example(np.zeros(self.shape), noise)._replace(floor=0.01)
+
+    def _outliers(self):
+        """Noise with its rarest single values planted in it, so that they are not kept as specks."""
+        noise = self.rng.standard_normal(self.shape)
+        noise.flat[self.rng.choice(noise.size, 8)] = self.rng.uniform(3.8, 5.8, 8) * self.rng.choice(
+            [1, -1], 8
+        )
+        ground = self._crop("soft") / log_uniform(self.rng, 60, 5000)
+        return self._example(ground, ground + noise)._replace(floor=0.01)
 
     def _patterns(self):
         """A colour mosaic, interlacing or a fine grating, imposed on a scene."""

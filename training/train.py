@@ -27,17 +27,23 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 6_000, 5_000, 2_500, 3_000)),
-    "balanced": Recipe((2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 8_000, 10_000, 3_000, 5_000)),
+    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 6_000, 2_500, 5_000, 2_500, 3_000)),
+    "balanced": Recipe(
+        (2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 8_000, 2_500, 10_000, 3_000, 5_000)
+    ),
     "best": Recipe(
-        (2, 1, 0, 0, 0, 0, 0, 0), 80, (1, 1, 1, 1, 3, 1, 1, 1), (9_000, 14_000, 9_000, 2_000, 3_500, 2_500)
+        (2, 1, 0, 0, 0, 0, 0, 0),
+        80,
+        (1, 1, 1, 1, 3, 1, 1, 1),
+        (9_000, 14_000, 9_000, 1_500, 2_000, 3_500, 2_500),
     ),
 }
 # The phase whose weights each starts from, its batch size and its peak rate. Drafts do not ship.
 _PHASES = {
     "draft": (None, 12, 5e-3),
     "plane-draft": ("draft", 12, 2.5e-3),
-    "plane": ("plane-draft", 12, 1.5e-3),
+    "tissue-draft": ("plane-draft", 12, 1.5e-3),
+    "plane": ("tissue-draft", 12, 4e-4),
     "stack-draft": ("plane-draft", 3, 3.5e-3),
     "stack": ("stack-draft", 3, 1.5e-3),
     "bands": ("plane-draft", 4, 2e-3),

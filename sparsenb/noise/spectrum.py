@@ -148,7 +148,8 @@ def _fit_lags(spectrum: Spectrum, reach: int, blotchy: bool) -> tuple[Any, Spect
             break
         pinned |= fitted < 0.7 * fitted.min()
     lags = (amounts @ shapes).reshape(8, 8)
-    if blotchy and not 0.05 < amounts[-1] / lags[0, 0] < _MOST_BLOTCHES:
+    interpolated = min(lags[0, 1], lags[1, 0]) > 0.5 * lags[0, 0]  # as all colour-processed noise is
+    if blotchy and not (interpolated and 0.05 < amounts[-1] / lags[0, 0] < _MOST_BLOTCHES):
         return _fit_lags(spectrum, reach, blotchy=False)
     lags[0, 0] -= min(lowest_power(lags), 0)
     return lags, np.maximum(_SPECTRUM_BY_LAG @ lags.ravel(), 1e-30)
