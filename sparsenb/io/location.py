@@ -57,6 +57,11 @@ class Location:
         return posixpath.splitext(self.name)[1].lower()
 
     @property
+    def real_path(self) -> str:
+        """The same for every spelling of one file, through links and ".."."""
+        return Path(self.path).resolve().as_posix() if self.is_local else self.path
+
+    @property
     def url(self) -> str:
         return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
 

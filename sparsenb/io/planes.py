@@ -62,7 +62,7 @@ def _grid(files: list[Location]) -> tuple[tuple[int, ...], str]:
 def read(files: list[Location], read_file: Callable[[Location], Source]) -> Source:
     files = sorted(files, key=lambda file: _split(file)[1])
     first = read_file(files[0])
-    if len(files) == 1 or {file.path for file in files} <= {file.path for file in first.files}:
+    if len(files) == 1 or {file.real_path for file in files} <= {file.real_path for file in first.files}:
         return first  # an OME-TIFF in many files describes itself
     counts, letters = _grid(files)
     sources = [first, *map(read_file, files[1:])]

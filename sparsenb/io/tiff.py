@@ -68,8 +68,8 @@ def read(location: Location) -> Source:
         }
         kind = all_series[0].kind
         if kind == "ome":
-            homes = {file_of(page, files[0]).path for series in all_series for page in series.pages}
-            files += [location.at(path) for path in sorted(homes - {files[0].path})]
+            homes = {file_of(page, files[0]).real_path for series in all_series for page in series.pages}
+            files += [location.at(path) for path in sorted(homes - {files[0].real_path})]
             return ome_xml.described(Source("OME-TIFF", files, images, extras), tiff.ome_metadata or "")
         if kind == "imagej":
             return _imagej(Source("ImageJ TIFF", files, images, extras), tiff)

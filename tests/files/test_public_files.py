@@ -37,8 +37,9 @@ def test_refused(data, name):
 
 
 @pytest.mark.parametrize("name", ["", "multifile-Z1.ome.tiff", "multifile-Z3.ome.tiff"])
-def test_any_file_of_an_ome_set_stands_for_all(data, name):
-    folder = data / "formats/ome/multifile"
+def test_any_file_of_an_ome_set_stands_for_all(data, name, tmp_path):
+    (tmp_path / "link").symlink_to(data.resolve())
+    folder = tmp_path / "link/formats/ome/../ome/multifile"
     planes = [np.asarray(Image.open(path)) for path in sorted(folder.iterdir())]
     np.testing.assert_array_equal(sparsenb.open(folder / name), planes)
 
