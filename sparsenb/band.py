@@ -30,8 +30,8 @@ class Band:
     def _cut(self, array: Any, region: Window) -> Any:
         return None if array is None else array[within(region, self._window)]
 
-    def prepare(self) -> tuple[Floats, Any]:
-        """The block with unit noise and its holes filled, and where it is valid (None if everywhere)."""
+    def prepare(self) -> Floats:
+        """The block with unit noise and its holes filled."""
         regions, noise, xp = self._regions, self._plan.noise, self._xp
         if self._missing is None and not self._job.hot_pixels:  # the margin for repairs is not needed
             self._pixels, self._window = self._cut(self._pixels, regions.levelled), regions.levelled
@@ -49,7 +49,6 @@ class Band:
             )
             block = even[within(regions.block, regions.levelled)]
             self._level = level[within(regions.denoised, regions.levelled)]
-        valid = None if self._missing is None else ~self._cut(self._missing, regions.block)
         # Copies, so that hundreds of bands do not each keep their halo alive.
         curved = self.stabiliser.shares is not None
         self._plain: Any = self._cut(plain, regions.denoised).copy() if curved else None
@@ -58,7 +57,7 @@ class Band:
             self._cut(array, regions.denoised) for array in (self._pixels, self._missing)
         )
         self._window = regions.denoised
-        return xp.ascontiguousarray(block), valid
+        return xp.ascontiguousarray(block)
 
     def _stabilise(self) -> tuple[Floats, Floats]:
         plain = self.stabiliser.plain(self._pixels, self._xp)

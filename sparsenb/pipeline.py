@@ -100,14 +100,11 @@ def _noise_in_group(
         bands[0].prepare()
         noises = ops.zeros(1, *tiling.shape_of(regions.denoised))
     elif group.basis is None:
-        pixels, valid = bands[0].prepare()
-        noises = method.noise_in(
-            _block(job, regions, pixels[None], valid if valid is None else valid[None], lags, sigma)
-        )
+        noises = method.noise_in(_block(job, regions, bands[0].prepare()[None], lags, sigma))
     else:
         components = _components(group.basis, bands, regions, ops)
         mixed = group.basis.autocovariances(lags), np.full(len(components), np.median(sigma))
-        block = _block(job, regions, components, None, *mixed, principal=True)
+        block = _block(job, regions, components, *mixed, principal=True)
         inner, stable = components[(slice(None), *block.core)], [band.stable for band in bands]
         noises = group.basis.noise_in_bands(stable, inner, method.noise_in(block), ops)
     yield from zip(group.bands, bands, noises, strict=True)
@@ -117,15 +114,15 @@ def _components(basis: BandBasis, bands: Sequence[Band], regions: Regions, ops: 
     """Only the components are held with the whole halo; the bands pass through a few at a time."""
     components = ops.zeros(len(basis.axes), *tiling.shape_of(regions.block))
     for first in range(0, len(bands), _BANDS_AT_ONCE):
-        blocks = [band.prepare()[0] for band in bands[first : first + _BANDS_AT_ONCE]]
+        blocks = [band.prepare() for band in bands[first : first + _BANDS_AT_ONCE]]
         basis.add_components(first, blocks, components, ops)
     return components
 
 
 def _block(
-    job: Job, regions: Regions, pixels: Floats, valid: Any, lags: Any, sigma: Any, principal: bool = False
+    job: Job, regions: Regions, pixels: Floats, lags: Any, sigma: Any, principal: bool = False
 ) -> Block:
     origin: Any = tuple(part.start for part in regions.block)
     shape: Any = job.layout.canonical_shape[-3:]
     core: Any = within(regions.denoised, regions.block)
-    return Block(pixels, valid, origin, shape, core, lags, sigma, job.layout.stacked, job.device, principal)
+    return Block(pixels, origin, shape, core, lags, sigma, job.layout.stacked, job.device, principal)

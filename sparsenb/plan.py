@@ -1,8 +1,9 @@
 """Settles everything global about a run, once, from a bounded sample."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from sparsenb.sampling import sample_windows
 from sparsenb.spectral import BandBasis, fit_basis
 from sparsenb.tiling import Window
 from sparsenb.version import __version__
+
+logger = logging.getLogger(__name__)
 
 ReadWindow = Callable[[Window], Any]
 
@@ -60,7 +63,7 @@ class Plan:
     def noise(self) -> NoiseModel:
         return NoiseModel(tuple(band.noise for band in self.bands))
 
-    @property
+    @cached_property
     def copied_bands(self) -> tuple[int, ...]:
         """The bands that were left out, or that hold flags or classes."""
         return tuple(
@@ -96,6 +99,19 @@ class Plan:
             f"pixels of {value:g} lie within the noise, so they count as data" for value in rule.never_fill
         ]
         return notes + [band.noise.note] * bool(band.noise.note)
+
+    def name_bands(self, indices: Sequence[int], image_name: str) -> str:
+        whole = len(indices) == len(self.bands)
+        return image_name if whole else f"{numbered('band', indices)} of {image_name}"
+
+    def log_doubts(self, image_name: str) -> None:
+        """Say which bands stay as they are because no noise could be measured."""
+        doubts: dict[str, list[int]] = {}
+        for index, band in enumerate(self.bands):
+            if band.noise.kind == "none" and band.noise.note and index not in self.copied_bands:
+                doubts.setdefault(band.noise.note, []).append(index)
+        for note, indices in doubts.items():
+            logger.warning("sparsenb leaves %s unchanged: %s", self.name_bands(indices, image_name), note)
 
     def describe(self) -> dict[str, Any]:
         """The version, settings and noise model, as JSON values."""

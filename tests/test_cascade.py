@@ -21,7 +21,7 @@ def scene(shape, seed=0):
 
 def noise_in(preset, image, stacked=False, core=None, lags=WHITE):
     core = core or tuple(slice(0, side) for side in image.shape)
-    block = Block(image.copy()[None], None, (0, 0, 0), image.shape, core, lags[None], np.ones(1), stacked)
+    block = Block(image.copy()[None], (0, 0, 0), image.shape, core, lags[None], np.ones(1), stacked)
     return Learned(preset).noise_in(block)[0]
 
 

@@ -36,7 +36,6 @@ def noise_in(method, volume, core=None, stacked=True, autocovariance=WHITE, sigm
     origin = np.maximum(start - halo, 0)
     block = Block(
         pixels=volume[None, *map(slice, origin, stop + halo)].astype(np.float32),
-        valid=None,
         origin=tuple(origin),
         image_shape=volume.shape,
         core=tuple(map(slice, start - origin, stop - origin)),

@@ -151,6 +151,19 @@ def test_whole_huge_planes_are_cut_into_tiles_that_fit():
     assert np.prod([max(sizes) for sizes in chunks]) < 2**26
 
 
+@pytest.mark.parametrize(
+    ("axes", "shape"),
+    [("YX", (40, 9000)), ("ZYX", (200, 40, 48)), ("SYX", (3, 30, 4000)), ("IYX", (99, 64, 64))],
+)
+def test_one_large_chunk_is_shared_among_the_cores(axes, shape, monkeypatch):
+    monkeypatch.setattr("sparsenb.containers.chunked.CPU_COUNT", 4)
+    lazy = da.from_array(image := blobs_on_a_ramp(shape), -1)
+    assert np.prod(list(map(len, _tile_chunks(Job.create(shape, "f4", axes=axes), lazy.chunks)))) >= 4
+    result = denoise(lazy, axes=axes, method="fast")
+    assert result.chunks == lazy.chunks
+    np.testing.assert_array_equal(result, denoise(image, axes=axes, method="fast"))
+
+
 def test_a_lazy_model_can_be_passed_on():
     image = blobs_on_a_ramp((64, 64))
     model = estimate_noise(da.from_array(image, 32))

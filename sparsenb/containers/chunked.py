@@ -11,6 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
+from dask.system import CPU_COUNT
 
 from sparsenb import tiling
 from sparsenb.containers.in_memory import announce
@@ -72,7 +73,17 @@ def _tile_chunks(job: Job, chunks: tuple[tuple[int, ...], ...]) -> tuple[tuple[i
     if math.prod(map(max, merged)) > 4 * _LARGEST_TILE:  # as when each chunk is a whole, huge plane
         for axis in (y, x):
             merged[axis] = tiling.split_chunks(merged[axis], _LARGEST_SIDE)
-    return tuple(merged)
+    return _shared_out(job, merged)
+
+
+def _shared_out(job: Job, chunks: list[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
+    """A task has one thread, so a few large chunks, as Dask makes by default, would leave cores idle."""
+    largest = [max(sizes) for sizes in chunks]
+    cores = CPU_COUNT * math.prod(largest) / math.prod(job.shape)  # that such a chunk should keep busy
+    if cores <= 1 / 4 or job.device != "cpu":
+        return tuple(chunks)
+    sides = zip(chunks, job.work_shape(largest, math.ceil(cores)), _depths(job), strict=True)
+    return tuple(tiling.split_chunks(sizes, max(side, 2 * depth)) for sizes, side, depth in sides)
 
 
 class _Grid:

@@ -1,14 +1,11 @@
 """NumPy and CuPy arrays."""
 
-import logging
 import warnings
 from typing import Any
 
 from sparsenb import tiling
 from sparsenb.job import Job
 from sparsenb.kernels.jit import thread_count
-from sparsenb.noise.estimate import DOUBT
-from sparsenb.noise.model import numbered
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan, make_plan
 
@@ -25,12 +22,9 @@ def denoise_array(job: Job, array: Any, name: str) -> Any:
 
 def announce(plan: Plan, name: str) -> Plan:
     """Name what will come back unchanged though nobody asked for that."""
-
-    def named(indices: list[int]) -> str:
-        return name if len(indices) == len(plan.bands) else f"{numbered('band', indices)} of {name}"
-
     if classes := [index for index, band in enumerate(plan.bands) if band.classes]:
-        warnings.warn(f"{named(classes)} holds flags or classes, so it is copied exactly", stacklevel=2)
-    if doubtful := [index for index, band in enumerate(plan.bands) if band.noise == DOUBT]:
-        logging.getLogger("sparsenb").warning("sparsenb leaves %s unchanged: %s", named(doubtful), DOUBT.note)
+        warnings.warn(
+            f"{plan.name_bands(classes, name)} holds flags or classes, so it is copied exactly", stacklevel=2
+        )
+    plan.log_doubts(name)
     return plan

@@ -167,8 +167,14 @@ class Conversion:
 
     def _announce(self, writer: Writer) -> list[str]:
         """Name what is copied and what the output will lack, and return the latter."""
-        for note in filter(None, map(Part.note, self.parts)):
-            logger.info("%s", note)
+        for part in self.parts:
+            if note := part.note():
+                logger.info("%s", note)
+            if part.plan:
+                several = len(self.parts) > 1
+                part.plan.log_doubts(
+                    f"{self.source.name}: {part.image.name}" if several else self.source.name
+                )
         features = [
             *(name for image in writer.source.images for name in image.features()),
             *self.source.extras,

@@ -29,7 +29,8 @@ def choose_tile(
 ) -> tuple[Shape, int]:
     """A tile and the memory that its task needs.
 
-    It is a multiple of the `written` chunks. Where there are few, their number suits the threads.
+    It is a multiple of the `written` chunks, and a large one still is at half the size. Where there are few
+    tiles, their number suits the threads.
     """
     small_chunks = math.prod(stored.chunks) <= 2**22 and max(stored.chunks) <= 1024
 
@@ -64,10 +65,22 @@ def _in_whole_chunks(job: Job, tile: Shape, chunks: Shape) -> Shape:
     sides = (
         side if letter in "YXS" else int(side / growth) for letter, side in zip(job.axes, tile, strict=True)
     )
+    steps = (
+        2 * step if letter in "YX" and side >= 4 * step else step
+        for letter, side, step in zip(job.axes, tile, chunks, strict=True)
+    )
     return tuple(
         size if side >= size else min(size, max(step, side // step * step))
-        for side, step, size in zip(sides, chunks, job.shape, strict=True)
+        for side, step, size in zip(sides, steps, job.shape, strict=True)
     )
+
+
+def half_tile(tile: Shape, shape: Shape, axes: str, chunks: Shape) -> Shape | None:
+    """A tile at the next level of a pyramid, if it is whole `chunks` there."""
+    sides = list(zip(axes, tile, shape, chunks, strict=True))
+    if any(side < size and side % (step * (1 + (a in "YX"))) for a, side, size, step in sides):
+        return None
+    return tuple((side + 1) // 2 if letter in "YX" else side for letter, side, *_ in sides)
 
 
 def needs_unpacking(job: Job, stored: Pixels, tile: Shape) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsenb.files.inputs import Input
-from sparsenb.files.layout import needs_unpacking
+from sparsenb.files.layout import half_tile, needs_unpacking
 from sparsenb.files.stage import Stage
 from sparsenb.files.steps import Copy, Denoise, Halve, Step
 from sparsenb.files.values import nodata_as
@@ -83,17 +83,27 @@ class Part:
             shape, target = level_shape(image, level), writer.target(number, level)
             return Stage(folder / f"tiles-{number}-{level}", shape, image.dtype, cores, target)
 
-        full = stage(0, tile)
-        steps: list[Step] = [
-            Denoise(full, self.input, self.unpacked, self.plan, copied)
-            if self.plan
-            else Copy(full, self.input)
-        ]
+        full = larger = stage(0, tile)
         unit = writer.chunks(image) or tuple(512 if letter in "YX" else 1 for letter in image.axes)
+        halvings: list[Halve] = []
+        matching = 0
         for level in range(1, writer.levels(image)):
-            cores = replace(image.pixels, shape=level_shape(image, level)).block_shape(_HALVED_BYTES, unit)
-            steps.append(Halve(stage(level, cores), steps[-1].stage, image.axes, image.nodata, copied))
-        return steps
+            if matching == len(halvings) and (
+                cores := half_tile(larger.tile, larger.shape, image.axes, unit)
+            ):
+                matching += 1
+            else:
+                cores = replace(image.pixels, shape=level_shape(image, level)).block_shape(
+                    _HALVED_BYTES, unit
+                )
+            halvings.append(Halve(stage(level, cores), larger, image.axes, image.nodata, copied))
+            larger = halvings[-1].stage
+        if self.plan is None:
+            return [Copy(full, self.input), *halvings]
+        return [
+            Denoise(full, self.input, self.unpacked, self.plan, copied, tuple(halvings[:matching])),
+            *halvings,
+        ]
 
     def note(self) -> str | None:
         """A line on what is copied."""

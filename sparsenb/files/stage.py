@@ -1,7 +1,6 @@
 """Where finished tiles wait."""
 
 import math
-import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,16 +32,14 @@ class Stage:
         return "_".join(str(part.start // side) for part, side in zip(core, self.tile, strict=True))
 
     def pending(self) -> Iterator[Window]:
-        self.folder.mkdir(exist_ok=True)
         # After a power cut, a file may be there and be short.
-        sizes = {
-            entry.name: entry.stat().st_size for entry in os.scandir(self.folder) if entry.name[0] != "."
-        }
+        sizes = {path.name: path.stat().st_size for path in self.folder.glob("[0-9]*")}
         item = 0 if self.target else self.dtype.itemsize
         cores = tiles(self.shape, self.tile)
         return (core for core in cores if sizes.get(self._name(core)) != item * math.prod(shape_of(core)))
 
     def save(self, core: Window, values: Array) -> None:
+        self.folder.mkdir(exist_ok=True)
         marker = self.folder / self._name(core)
         if self.target:
             self.target.write(core, values)

@@ -32,24 +32,6 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Denoise:
-    """`copied_bands` has the image's axes, and is True for each band that passes through."""
-
-    stage: Stage
-    input: Input
-    unpacked: Stage | None
-    plan: Plan
-    copied_bands: Array | None
-
-    def __call__(self, core: Window) -> None:
-        image = self.input.to_denoise(self.unpacked)
-        result = denoise_tile(self.plan, image.read_masked, core)
-        if not np.can_cast(image.dtype, result.dtype):
-            result = with_exact_copies(result, image.pixels.read(core))
-        self.stage.save(core, stored_as(result, image, self.stage.dtype, _part(self.copied_bands, core)))
-
-
-@dataclass(frozen=True)
 class Halve:
     """The next level of a pyramid."""
 
@@ -64,8 +46,41 @@ class Halve:
             slice(2 * part.start, min(2 * part.stop, size)) if letter in "YX" else part
             for letter, part, size in zip(self.axes, core, self.larger.shape, strict=True)
         )
-        values = self.larger.pixels().read(window)
-        self.stage.save(core, halved(values, self.axes, self.nodata, _part(self.copied_bands, core)))
+        self.save_half_of(window, self.larger.pixels().read(window))
+
+    def save_half_of(self, window: Window, values: Array) -> tuple[Window, Array]:
+        """Fill in the core that a window of the larger level shrinks to, and return it with its pixels."""
+        core = tuple(
+            slice(part.start // 2, (part.stop + 1) // 2) if letter in "YX" else part
+            for letter, part in zip(self.axes, window, strict=True)
+        )
+        self.stage.save(core, half := halved(values, self.axes, self.nodata, _part(self.copied_bands, core)))
+        return core, half
+
+
+@dataclass(frozen=True)
+class Denoise:
+    """`copied_bands` has the image's axes, and is True for each band that passes through.
+
+    `halvings` are the next levels whose tiles match this one's. They are made while it is in memory.
+    """
+
+    stage: Stage
+    input: Input
+    unpacked: Stage | None
+    plan: Plan
+    copied_bands: Array | None
+    halvings: tuple[Halve, ...]
+
+    def __call__(self, core: Window) -> None:
+        image = self.input.to_denoise(self.unpacked)
+        values = denoise_tile(self.plan, image.read_masked, core)
+        if not np.can_cast(image.dtype, values.dtype):
+            values = with_exact_copies(values, image.pixels.read(core))
+        values = stored_as(values, image, self.stage.dtype, _part(self.copied_bands, core))
+        self.stage.save(core, values)
+        for halving in self.halvings:
+            core, values = halving.save_half_of(core, values)
 
 
 def _part(flags: Array | None, core: Window) -> Array | None:

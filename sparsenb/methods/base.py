@@ -30,8 +30,6 @@ class Block:
     pixels
         Finite, C-contiguous float32 of shape (bands, planes, Y, X). Any side may be 1.
         The offset is arbitrary, except for methods that set `keeps_zero`.
-    valid
-        False where a pixel was filled in, with the shape of `pixels`; None if none was.
     origin
         Global (plane, y, x) of the first pixel.
     image_shape
@@ -51,7 +49,6 @@ class Block:
     """
 
     pixels: NDArray[np.float32]
-    valid: NDArray[np.bool_] | None
     origin: Triple
     image_shape: Triple
     core: tuple[slice, slice, slice]

@@ -71,7 +71,7 @@ def _transposed(block: Block) -> Block:
     origin, image_shape, core = ((z, x, y) for z, y, x in (block.origin, block.image_shape, block.core))
     pixels, lags = block.pixels.swapaxes(2, 3).copy(order="C"), block.autocovariance.swapaxes(1, 2)
     places: Any = {"origin": origin, "image_shape": image_shape, "core": core}
-    return replace(block, pixels=pixels, valid=None, autocovariance=lags, **places)
+    return replace(block, pixels=pixels, autocovariance=lags, **places)
 
 
 def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], xp: Any) -> None:

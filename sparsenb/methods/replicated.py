@@ -42,7 +42,6 @@ class Replicated(Method):
             replace(
                 block,
                 pixels=squares,
-                valid=None,
                 origin=(block.origin[0], 0, 0),
                 image_shape=shape,
                 core=(block.core[0], inner_y, inner_x),

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import zarr
+from scipy import ndimage
 
 import sparsenb
 from sparsenb.files import layout
@@ -81,6 +83,33 @@ def test_a_changed_run_is_not_resumed(expected, saves, capsys, tmp_path, change)
     assert f"{change} changed" in refusal(capsys, tmp_path, *command)
     assert run(*command, "--restart") == 0
     assert len(saves) == 13
+
+
+@pytest.mark.parametrize("limit", [None, 1, 2])
+def test_a_pyramid_is_the_same_for_any_tile_and_after_an_interruption(saves, monkeypatch, limit):
+    np.save("in.npy", noisy(4101, 21))
+    for name, rows in (("apart", 512), ("together", 2048)):
+        monkeypatch.setattr("sparsenb.files.conversion.choose_tile", lambda *_, rows=rows: ((rows, 21), 0))
+        command = ["denoise", "in.npy", f"{name}.ome.zarr", "--threads", 1, "--method", "fast"]
+        saves.clear()
+        saves.limit, saves.error = limit, KeyboardInterrupt()
+        if run(*command):
+            saves.limit = None
+            assert run(*command) == 0
+    assert [core[0].stop for core in saves].count(4101) == 1
+    assert limit or [core[0].stop for core in saves[:4]] == [2048, 1024, 512, 4096]
+    for level in range(5):
+        apart, together = (zarr.open_array(f"{name}.ome.zarr/{level}")[...] for name in ("apart", "together"))
+        np.testing.assert_array_equal(together, apart)
+        assert together.min() > 50
+
+
+@pytest.mark.parametrize(("shape", "cause"), [((96, 96), "no part looks like noise"), ((5, 9), "too few")])
+def test_a_file_that_is_left_unchanged_is_named_even_when_quiet(capsys, shape, cause):
+    np.save("in.npy", texture := ndimage.gaussian_filter(np.random.default_rng(0).standard_t(2, shape), 1))
+    assert run("denoise", "in.npy", "out.npy", "--quiet") == 0
+    assert f"leaves in.npy unchanged: {cause}" in capsys.readouterr().err
+    np.testing.assert_array_equal(np.load("out.npy"), texture)
 
 
 def test_two_runs_do_not_share_an_output(expected, tmp_path):
