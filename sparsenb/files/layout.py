@@ -10,6 +10,7 @@ from sparsenb.tiling import round_up
 TASK_BYTES = 416 * 2**20
 _FIRST_TASK_BYTES = 192 * 2**20
 _SMALLEST_TASK_BYTES = 8 * 2**20
+_TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of the run
 SMALL_BYTES = 2**24  # an image that is quick to decode again and again
 
 
@@ -45,8 +46,11 @@ def choose_tile(
     while budget < most_bytes and halo_cost(within(budget)) > 1.5:
         budget = min(budget * 4 // 3, most_bytes)
     tile = within(budget)
-    while not _shares_out(tile_count(job.shape, tile), threads) and budget > _SMALLEST_TASK_BYTES:
-        if halo_cost(smaller := within(budget * 7 // 8)) > 2.5:
+    piece = math.prod(job.work_shape(tile))  # a tile is worked on in such pieces, so cutting it to one is free
+    while budget > _SMALLEST_TASK_BYTES:
+        count, smaller = tile_count(job.shape, tile), within(budget * 7 // 8)
+        free = count < _TILES_PER_THREAD * threads and math.prod(smaller) >= piece
+        if not free and (_shares_out(count, threads) or halo_cost(smaller) > 2.5):
             break
         tile, budget = smaller, budget * 7 // 8
     return tile, budget
