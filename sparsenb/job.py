@@ -18,7 +18,7 @@ from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
 from sparsenb.kernels.pixel_formulas import FILL_DEPTH
 from sparsenb.methods import replicated
-from sparsenb.methods.base import Method
+from sparsenb.methods.base import Method, Reach
 from sparsenb.methods.ista import Ista
 from sparsenb.methods.learned import PRESETS, Learned
 from sparsenb.methods.whole_image import Global
@@ -30,6 +30,7 @@ from sparsenb.tiling import Window
 METHODS = (*PRESETS, "ista", "global")
 MAX_CHANNELS = 4096
 MAX_SPATIAL_COMPONENTS = 32
+BANDS_AT_ONCE = 8  # that are held with their halo
 _HOLE_REACH = 2 * FILL_DEPTH + FILL_REACH
 
 
@@ -124,9 +125,13 @@ class Job:
         return self.layout.from_canonical((1, self.flux_spacing, self.flux_spacing), 1)
 
     @cached_property
+    def _reach(self) -> Reach:
+        return self.method.reach(self.layout.stacked)
+
+    @cached_property
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
-        reach, spacing = self.method.reach(self.layout.stacked), self.flux_spacing
+        reach, spacing = self._reach, self.flux_spacing
         inner = [halo + (step - 1) * (spacing % step > 0) for halo, step in zip(*reach, strict=True)]
         around = max(tiling.round_up(max(inner[1:]), CELL) + LEVEL_REACH, replicated.HALO)
         in_plane = spacing + around + self._repair_reach
@@ -156,11 +161,17 @@ class Job:
     def work_bytes(self, core_shape: Sequence[int]) -> int:
         """About the peak memory of denoising such a core in one piece, beyond its input and output."""
         *_, bands, planes, height, width = self.layout.to_canonical(core_shape, 1)
-        *_, depth, rows, columns = self.layout.to_canonical(self._window_shape(core_shape), 1)
-        spatial = min(bands, MAX_SPATIAL_COMPONENTS) if bands > 1 else 0
-        inner = planes * (height + 2 * self.flux_spacing) * (width + 2 * self.flux_spacing)
-        rings = 200 if self.layout.stacked else 32
-        return rows * columns * (depth * (8 + 8 * spatial) + rings) + inner * (12 * bands + 4 * spatial)
+        shape, spacing, stacked = self.layout.canonical_shape[-3:], self.flux_spacing, self.layout.stacked
+        denoised = tuple(map(min, (planes, height + 2 * spacing, width + 2 * spacing), shape))
+        sides = zip(denoised, self._reach.halo, shape, strict=True)
+        block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
+        held = self.method.working_bytes(block, denoised, stacked, self.device) + 12 * math.prod(block[1:])
+        if bands > 1:
+            spatial, few = min(bands, MAX_SPATIAL_COMPONENTS), min(bands, BANDS_AT_ONCE)
+            held += 4 * (spatial + few + 2) * math.prod(block) + 4 * (bands + 2 * spatial) * math.prod(
+                denoised
+            )
+        return held
 
     def _window_shape(self, core_shape: Sequence[int]) -> list[int]:
         sides = zip(core_shape, self.halo, self.shape, strict=True)

@@ -8,16 +8,14 @@ import numpy as np
 
 from sparsenb import tiling
 from sparsenb.band import Band
-from sparsenb.job import Job, Regions
+from sparsenb.job import BANDS_AT_ONCE, Job, Regions
 from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.devices import choose, home_of
-from sparsenb.methods.base import Block
+from sparsenb.methods.base import Block, slabs
 from sparsenb.methods.replicated import Replicated
 from sparsenb.plan import BandPlan, Group, Plan, ReadWindow
 from sparsenb.spectral import BandBasis
 from sparsenb.tiling import Window, within
-
-_BANDS_AT_ONCE = 8
 
 
 def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: int = 1) -> Any:
@@ -96,33 +94,36 @@ def _noise_in_group(
     lags = np.array([plan.noise.autocovariance for plan in plans])
     sigma = np.array([band.stabiliser.sigma for band in bands])
     ops = choose(job.device).kernels("ops")
-    if first.kind == "none":  # only hot pixels are wanted
-        bands[0].prepare()
+    if first.kind == "none":  # only hot pixels are wanted, which preparing the planes repairs
+        for planes in slabs(bands[0].shape, job.device):
+            bands[0].prepare(planes)
         noises = ops.zeros(1, *tiling.shape_of(regions.denoised))
     elif group.basis is None:
-        noises = method.noise_in(_block(job, regions, bands[0].prepare()[None], lags, sigma))
+        noises = method.noise_in(_block(job, regions, bands, lags, sigma))
     else:
-        components = _components(group.basis, bands, regions, ops)
+        components, stable = _components(group.basis, bands, regions, ops)
         mixed = group.basis.autocovariances(lags), np.full(len(components), np.median(sigma))
         block = _block(job, regions, components, *mixed, principal=True)
-        inner, stable = components[(slice(None), *block.core)], [band.stable for band in bands]
+        inner = components[(slice(None), *block.core)]
         noises = group.basis.noise_in_bands(stable, inner, method.noise_in(block), ops)
     yield from zip(group.bands, bands, noises, strict=True)
 
 
-def _components(basis: BandBasis, bands: Sequence[Band], regions: Regions, ops: Any) -> Floats:
-    """Only the components are held with the whole halo; the bands pass through a few at a time."""
+def _components(basis: BandBasis, bands: Sequence[Band], regions: Regions, ops: Any) -> tuple[Floats, Floats]:
+    """The components with the whole halo, and the bands without it. These pass through a few at a time."""
     components = ops.zeros(len(basis.axes), *tiling.shape_of(regions.block))
-    for first in range(0, len(bands), _BANDS_AT_ONCE):
-        blocks = [band.prepare() for band in bands[first : first + _BANDS_AT_ONCE]]
-        basis.add_components(first, blocks, components, ops)
-    return components
+    stable = ops.empty(len(bands), *tiling.shape_of(regions.denoised))
+    few = ops.empty(min(BANDS_AT_ONCE, len(bands)), *components.shape[1:])
+    for first in range(0, len(bands), len(few)):
+        for index, target in zip(range(first, len(bands)), few, strict=False):
+            target[...] = bands[index].prepare(slice(0, len(target)))
+            stable[index] = target[within(regions.denoised, regions.block)]
+        basis.add_components(first, few[: len(bands) - first], components, ops)
+    return components, stable
 
 
-def _block(
-    job: Job, regions: Regions, pixels: Floats, lags: Any, sigma: Any, principal: bool = False
-) -> Block:
+def _block(job: Job, regions: Regions, bands: Any, lags: Any, sigma: Any, principal: bool = False) -> Block:
     origin: Any = tuple(part.start for part in regions.block)
     shape: Any = job.layout.canonical_shape[-3:]
     core: Any = within(regions.denoised, regions.block)
-    return Block(pixels, origin, shape, core, lags, sigma, job.layout.stacked, job.device, principal)
+    return Block(bands, origin, shape, core, lags, sigma, job.layout.stacked, job.device, principal)

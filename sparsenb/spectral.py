@@ -1,6 +1,5 @@
 """Joint denoising of bands: a few principal components get a method, the rest is judged per pixel."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,20 +28,18 @@ class BandBasis:
         mixed = np.einsum("kb,byx->kyx", self.axes.astype(float) ** 2, of_bands)
         return mixed / mixed[:, 7:8, 7:8]
 
-    def add_components(self, first: int, bands: Sequence[Floats], components: Floats, ops: Any) -> None:
-        """Add the share of consecutive bands to the components."""
-        centred = ops.xp.stack([band - mean for band, mean in zip(bands, self.mean[first:], strict=False)])
-        ops.add_mixture(self.axes[:, first : first + len(bands)], centred, components)
+    def add_components(self, first: int, bands: Floats, components: Floats, ops: Any) -> None:
+        """Add the share of consecutive bands to the components. The bands are overwritten."""
+        bands -= ops.xp.asarray(self.mean[first : first + len(bands), None, None, None])
+        ops.add_mixture(self.axes[:, first : first + len(bands)], bands, components)
 
-    def noise_in_bands(
-        self, bands: Sequence[Floats], components: Floats, their_noise: Floats, ops: Any
-    ) -> Floats:
-        """The bands' noise: that of the components, and what they leave out unless it is too odd."""
-        xp, freedom = ops.xp, len(bands) - len(self.axes)
-        noise = ops.zeros(len(bands), *bands[0].shape)
-        if freedom:
-            for remainder, band, mean in zip(noise, bands, self.mean, strict=True):
-                xp.subtract(band, mean, out=remainder)
+    def noise_in_bands(self, bands: Floats, components: Floats, their_noise: Floats, ops: Any) -> Floats:
+        """The bands' noise, in their place: the components', and what those leave out unless it is odd."""
+        xp, freedom, noise = ops.xp, len(bands) - len(self.axes), bands
+        if not freedom:
+            noise.fill(0)
+        else:
+            noise -= xp.asarray(self.mean[:, None, None, None])
             ops.add_mixture(-self.axes.T, xp.ascontiguousarray(components), noise)
             energy = sum(remainder * remainder for remainder in noise)
             spread = (2 / (9 * freedom)) ** 0.5  # the cube root of a chi-square is nearly normal

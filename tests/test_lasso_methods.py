@@ -35,7 +35,7 @@ def noise_in(method, volume, core=None, stacked=True, autocovariance=WHITE, sigm
     halo = np.array(method.reach(stacked).halo)
     origin = np.maximum(start - halo, 0)
     block = Block(
-        pixels=volume[None, *map(slice, origin, stop + halo)].astype(np.float32),
+        bands=volume[None, *map(slice, origin, stop + halo)].astype(np.float32),
         origin=tuple(origin),
         image_shape=volume.shape,
         core=tuple(map(slice, start - origin, stop - origin)),

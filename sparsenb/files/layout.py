@@ -46,7 +46,9 @@ def choose_tile(
     while budget < most_bytes and halo_cost(within(budget)) > 1.5:
         budget = min(budget * 4 // 3, most_bytes)
     tile = within(budget)
-    piece = math.prod(job.work_shape(tile))  # a tile is worked on in such pieces, so cutting it to one is free
+    piece = math.prod(
+        job.work_shape(tile)
+    )  # a tile is worked on in such pieces, so cutting it to one is free
     while budget > _SMALLEST_TASK_BYTES:
         count, smaller = tile_count(job.shape, tile), within(budget * 7 // 8)
         free = count < _TILES_PER_THREAD * threads and math.prod(smaller) >= piece

@@ -1,11 +1,15 @@
 """The contract between the pipeline and a denoising method."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sparsenb.kernels.devices import choose
 
 Triple = tuple[int, int, int]
 
@@ -21,34 +25,53 @@ class Reach(NamedTuple):
     alignment: Triple = (1, 1, 1)
 
 
+class Planes(Protocol):
+    """Finite float32 pixels of shape (planes, Y, X), which may be computed only as they are asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, planes: slice, /) -> NDArray[np.float32]: ...
+
+
+def slab_depth(shape: Sequence[int], device: str) -> int:
+    """How many planes of (planes, Y, X) to work on at once."""
+    return max(choose(device).kernels("ops").SLAB_PIXELS // (shape[1] * shape[2]), 1)
+
+
+def slabs(shape: Sequence[int], device: str) -> list[slice]:
+    step = slab_depth(shape, device)
+    return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
+
+
 @dataclass(frozen=True)
 class Block:
     """Part of an image, scaled so that its noise has unit variance, with its holes filled.
 
     Attributes
     ----------
-    pixels
-        Finite, C-contiguous float32 of shape (bands, planes, Y, X). Any side may be 1.
+    bands
+        The pixels of each band, all of one shape. Any side may be 1.
         The offset is arbitrary, except for methods that set `keeps_zero`.
     origin
         Global (plane, y, x) of the first pixel.
     image_shape
         Global (planes, Y, X). A method pads only where the block touches an edge of the image.
     core
-        The part to return, as slices of the block's last three axes.
+        The part to return, as slices of a band.
     autocovariance
         The noise's, as (bands, 15, 15), with lag 0 at [7, 7] equal to 1.
     sigma
-        For each band, about how many of the data's units make one unit of `pixels`.
+        For each band, about how many of the data's units make one unit of its pixels.
     stacked
         Whether the planes are neighbours in a stack. Otherwise they are independent images.
     device
-        "cpu" or "cuda": where `pixels` lives, and where the work is done.
+        "cpu" or "cuda": where the pixels live, and where the work is done.
     principal
         Whether the bands are principal components, strongest first, which tend to share their edges.
     """
 
-    pixels: NDArray[np.float32]
+    bands: Sequence[Planes]
     origin: Triple
     image_shape: Triple
     core: tuple[slice, slice, slice]
@@ -70,6 +93,10 @@ class Method(ABC):
     @abstractmethod
     def reach(self, stacked: bool) -> Reach:
         """The halo and alignment. Along the planes they are 0 and 1 unless `stacked`."""
+
+    def working_bytes(self, block: tuple[int, ...], core: tuple[int, ...], stacked: bool, device: str) -> int:
+        """About the peak memory of `noise_in` for one band, given the shapes of a block and of its core."""
+        return 16 * math.prod(block) + 12 * math.prod(core) + choose(device).working_bytes
 
     @abstractmethod
     def noise_in(self, block: Block) -> NDArray[np.float32]:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from sparsenb.coding import prepare
 from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
@@ -89,22 +88,19 @@ class PatchModel(Method):
         return {"name": self.name, "dictionary": atoms and f"{atoms.name} {atoms.digest}", **settings}
 
     def noise_in(self, block: Block) -> NDArray[np.float32]:
-        start, stop, _ = np.transpose(
-            [part.indices(side) for part, side in zip(block.core, block.pixels.shape[1:], strict=True)]
-        )
-        origin, shape, core = np.array(block.origin), np.array(block.image_shape), Box(start, stop)
-        noise = np.empty_like(block.pixels, order="C", shape=(len(block.pixels), *core.shape))
-        pixels, results, device = block.pixels, noise, choose(block.device)
-        if self._sides[0] > 1 and not block.stacked:  # then each plane is a stack of its own
-            pixels, results = pixels[:, start[0] : stop[0], None], noise[:, :, None]
+        start, stop = np.transpose([(part.start, part.stop) for part in block.core])
+        origin, shape, device = np.array(block.origin), np.array(block.image_shape), choose(block.device)
+        noise = device.arrays.empty((len(block.bands), *Box(start, stop).shape), np.float32)
+        apart = self._sides[0] > 1 and not block.stacked  # then each plane is a stack of its own
+        if apart:
             origin[0], shape[0], start[0], stop[0] = 0, 1, 0, 1
-        else:
-            pixels, results = pixels[:, None], noise[:, None]
         core = Box(start + origin, stop + origin)
-        for band in range(len(pixels)):
+        for band, planes in enumerate(block.bands):
+            images = planes[block.core[0]][:, None] if apart else planes[0 : planes.shape[0]][None]
+            results = noise[band, :, None] if apart else noise[band, None]
             sweeper = Sweeper(self._coder(block, band, shape), self._sides, self._strides, shape, device)
             for part in core.parts(self._halo, lambda box: self._bytes(box, sweeper) <= device.working_bytes):  # noqa: B023
-                for image, result in zip(pixels[band], results[band], strict=True):
+                for image, result in zip(images, results, strict=True):
                     result[part.slices(core.start)] = self._noise_in_box(image, origin, part, sweeper)
         if self.guard is not None:
             noise *= (np.float32(self.guard + 1) - abs(noise)).clip(0, 1)
@@ -276,6 +272,8 @@ def _atom_variances(
     unit: Dictionary, sides: tuple[int, ...], covariance: bytes, lags: tuple[int, ...]
 ) -> Any:
     """The variance of the noise's correlation with each atom. A patch holds `sides` distinct pixels."""
+    from scipy import ndimage  # slow to import, and the presets do not need it
+
     atoms = unit.atoms.reshape(-1, *unit.patch_shape)
     for axis, side in enumerate(sides, 1):
         if side < atoms.shape[axis]:  # mirroring repeats the pixels of so small an image, noise and all

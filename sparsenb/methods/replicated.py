@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsenb.kernels.devices import choose
-from sparsenb.methods.base import Block, Method, Reach
+from sparsenb.methods.base import Block, Method, Reach, slabs
 
 HALO = 160
 _CONTEXT_SHARE = 0.4
@@ -35,13 +35,18 @@ class Replicated(Method):
         (rows, row_picks, inner_y), (columns, column_picks, inner_x) = (
             self._squares(block, a) for a in (1, 2)
         )
-        planes = block.pixels[0].take(xp.asarray(rows), 1).take(xp.asarray(columns), 3)
-        squares = xp.ascontiguousarray(planes.transpose(1, 3, 0, 2, 4)).reshape(-1, *planes.shape[::2])
+        (image,), picks = block.bands, (xp.asarray(rows), xp.asarray(columns))
+        squares = xp.empty(
+            (len(rows), len(columns), image.shape[0], rows.shape[1], columns.shape[1]), np.float32
+        )
+        for planes in slabs(image.shape, block.device):
+            squares[:, :, planes] = image[planes].take(picks[0], 1).take(picks[1], 3).transpose(1, 3, 0, 2, 4)
+        squares = squares.reshape(-1, *squares.shape[2:])
         shape = (block.image_shape[0], rows.shape[1], columns.shape[1])
         noise = self.method.noise_in(
             replace(
                 block,
-                pixels=squares,
+                bands=squares,
                 origin=(block.origin[0], 0, 0),
                 image_shape=shape,
                 core=(block.core[0], inner_y, inner_x),
@@ -68,7 +73,7 @@ class Replicated(Method):
         places = last - np.abs(np.abs(places) % (2 * last) - last)
         pixels = np.clip(places * factor - lead, 0, side - 1) - origin
         return (
-            pixels.clip(0, block.pixels.shape[axis + 1] - 1),
+            pixels.clip(0, block.bands[0].shape[axis] - 1),
             wanted - first,
             slice(context, context + step),
         )

@@ -42,12 +42,12 @@ class Stabiliser:
         values *= 1 / self.unit
         return values.astype(np.float32, copy=False)
 
-    def removed(self, plain: Floats, stable: Floats, noise: Floats, ops: Any) -> tuple[Floats, Floats | None]:
+    def removed(self, plain: Floats, noise: Floats, ops: Any) -> tuple[Floats, Floats | None]:
         """What to take from the plain values, given the noise in the stable ones; and each pixel's share."""
         if self.shares is None:
             noise *= self.inverse[0]
             return noise, None
-        estimate = ops.xp.subtract(stable, noise, out=noise)
+        estimate = ops.xp.subtract(ops.apply_curve(plain, self.forward), noise, out=noise)
         removed = ops.apply_curve(estimate, self.inverse)
         ops.xp.subtract(plain.clip(-LARGEST, LARGEST), removed, out=removed)
         return removed, ops.apply_curve(estimate, self.shares)

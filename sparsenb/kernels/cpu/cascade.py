@@ -47,9 +47,13 @@ def run_stage(
     hidden: Floats,
     weights: StageWeights,
     planes: range,
+    depth: int,
     spans: tuple[Span, Span],
 ) -> None:
-    """Refine `noise` into `new_noise` on `planes`. `carried` is `hidden` itself, or the coarser level's."""
+    """Refine `noise` into `new_noise` on `planes` of a stack of `depth`.
+
+    `carried` is `hidden` itself, or the coarser level's.
+    """
     count, width = spans[1].last - spans[1].first + 2, len(weights.bias)
     kinds, pitch = len(weights.direct), (STRIDE * count + 2 * LANES) // LANES * LANES
     shapes = [
@@ -68,7 +72,18 @@ def run_stage(
     scratch = _Scratch(*(aligned_empty(*shape) for shape in shapes))
     coarser = int(carried is not hidden)
     _sweep(
-        image, noise, carried, coarser, new_noise, hidden, weights, planes.start, planes.stop, *spans, scratch
+        image,
+        noise,
+        carried,
+        coarser,
+        new_noise,
+        hidden,
+        weights,
+        planes.start,
+        planes.stop,
+        depth,
+        *spans,
+        scratch,
     )
 
 
@@ -83,6 +98,7 @@ def _sweep(
     w: StageWeights,
     first_plane: int,
     last_plane: int,
+    depth: int,
     ys: Span,
     xs: Span,
     s: _Scratch,
@@ -93,7 +109,7 @@ def _sweep(
         for row in range(max(ys.first - 1, 0), ys.last + 1):
             if row < hidden.shape[1]:
                 top, start = STRIDE * (row - 1) - ys.shift, STRIDE * (left - 1) - xs.shift
-                _gather(image, noise, plane, top, start, STRIDE * (right - left + 1), w, s.lines)
+                _gather(image, noise, plane, depth, top, start, STRIDE * (right - left + 1), w, s.lines)
                 above = carried[plane % len(carried), (row + coarser) >> coarser]
                 _analyse(row, left, right, above, coarser, w, s)
             else:
@@ -120,6 +136,7 @@ def _gather(
     image: Floats,
     noise: Floats,
     plane: int,
+    depth: int,
     top: int,
     start: int,
     length: int,
@@ -127,9 +144,9 @@ def _gather(
     lines: Floats,
 ) -> None:
     """Copy the pixels under a row of patches. In a stack also the bend: neighbours' estimate less ours."""
-    planes, height, width = image.shape
+    _, height, width = image.shape
     low, high, reach = max(start, 0), min(start + length, width), len(w.taps)
-    nearest, furthest = max(plane - reach, 0), min(plane + reach + 1, planes)
+    nearest, furthest = max(plane - reach, 0), min(plane + reach + 1, depth)
     total = np.float32(0)
     for other in range(nearest, furthest):
         if other != plane:
@@ -137,7 +154,7 @@ def _gather(
     for line in range(PATCH):
         y, count = mirror(top + line, height), high - low
         pixels, removed = lines[0, line, low - start :], lines[1, line, low - start :]
-        source, estimate = image[plane, y, low:], noise[plane % len(noise), y, low:]
+        source, estimate = image[plane % len(image), y, low:], noise[plane % len(noise), y, low:]
         for x in range(count):
             pixels[x] = source[x]
         for x in range(count):
@@ -149,7 +166,7 @@ def _gather(
             for other in range(nearest, furthest):
                 if other != plane:
                     share = w.taps[abs(other - plane) - 1] / total
-                    source, estimate = image[other, y, low:], noise[other % len(noise), y, low:]
+                    source, estimate = image[other % len(image), y, low:], noise[other % len(noise), y, low:]
                     for x in range(count):
                         bend[x] += share * (source[x] - pixels[x] - trust * estimate[x])
     for x in range(length - (high - low)):

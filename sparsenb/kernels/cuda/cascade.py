@@ -58,6 +58,7 @@ def run_stage(
     hidden: Any,
     weights: StageWeights,
     planes: range,
+    depth: int,
     spans: tuple[Span, Span],
 ) -> None:
     """As on the CPU."""
@@ -79,7 +80,7 @@ def run_stage(
     analyse, synthesise = _kernels(width, kinds)
     floats = max(width, COEFFICIENTS) * (PATCHES + COEFFICIENTS)
 
-    inputs: Any = image, noise, carried, coarser, shift, outer
+    inputs: Any = image, noise, carried, coarser, depth, shift, outer
     model: Any = w.analysis, w.taps, w.trust, w.blend, w.mix, w.bias, w.carry
     launch(
         analyse, -(-analysed // PATCHES), THREADS, *inputs, *model, coefficients, own, shared_floats=floats
@@ -107,13 +108,13 @@ def _inside(index: int, size: int) -> Any:
 
 
 @device_function
-def _bend(image: Any, noise: Any, taps: Any, trust: Any, plane: int, y: int, x: int) -> Any:
+def _bend(image: Any, noise: Any, taps: Any, trust: Any, depth: int, plane: int, y: int, x: int) -> Any:
     """The neighbouring planes' estimate of a pixel, minus this plane's."""
-    total = pull = ZERO
-    for other in range(max(plane - len(taps), 0), min(plane + len(taps) + 1, len(image))):
+    total, pull, own = ZERO, ZERO, image[plane % len(image), y, x]
+    for other in range(max(plane - len(taps), 0), min(plane + len(taps) + 1, depth)):
         if other != plane:
             tap = taps[abs(other - plane) - 1]
-            pull += tap * (image[other, y, x] - image[plane, y, x] - trust * noise[other % len(noise), y, x])
+            pull += tap * (image[other % len(image), y, x] - own - trust * noise[other % len(noise), y, x])
             total += tap
     return noise[plane % len(noise), y, x] + (pull / total if total > ZERO else ZERO)
 
@@ -144,7 +145,7 @@ def _kernels(width: int, kinds: int) -> tuple[Any, Any]:
 
     @kernel
     def analyse(  # type: ignore[no-untyped-def]
-        image, noise, carried, coarser, shift, box,
+        image, noise, carried, coarser, depth, shift, box,
         analysis, taps, trust, blend, mix, bias, carry,
         coefficients, own,
     ) -> None:  # fmt: skip
@@ -154,7 +155,7 @@ def _kernels(width: int, kinds: int) -> tuple[Any, Any]:
         (plane, row, column), patch = place_in(box, number if real else 0), uintp(number)
         top, left = STRIDE * (row - 1) - shift[0], STRIDE * (column - 1) - shift[1]
         for source in range(sources):
-            pixels = image[plane] if source == _DATA else noise[plane % len(noise)]
+            pixels = image[plane % len(image)] if source == _DATA else noise[plane % len(noise)]
             for step in range(PATCH // _SHARERS if real else 0):
                 line = step * _SHARERS + thread_number() // PATCHES
                 y = _inside(top + line, image.shape[1])
@@ -164,7 +165,9 @@ def _kernels(width: int, kinds: int) -> tuple[Any, Any]:
                         uintp((line * PATCH + across) * PATCHES + slot),
                     )
                     is_bend = stacked and source == _BEND
-                    memory[at] = _bend(image, noise, taps, trust[0], plane, y, x) if is_bend else pixels[y, x]
+                    memory[at] = (
+                        _bend(image, noise, taps, trust[0], depth, plane, y, x) if is_bend else pixels[y, x]
+                    )
             clear(tile)
             add_product(memory, COEFFICIENTS, analysis, 0, patches, tile)
             put_back(tile, memory, 0)
