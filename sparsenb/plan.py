@@ -175,11 +175,12 @@ def _survey_bands(job: Job, windows: Sequence[Any]) -> list[_Survey]:
     corners = np.array([(window[y].start, window[x].start) for window in sample_windows(job.layout)])
     declared, surveys = MissingRule(() if job.nodata is None else (job.nodata,)), []
     for planes, hidden in zip(pixels, masks, strict=True):
-        classes = holds_classes(Sample(planes[0], declared.find(planes[0], hidden[0], np), corners))
+        as_declared = Sample(planes[0], declared.find(planes[0], hidden[0], np), corners)
         rule = guess_rule(planes[0], hidden[0], declared) if job.guess_fill else declared
         first, *following = (
             Sample(p, rule.find(p, h, np), corners) for p, h in zip(planes, hidden, strict=True)
         )
+        classes = holds_classes(first if first.missing is None else as_declared)  # spares sorting twice
         surveys.append(_Survey(first, following, rule, classes))
     return surveys
 

@@ -122,10 +122,17 @@ def add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
 
 @kernel
 def _add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
+    whole = len(sources) // 4 * 4
     for start in range(0, sources.shape[1], _RUN):
         for i in range(len(targets)):
             target = targets[i, start : start + _RUN]
-            for j in range(len(sources)):
-                factor, source = matrix[i, j], sources[j, start : start + _RUN]
+            for j in range(0, whole, 4):  # in one sweep, to spare loading and storing the target
+                a, b, c, d = matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]
+                first, second = sources[j, start:], sources[j + 1, start:]
+                third, fourth = sources[j + 2, start:], sources[j + 3, start:]
+                for at in range(len(target)):
+                    target[at] = target[at] + a * first[at] + b * second[at] + c * third[at] + d * fourth[at]
+            for j in range(whole, len(sources)):
+                factor, source = matrix[i, j], sources[j, start:]
                 for at in range(len(target)):
                     target[at] += factor * source[at]
