@@ -1,13 +1,17 @@
 """Every feature through every interface, on drawn inputs of many sizes, with all cores."""
 
 import argparse
+import contextlib
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import dask
 import dask.array as da
 import numpy as np
 import tifffile
@@ -15,21 +19,37 @@ import xarray as xr
 from scipy import ndimage
 
 import sparsenb
-from benchmarks.common import print_table
+from benchmarks.common import print_table, race
 from sparsenb.dictionaries import overcomplete_dct
+from sparsenb.io.suffixes import FORMATS
+from sparsenb.job import METHODS
+from sparsenb.report import write_report
 
-DIMS = {"Y": "y", "X": "x", "Z": "z", "S": "band", "I": "well"}
+SPARSENB = Path(sys.executable).with_name("sparsenb")
+DIMS = {"Y": "y", "X": "x", "Z": "z", "T": "time", "C": "channel", "S": "band", "I": "well"}
+DENOISE = ("denoise", "in.tif", "out.tif", "--overwrite", "--quiet")
+OTHER_SHAPES = [
+    ("ZYX", (64, 512, 512)),
+    ("ZYX", (60, 2048, 2048)),
+    ("TYX", (4000, 128, 128)),
+    ("TCZYX", (4, 3, 20, 512, 512)),
+    ("YXS", (4096, 4096, 3)),
+    ("SYX", (13, 2048, 2048)),
+    ("SYX", (200, 256, 256)),
+    ("SYX", (200, 1024, 1024)),
+    ("IYX", (10_000, 64, 64)),
+]
 
 
 def counts(shape):
-    """Photon counts of a scene that no other benchmark and no training has used."""
+    """Photon counts of a scene that no other benchmark and no training has used. Y and X come last."""
     rng = np.random.default_rng(11)
     scene = abs(ndimage.gaussian_filter(rng.standard_normal((250, 250)), 5, mode="wrap")) * 900 + 8
-    tile = rng.poisson(np.tile(scene, (4, 4)), (min(int(np.prod(shape[:-2])), 7), 1000, 1000)).astype("u2")
-    index = np.ix_(
-        np.arange(np.prod(shape[:-2], dtype=int)) % len(tile), *(np.arange(n) % 1000 for n in shape[-2:])
-    )
-    return tile[index].reshape(shape)
+    scene = np.pad(scene, [(0, max(min(side, 1000) - 250, 0)) for side in shape[-2:]], "wrap")
+    planes = np.prod(shape[:-2], dtype=int)
+    drawn = rng.poisson(scene, (min(planes, 200), *scene.shape)).astype("u2")
+    sides = zip((planes, *shape[-2:]), drawn.shape, strict=True)
+    return drawn[np.ix_(*(np.arange(side) % period for side, period in sides))].reshape(shape)
 
 
 def with_holes(image):
@@ -37,116 +57,183 @@ def with_holes(image):
 
 
 def mosaic_of_gains(image):
-    return np.float32(
-        image
-        + (np.arange(image.shape[1]) // 256 % 2) * 3 * (image - ndimage.uniform_filter(np.float32(image), 5))
-    )
+    detail = image - ndimage.uniform_filter(np.float32(image), 5)
+    return np.float32(image + (np.arange(image.shape[1]) // 256 % 2) * 3 * detail)
 
 
 def radar(image):
-    return np.float32(50 * np.random.default_rng(0).gamma(4, 1 / 4, image.shape))
+    return np.float32(image * np.random.default_rng(0).gamma(4, 1 / 4, image.shape))
 
 
-# name: (options, command-line flags, what to do to the counts first)
-PLANE_FEATURES = {
-    **{
-        method: ({"method": method}, ["--method", method], None)
-        for method in ("fast", "balanced", "best", "ista", "global")
-    },
-    "holes": ({"nodata": 0}, ["--nodata", "0"], with_holes),
-    "varying noise": ({}, [], mosaic_of_gains),
-    "speckle": ({"noise": "speckle"}, ["--noise", "speckle"], radar),
-    "hot pixels": ({"hot_pixels": True}, ["--hot-pixels"], None),
+def patches(image):
+    """Each 8×8 square as a mean-free row."""
+    height, width = (side // 8 for side in image.shape)
+    rows = image[: 8 * height, : 8 * width].reshape(height, 8, width, 8).swapaxes(1, 2).reshape(-1, 64)
+    return np.float32(rows - rows.mean(1, keepdims=True))
+
+
+def mixtures(image):
+    """As many values, as rows of eight mixed sources."""
+    rng = np.random.default_rng(0)
+    return np.float32(rng.laplace(size=(image.size // 8, 8)) @ rng.normal(size=(8, 8)))
+
+
+class Feature(NamedTuple):
+    call: Callable
+    command: tuple[str, ...] = ()
+    prepare: Callable = np.asarray  # from a plane of counts to the feature's input
+    axes: str = "YX"  # empty for rows of values
+
+
+def denoising(*flags, prepare=np.asarray, axes="YX", **options):
+    command = (*DENOISE, "--axes", axes, *flags)
+    return Feature(partial(sparsenb.denoise, axes=axes, **options), command, prepare, axes)
+
+
+FEATURES = {
+    **{method: denoising("--method", method, method=method) for method in METHODS},
+    "sigma given": denoising("--sigma", "8", sigma=8),
+    "holes": denoising("--nodata", "0", prepare=with_holes, nodata=0),
+    "varying noise": denoising(prepare=mosaic_of_gains),
+    "speckle": denoising("--noise", "speckle", prepare=radar, noise="speckle"),
+    "hot pixels": denoising("--hot-pixels", hot_pixels=True),
+    "`estimate_noise`, `inspect`": Feature(sparsenb.estimate_noise, ("inspect", "in.tif")),
+    "report": Feature(partial(write_report, path="report.html", overwrite=True)),
+    "`learn_dictionary`, `learn`": Feature(
+        partial(sparsenb.learn_dictionary, patch=8), ("learn", "in.tif", "atoms.npz", "--overwrite")
+    ),
+    "`shrink`": Feature(partial(sparsenb.shrink, threshold=20), (), patches, ""),
+    "`sparse_encode`": Feature(
+        partial(sparsenb.sparse_encode, atoms=overcomplete_dct(), penalty=20), (), patches, ""
+    ),
+    "`PCA`": Feature(sparsenb.PCA(8).fit_transform, (), patches, ""),
+    "`Whitening`": Feature(sparsenb.Whitening().fit_transform, (), patches, ""),
+    "`ICA`": Feature(sparsenb.ICA().fit_transform, (), mixtures, ""),
+    "`fit_prior`": Feature(sparsenb.fit_prior, (), patches, ""),
+    "`excess_kurtosis`": Feature(sparsenb.excess_kurtosis, (), patches, ""),
 }
-OTHER_SHAPES = [
-    ("ZYX", (64, 512, 512)),
-    ("ZYX", (24, 1024, 1024)),
-    ("SYX", (3, 2048, 2048)),
-    ("SYX", (200, 256, 256)),
-    ("IYX", (10_000, 64, 64)),
-]
 
 
 def seconds(call):
-    """Quick calls are repeated; a slow one is long enough to time once."""
+    """The best of up to seven runs. One that takes over three seconds is timed once."""
     times = []
-    while sum(times) < 0.3 and len(times) < 5:
+    while sum(times) < 3 and len(times) < 7:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return min(times)
 
 
-def through_interfaces(image, axes, options, flags, folder):
-    lazy = da.from_array(image, [2048 if letter in "YX" else "auto" for letter in axes])
-    labelled = xr.DataArray(image, dims=[DIMS[letter] for letter in axes])
-    tifffile.imwrite(folder / "in.tif", image, photometric="minisblack")
-    command = [Path(sys.executable).with_name("sparsenb"), "denoise", folder / "in.tif", folder / "out.tif"]
+def command(*arguments):
+    return partial(subprocess.run, [SPARSENB, *arguments], check=True, capture_output=True)
+
+
+def through_interfaces(feature, data):
+    """Dask gets its default chunks, and the command line an uncompressed TIFF."""
+    labelled = xr.DataArray(data, dims=[DIMS[letter] for letter in feature.axes] or None)
+    lazy = da.from_array(data)
     calls = [
-        partial(sparsenb.denoise, image, axes=axes, **options),
-        lambda: sparsenb.denoise(lazy, axes=axes, **options).compute(),
-        partial(labelled.sparsenb.denoise, **options),
-        partial(subprocess.run, [*command, "--overwrite", "--quiet", "--axes", axes, *flags], check=True),
+        lambda: feature.call(data),
+        lambda: dask.compute(feature.call(lazy)),
+        lambda: feature.call(labelled),
     ]
-    return [f"{seconds(call):.3g}" for call in calls]
+    if feature.command:
+        tifffile.imwrite("in.tif", data, photometric="minisblack")
+        calls.append(command(*feature.command))
+    return [f"{seconds(call):.2g}" for call in calls] + [""] * (not feature.command)
 
 
-def denoising_rows(largest, folder):
-    for name, (options, flags, change) in PLANE_FEATURES.items():
-        sparsenb.denoise((change or np.array)(counts((256, 256))), **options)
-        for side in (64, 512, largest):
-            image = (change or np.array)(counts((side, side)))
-            yield name, f"{side}²", *through_interfaces(image, "YX", options, flags, folder)
+def warm_up(feature):
+    feature.call(feature.prepare(counts((256, 256))))
+
+
+def plane_rows(features, largest):
+    for name, feature in features.items():
+        warm_up(feature)
+        times = [through_interfaces(feature, feature.prepare(counts((n, n)))) for n in (64, 512, largest)]
+        yield name, *(" / ".join(filter(None, sizes)) for sizes in zip(*times, strict=True))
+
+
+def shape_rows():
     for axes, shape in OTHER_SHAPES:
-        yield axes, " × ".join(map(str, shape)), *through_interfaces(counts(shape), axes, {}, [], folder)
+        order = [axes.index(letter) for letter in sorted(axes, key="YX".find)]
+        data = np.ascontiguousarray(counts([shape[axis] for axis in order]).transpose(np.argsort(order)))
+        size = " × ".join(f"{side:,}" for side in shape)
+        yield axes, size, round(data.size / 1e6), *through_interfaces(denoising(axes=axes), data)
 
 
-def growth_rows():
-    """Each feature's time at one size and at ten times that."""
-    atoms, rng = overcomplete_dct(), np.random.default_rng(0)
+def growth_rows(features):
+    """Both sizes are beyond the processor's cache, which would flatter the smaller."""
 
-    def plane(scale):
-        return counts((round(1200 * scale**0.5),) * 2)
+    def plane(prepare, scale):
+        return prepare(counts((round(2900 * scale**0.5),) * 2))
 
-    def rows(scale):
-        return np.float32(25 * rng.laplace(size=(20_000 * scale, 64)))
-
-    features = {
-        name: (
-            lambda scale, change=change: (change or np.array)(plane(scale)),
-            partial(sparsenb.denoise, **options),
-        )
-        for name, (options, _, change) in PLANE_FEATURES.items()
-    }
-    features |= {
-        "stack": (lambda scale: counts((24 * scale, 256, 256)), sparsenb.denoise),
-        "bands": (lambda scale: counts((30, 256, 256 * scale)), partial(sparsenb.denoise, axes="SYX")),
-        "Dask in 512² chunks": (
-            lambda scale: da.from_array(plane(scale), 512),
-            lambda x: sparsenb.denoise(x).compute(),
+    cases = {name: (feature.call, partial(plane, feature.prepare)) for name, feature in features.items()}
+    cases |= {
+        "a deeper stack": (sparsenb.denoise, lambda scale: counts((32 * scale, 512, 512))),
+        "a wider stack": (sparsenb.denoise, lambda scale: counts((24, *[round(800 * scale**0.5)] * 2))),
+        "more bands": (denoising(axes="SYX").call, lambda scale: counts((30 * scale, 512, 512))),
+        "more Dask chunks of 512²": (
+            lambda lazy: sparsenb.denoise(lazy).compute(),
+            lambda scale: da.from_array(plane(np.asarray, scale), 512),
         ),
-        "estimate_noise": (plane, sparsenb.estimate_noise),
-        "shrink": (lambda scale: rows(10 * scale), partial(sparsenb.shrink, threshold=20)),
-        "sparse_encode": (rows, partial(sparsenb.sparse_encode, atoms=atoms, penalty=60)),
-        "learn_dictionary": (rows, partial(sparsenb.learn_dictionary, n_atoms=64, penalty=60, steps=100)),
-        "PCA": (rows, lambda x: sparsenb.PCA().fit(x).transform(x)),
-        "ICA": (rows, lambda x: sparsenb.ICA(8).fit(x[:, :8])),
-        "fit_prior": (rows, sparsenb.fit_prior),
     }
-    for name, (make, run) in features.items():
-        run(make(1))
-        small, large = (seconds(partial(run, make(scale))) for scale in (1, 10))
-        yield name, f"{small:.3g}", f"{large:.3g}", f"{large / small:.1f}"
+    for name, (call, make) in cases.items():
+        small, large = (seconds(partial(call, make(scale))) for scale in (1, 10))
+        yield name, f"{small:.2g}", f"{large:.2g}", f"{large / small:.1f}"
+
+
+def format_rows(largest):
+    tifffile.imwrite("in.tif", counts((largest, largest)))
+    for name, (suffix, *_) in FORMATS.items():
+        noisy = sparsenb.denoise_file("in.tif", f"{name}{suffix}", format=name, strength=0, dtype="same")
+        yield name, f"{seconds(command('denoise', noisy, f'clean-{noisy.name}', '--overwrite')):.2g}"
+
+
+def command_rows():
+    tifffile.imwrite("in.tif", counts((1024, 1024)))
+    Path("many").mkdir()
+    for number, frame in enumerate(counts((200, 512, 512))):
+        tifffile.imwrite(f"many/{number}.tif", frame)
+    baseline = 'python -c "import numba, dask.array, xarray"'
+    calls = {
+        baseline: partial(subprocess.run, [sys.executable, "-c", baseline.split('"')[1]], check=True),
+        "sparsenb --help": command("--help"),
+        "sparsenb denoise` of 1 MP`": command(*DENOISE),
+        "sparsenb denoise` of 200 files of 512², each alone`": command(
+            "denoise", "many", "each/", "--overwrite"
+        ),
+        "sparsenb denoise` of the same as one stack`": command("denoise", "many", "stack.tif", "--overwrite"),
+    }
+    times = race(calls, repeats=3)
+    for name, taken in times.items():
+        yield f"`{name}`".replace("``", ""), taken, taken / times[baseline]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=["planes", "shapes", "growth", "formats", "commands"])
     parser.add_argument("--largest", type=int, default=8192, help="the side of the largest plane")
-    largest = parser.parse_args().largest
-    with tempfile.TemporaryDirectory() as folder:
-        header = ["Seconds, blind", "Shape", "NumPy", "Dask", "xarray", "Command line"]
-        print_table(header, denoising_rows(largest, Path(folder)))
-    print_table(["Seconds", "One size", "Ten times that", "Ratio"], growth_rows())
+    parser.add_argument("--only", default="", help="only the features with this in their name")
+    options = parser.parse_args()
+    features = {name: feature for name, feature in FEATURES.items() if options.only in name}
+    interfaces = ["NumPy", "Dask", "xarray", "Command line"]
+    tables = {
+        "planes": (
+            [f"Seconds at 64² / 512² / {options.largest:,}²", *interfaces],
+            plane_rows(features, options.largest),
+        ),
+        "shapes": (["Axes", "Shape", "Million values", *interfaces], shape_rows()),
+        "growth": (["Seconds", "One size", "Ten times that", "Ratio"], growth_rows(features)),
+        "formats": (
+            ["From and to", "Seconds"],
+            format_rows(options.largest),
+        ),
+        "commands": (["Command", "Seconds", "Over the first"], command_rows()),
+    }
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name in options.tables:
+            print_table(*tables[name])
 
 
 if __name__ == "__main__":

@@ -25,6 +25,10 @@ from sparsenb.version import __version__
 
 logger = logging.getLogger(__name__)
 
+# glibc returns freed memory to the system until it has seen a block this large. Without that, a run of small
+# images spends a quarter of its time getting the same pages back.
+np.empty(31 * 2**20, np.uint8)
+
 ReadWindow = Callable[[Window], Any]
 
 

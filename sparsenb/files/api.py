@@ -1,8 +1,10 @@
 """`denoise_file` and `denoise_files`."""
 
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -142,21 +144,30 @@ def denoise_files(
     folder, settled = _local(folder), Options.of(**options)
     _check_batch(files, folder)
     outputs: dict[Path, Location] = {}
+    started: set[Location] = set()
     failures = []
-    with _pool(scheduler, threads, memory) as pool:
-        for file in files:
+
+    def prepare(file: Location) -> Conversion | None:
+        source = read_source(file.url)
+        if source.files[0] in started:  # another file of the same OME-TIFF set
+            return None
+        started.add(source.files[0])
+        output = folder / name_in_folder(source, source.name, format)
+        if outputs.setdefault(output, source.files[0]) != source.files[0]:
+            raise InputError(f"{output.name} is also the output of {outputs[output].name}")
+        conversion = Conversion(file.url, output, settled, dtype, format)
+        if not overwrite and _is_done(output, conversion):
+            logger.info("%s is already done", output.name)
+            return None
+        conversion.plan_if_small()
+        return conversion
+
+    # A small file takes as long to plan as to denoise, and planning has one thread. So plan one file ahead.
+    with _pool(scheduler, threads, memory) as pool, _releasing_files(), ThreadPoolExecutor(1) as planner:
+        prepared = itertools.chain((planner.submit(prepare, file) for file in files), [None])
+        for file, (current, _) in zip(files, itertools.pairwise(prepared), strict=True):
             try:
-                with _releasing_files():
-                    source = read_source(file.url)
-                    if source.files[0] in outputs.values():  # another file of the same OME-TIFF set
-                        continue
-                    output = folder / name_in_folder(source, source.name, format)
-                    if outputs.setdefault(output, source.files[0]) != source.files[0]:
-                        raise InputError(f"{output.name} is also the output of {outputs[output].name}")
-                    conversion = Conversion(file.url, output, settled, dtype, format)
-                    if not overwrite and _is_done(output, conversion):
-                        logger.info("%s is already done", output.name)
-                        continue
+                if current and (conversion := current.result()):
                     logger.info("%s", file.name)
                     folder.mkdir(parents=True, exist_ok=True)
                     conversion.run(pool, overwrite=overwrite, restart=restart, progress=progress)

@@ -5,19 +5,17 @@ import json
 import logging
 import shutil
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 from numpy.typing import DTypeLike
 
 from sparsenb.errors import InputError
 from sparsenb.files.inputs import Options, open_inputs
-from sparsenb.files.layout import choose_tile
+from sparsenb.files.layout import SMALL_BYTES, choose_tile
 from sparsenb.files.part import Part
 from sparsenb.files.pools import Pool
 from sparsenb.files.progress import run_round
@@ -90,6 +88,12 @@ class Conversion:
         images = [part.output(self.dtype, self.kind) for part in self.parts]
         return self.kind(replace(self.source, images=images), path)
 
+    def plan_if_small(self) -> None:
+        """Larger images wait for `run`, which may unpack them first."""
+        for part in self.parts:
+            if part.image.pixels.nbytes <= SMALL_BYTES:
+                part.make_plan()
+
     def run(self, pool: Pool, *, overwrite: bool, restart: bool, progress: bool) -> None:
         workspace = self.workspace
         check_output(workspace.output, self.files, overwrite)
@@ -160,8 +164,8 @@ class Conversion:
         return choose_tile(part.job, part.image.pixels, written, pool.task_bytes, threads)[0]
 
     def _make_plans(self) -> None:
-        with ThreadPoolExecutor(min(4, CPU_COUNT)) as executor:
-            list(executor.map(Part.make_plan, self.parts))
+        for part in self.parts:
+            part.make_plan()
         if not any(part.job for part in self.parts):
             raise InputError(f"{self.source.name} cannot be denoised: it holds labels, classes or flags")
 

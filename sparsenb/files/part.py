@@ -39,7 +39,7 @@ class Part:
         return [Copy(self.unpacked, self.input)]
 
     def make_plan(self) -> None:
-        if self.job is None:
+        if self.job is None or self.plan:
             return
         self.plan = make_plan(self.job, self.input.to_denoise(self.unpacked).read_masked)
         if (flags := self.copied_bands()) is not None and flags.all():

@@ -53,21 +53,21 @@ class Threads:
         self.threads = threads or max(1, min(CPU_COUNT, spare // (TASK_BYTES // 2)))
         # A quarter is left for converting and compressing the tile.
         self.task_bytes = min(spare * 3 // 4 // self.threads, TASK_BYTES if memory is None else limit)
+        self._executor = ThreadPoolExecutor(self.threads)
 
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         pass
 
     def run(self, steps: Sequence[Step], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         waiting, running = iter(tasks), dict[Future[None], Task]()
-        executor = ThreadPoolExecutor(self.threads)
         try:
             while True:
                 for number, core in itertools.islice(waiting, 2 * self.threads - len(running)):
-                    running[executor.submit(steps[number], core)] = (number, core)
+                    running[self._executor.submit(steps[number], core)] = (number, core)
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     future.result()
                     yield running.pop(future)
         finally:
-            executor.shutdown(cancel_futures=True)
+            wait([future for future in running if not future.cancel()])

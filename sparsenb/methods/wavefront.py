@@ -5,7 +5,7 @@ only what later ones read.
 """
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -95,6 +95,7 @@ def _rings(name: str, shape: tuple[int, ...], slab: int) -> _Rings:
     return _Rings(image, hidden, outputs, {index: ring(levels[index], 2 * radii[index]) for index in finer})
 
 
+@lru_cache(1024)  # choosing a tile asks again and again
 def ring_bytes(name: str, shape: tuple[int, ...], device: str) -> int:
     """What `run` holds for a block of this shape, beside its result."""
     rings = _rings(name, shape, slab_depth(shape, device))
