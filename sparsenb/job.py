@@ -180,7 +180,7 @@ class Job:
     @property
     def _work_limit(self) -> int:
         single = not self.layout.stacked and self.layout.canonical_shape[-4] == 1
-        return (110 if single else 400) * 2**20 * choose(self.device).kernels("ops").WORK_SCALE
+        return (95 if single else 400) * 2**20 * choose(self.device).kernels("ops").WORK_SCALE
 
     def work_shape(self, core_shape: Sequence[int], pieces: int = 1) -> tuple[int, ...]:
         """The shape that a core is denoised in: it bounds memory, and shares out among `pieces` threads."""
