@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import psutil
 import tifffile
 from playwright.sync_api import sync_playwright
 
+from benchmarks.common import print_table
 from sparsenb.cli.demo import draw_cells
 
 SIDE, TILE, MOVES = 32_768, 512, 8
@@ -71,27 +71,32 @@ def write_gigapixel(path):
     tifffile.imwrite(path, tiles, shape=(SIDE, SIDE), dtype=np.uint8, tile=(TILE, TILE))
 
 
-def processor_seconds():
-    """Of the server, the browser and its driver."""
-    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+def write_stack(path):
+    planes = np.random.default_rng(0).poisson(2 + 30 * draw_cells(), (16, 2048, 2048)).astype(np.uint8)
+    tifffile.imwrite(path, np.tile(planes, (16, 1, 1)))
 
 
-def main():
-    print("| Method | Reading and denoising, s | Mouse release to drawn, s | Processor time in all, s |")
-    print("|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        write_gigapixel(path := Path(folder, "gigapixel.tif"))
+def rows(path):
+    for name, write in (
+        ("A tiled plane of 32,768²", write_gigapixel),
+        ("A stack of 256 × 2,048²", write_stack),
+    ):
+        write(path)
         with served(path) as address, browser_page() as page:
             open_viewer(page, address)
             for method in ("balanced", "fast", "best"):
                 page.get_by_label("Method").select_option(method)
-                drag(page, 200, 200)
-                totals, server, before = [], [], processor_seconds()
-                for _ in range(MOVES):
-                    totals.append(drag(page, 200, 200))
+                totals, server = [], []
+                for move in range(MOVES):  # there and back; the first also waits for the new method
+                    totals.append(drag(page, *[(-1) ** move * 150] * 2))
                     server.append(float(page.get_by_text("pixels in").inner_text().split()[-2]))
-                medians = " | ".join(f"{statistics.median(times):.2f}" for times in (server, totals))
-                print(f"| {method} | {medians} | {(processor_seconds() - before) / MOVES:.2f} |", flush=True)
+                yield name, method, statistics.median(server[1:]), statistics.median(totals[1:])
+
+
+def main():
+    header = ["File", "Method", "Reading and denoising, s", "Mouse release to drawn, s"]
+    with tempfile.TemporaryDirectory() as folder:
+        print_table(header, rows(Path(folder, "gigapixel.tif")))
 
 
 if __name__ == "__main__":

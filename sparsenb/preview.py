@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import dask
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,12 +42,11 @@ class Preview:
     def of_array(cls, image: Any, **options: Any) -> Self:
         """The preview of `denoise(image, **options)`."""
         job, array = job_for(image, **options)
-
-        def read_window(window: Window) -> Any:
-            return array[window].compute() if hasattr(array, "dask") else array[window]
-
         dims = [str(dim) for dim in getattr(image, "dims", job.axes)]
-        return cls(str(getattr(image, "name", None) or "image"), job, read_window, dims)
+        named = [dim for dim, letter in zip(dims, job.axes, strict=True) if letter in "CS"]
+        labels = getattr(image, "coords", {}).get(named[0]) if len(named) == 1 else None
+        names = [] if labels is None or labels.dtype.kind not in "UO" else list(map(str, labels.values))
+        return cls(str(getattr(image, "name", None) or "image"), job, array.__getitem__, dims, names)
 
     @classmethod
     def of_file(cls, path: PathLike, options: Options) -> list[Self]:
@@ -59,9 +59,13 @@ class Preview:
             previews.append(cls(name, job, image.read_masked, job.axes, image.names))
         return previews
 
+    def _read(self, *windows: Window) -> list[Any]:
+        """Lazy windows are computed together, so that a chunk under several is read once."""
+        return list(dask.compute(*map(self.read_window, windows)))
+
     @cached_property
     def _sample(self) -> list[Any]:
-        return [self.read_window(window) for window in sample_windows(self.job.layout)]
+        return self._read(*sample_windows(self.job.layout))
 
     @cached_property
     def plan(self) -> Plan:
@@ -85,10 +89,14 @@ class Preview:
         channel, band = layout.to_canonical(core, slice(0, 1))[-5:-3]
         return channel.start * layout.canonical_shape[-4] + band.start
 
+    def channel_name(self, index: int) -> str:
+        named = len(self.channel_names) == len(self.plan.bands) and self.channel_names[index]
+        return named or f"Channel {index}"
+
     def compare(self, plan: Plan, core: Window) -> Pair:
         """The pixels of `core`, which is one element long on every axis but Y and X."""
         layout, window = self.job.layout, plan.job.window(core)
-        pixels = self.read_window(window)
+        (pixels,) = self._read(window)
         denoised = denoise_tile(plan, lambda _: pixels, core, threads=self.threads)
         # Fill is recognised by its surroundings, so look for it in the whole window's plane.
         *plane, rows, columns = layout.to_canonical(within(core, window), slice(0, 1))

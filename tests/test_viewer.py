@@ -20,6 +20,7 @@ from sparsenb.cli import main
 
 pn = pytest.importorskip("panel")
 
+from bokeh.events import RangesUpdate  # noqa: E402
 from bokeh.models import ColumnDataSource  # noqa: E402
 
 from sparsenb.viewer import explore  # noqa: E402
@@ -63,6 +64,13 @@ def test_the_call_reproduces_the_screen(dims, shape, options):
     assert_array_equal(shown(explorer, "Removed"), shown(explorer, "Noisy") - shown(explorer))
 
 
+def test_the_channel_in_view_is_named():
+    data = xr.DataArray(counts(2, 40, 50), {"channel": ["DAPI", "GFP"]}, ("channel", "y", "x"))
+    explorer = data.sparsenb.explore()
+    release(explorer.sliders[0], 1)
+    assert explorer.status.object.startswith("GFP, noise: ")
+
+
 def test_missing_pixels_are_blank():
     image, mask = counts(80, 80), np.zeros((80, 80), bool)
     image[:20], mask[50:, 60:] = 9999, True
@@ -84,6 +92,13 @@ def test_only_the_view_of_a_huge_image_is_read():
     reads.clear()
     release(explorer.sliders[0], 5000)
     assert explorer.core[0].start < 5000 < explorer.core[0].stop
+    assert len(reads) == 4
+
+    reads.clear()
+    picture = explorer.layout[1].object.children[0][0]
+    picture._trigger_event(RangesUpdate(picture, x0=8499.5, x1=9523.5, y0=3523.5, y1=2499.5))
+    assert explorer.core == np.s_[2500:3524, 8500:9524]
+    assert [slider.value for slider in explorer.sliders.values()] == [3011, 9011]
     assert len(reads) == 4
 
 

@@ -77,10 +77,9 @@ def _image_section(preview: Preview) -> dict[str, Any]:
 
 
 def _channel_section(preview: Preview, index: int) -> dict[str, Any]:
-    names, found = preview.channel_names, measure(preview, index)
+    found = measure(preview, index)
     noise = replace(preview.plan.bands[index].noise, note="")  # the plan's notes have it
-    named = len(names) == len(preview.plan.bands) and names[index]
-    section: dict[str, Any] = {"name": named or f"Channel {index}", "noise": noise, "found": found}
+    section: dict[str, Any] = {"name": preview.channel_name(index), "noise": noise, "found": found}
     if found:
         crops = sorted(found.crops, key=lambda crop: -np.nanstd(crop.pixels.denoised, dtype=float))
         shown = {"Most contrast": crops[0]} | ({"Typical": crops[len(crops) // 2]} if len(crops) > 1 else {})

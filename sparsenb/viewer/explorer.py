@@ -50,6 +50,7 @@ class Explorer:
         self._sides = [job.shape[axis] for axis in self._plane_axes]
         self._span: float = min(max(self._sides), FIRST_SIDE)
         self._shown: Any = None
+        self._moving_sliders = False
 
         self.sliders = {
             axis: self._slider(axis)
@@ -124,6 +125,8 @@ class Explorer:
 
     def _jump(self) -> None:
         """Move to where the Y and X sliders point."""
+        if self._moving_sliders:
+            return
         places = zip(self._plane_axes, self._box, strict=True)
         self._centre_on(
             [self.sliders[axis].value if axis in self.sliders else sum(ends) / 2 for axis, ends in places]
@@ -138,9 +141,11 @@ class Explorer:
     def _look_at(self, rows: tuple[float, float], columns: tuple[float, float]) -> None:
         """Compute the pixels within these ranges, in which pixels' centres are whole numbers."""
         self._box, self._span = (rows, columns), columns[1] - columns[0]
+        self._moving_sliders = True  # each would otherwise ask for a view of its own
         for axis, ends in zip(self._plane_axes, self._box, strict=True):
             if slider := self.sliders.get(axis):
                 slider.value = int(np.clip(sum(ends) / 2, 0, slider.end))
+        self._moving_sliders = False
         self._refresh()
 
     @property
@@ -171,13 +176,15 @@ class Explorer:
         except (SparsenbError, OSError) as error:  # a server's callback would only log it
             self.status.object = f"The view could not be updated: {error}"
             return
-        noise = replace(plan.bands[self._preview.channel_of(core)].noise, note="")  # the plan's notes have it
+        channel = self._preview.channel_of(core)
+        noise = replace(plan.bands[channel].noise, note="")  # the plan's notes have it
+        heading = f"{self._preview.channel_name(channel)}, noise" if len(plan.bands) > 1 else "Noise"
         with pn.io.hold():
             self._show(core, pair)
             self.call.object = self._describe_call(changes, core)
             timing = "{} × {} pixels in {:.2f} s".format(*pair.noisy.shape, time.perf_counter() - started)
             self.status.object = "\n".join(
-                [f"Noise: {noise}", *plan.notes, f"{self._preview.name}: {timing}"]
+                [f"{heading}: {noise}", *plan.notes, f"{self._preview.name}: {timing}"]
             )
         self._shown = core, changes
 
