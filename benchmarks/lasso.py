@@ -8,14 +8,12 @@ import spams
 
 import sparsenb
 from benchmarks import peers
-from benchmarks.common import add_noise, mean_psnr, mosaic, noisy_set, race
+from benchmarks.common import add_noise, mean_psnr, mosaic, noisy_set, print_table, race
 from benchmarks.lasso_problems import SIGMA, objective, problems
 from sparsenb.dictionaries import overcomplete_dct
 
 
-def coding_table():
-    print("| Atoms | λ | Atoms used | SPAMS, µs | `sparse_encode`, µs | Ratio | Objective beside SPAMS's |")
-    print("|---|---|---|---|---|---|---|")
+def coding_rows():
     for name, signals, atoms, penalty in problems(12_000):
         columns = np.asfortranarray(signals.T), np.asfortranarray(atoms.T)
         calls = {
@@ -26,25 +24,21 @@ def coding_table():
         codes, rival = calls["ours"](), calls["spams"]().toarray().T
         excess = objective(signals, atoms, codes, penalty) / objective(signals, atoms, rival, penalty) - 1
         used = np.count_nonzero(codes) / len(codes)
-        print(
-            f"| {name} | {penalty} | {used:.0f} | {theirs:.1f} | {ours:.2f} | {theirs / ours:.1f}× ", end=""
-        )
-        print(f"| {excess:+.4%} |")
+        yield name, penalty, round(used), f"{theirs:.1f}", ours, f"{theirs / ours:.1f}×", f"{excess:+.4%}"
 
 
-def solver_table():
+def solver_rows():
     _, signals, atoms, penalty = list(problems(1200))[1]
     calls = {
         solver: partial(sparsenb.sparse_encode, signals, atoms, penalty=penalty, solver=solver)
         for solver in ("coordinate", "fista", "ista")
     }
-    print("| Solver | µs a patch | Mean steps |\n|---|---|---|")
     for solver, seconds in race(calls, 3).items():
         steps = calls[solver](report=True)[1].steps.mean()
-        print(f'| `"{solver}"` | {1e6 * seconds / len(signals):.1f} | {steps:.0f} |')
+        yield f'`"{solver}"`', f"{1e6 * seconds / len(signals):.1f}", round(steps)
 
 
-def estimator_table():
+def estimator_rows():
     methods = {
         "`Ista()`": sparsenb.Ista(),
         "`Ista(dictionary=overcomplete_dct())`": sparsenb.Ista(dictionary=overcomplete_dct()),
@@ -60,14 +54,22 @@ def estimator_table():
     denoisers[rival] = partial(peers.bm3dcpu, sigma=SIGMA, step=4)
     image, pairs = add_noise(mosaic(1024), SIGMA), noisy_set("set12", SIGMA)
     times = race({name: partial(denoise, image) for name, denoise in denoisers.items()}, 3)
-    print("| Method | Set12, dB | MP/s | Beside `bm3dcpu` |\n|---|---|---|---|")
     for name, denoise in denoisers.items():
         speed, ratio = image.size / 1e6 / times[name], times[rival] / times[name]
-        print(f"| {name} | {mean_psnr(denoise, pairs):.2f} | {speed:.1f} | {ratio:.1f}× |")
+        yield name, mean_psnr(denoise, pairs), f"{speed:.1f}", f"{ratio:.1f}×"
 
 
 if __name__ == "__main__":
     numba.set_num_threads(1)
-    for table in (coding_table, solver_table, estimator_table):
-        table()
-        print()
+    header = [
+        "Atoms",
+        "λ",
+        "Atoms used",
+        "SPAMS, µs",
+        "`sparse_encode`, µs",
+        "Ratio",
+        "Objective beside SPAMS's",
+    ]
+    print_table(header, coding_rows())
+    print_table(["Solver", "µs a patch", "Mean steps"], solver_rows())
+    print_table(["Method", "Set12, dB", "MP/s", "Beside `bm3dcpu`"], estimator_rows())

@@ -5,6 +5,7 @@
 
 import argparse
 import time
+from itertools import chain
 
 import numba
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.decomposition import FastICA
 from threadpoolctl import threadpool_limits
 
 import sparsenb
-from benchmarks.common import mean_psnr, noisy_set, psnr, race
+from benchmarks.common import mean_psnr, noisy_set, print_table, psnr, race
 from sparsenb import dictionaries
 from sparsenb.learn import sample_patches
 
@@ -157,13 +158,6 @@ def draw_atoms(path):
     figure.savefig(path, dpi=82)
 
 
-def print_table(header, *groups):
-    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
-    for group in groups:
-        for row in group:
-            print("|", " | ".join(map(str, row)), "|", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", action="store_true")
@@ -186,7 +180,9 @@ def main():
             )
             print_table(header, dictionary_rows())
         else:
-            print_table(("Task", "sparsenb", "Compared with"), learning_rows(), ica_rows(), prior_rows())
+            print_table(
+                ("Task", "sparsenb", "Compared with"), chain(learning_rows(), ica_rows(), prior_rows())
+            )
 
 
 if __name__ == "__main__":

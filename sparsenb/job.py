@@ -29,8 +29,6 @@ from sparsenb.tiling import Window
 
 METHODS = (*PRESETS, "ista", "global")
 MAX_CHANNELS = 4096
-MAX_SPATIAL_COMPONENTS = 32
-BANDS_AT_ONCE = 8  # that are held with their halo
 _HOLE_REACH = 2 * FILL_DEPTH + FILL_REACH
 
 
@@ -125,13 +123,13 @@ class Job:
         return self.layout.from_canonical((1, self.flux_spacing, self.flux_spacing), 1)
 
     @cached_property
-    def _reach(self) -> Reach:
+    def reach(self) -> Reach:
         return self.method.reach(self.layout.stacked)
 
     @cached_property
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
-        reach, spacing = self._reach, self.flux_spacing
+        reach, spacing = self.reach, self.flux_spacing
         inner = [halo + (step - 1) * (spacing % step > 0) for halo, step in zip(*reach, strict=True)]
         around = max(tiling.round_up(max(inner[1:]), CELL) + LEVEL_REACH, replicated.HALO)
         in_plane = spacing + around + self._repair_reach
@@ -157,76 +155,6 @@ class Job:
         return Regions(
             core, denoised, block, around, tiling.grow(around, (0, repair, repair), (1, 1, 1), shape)
         )
-
-    def work_bytes(self, core_shape: Sequence[int]) -> int:
-        """About the peak memory of denoising such a core in one piece, beyond its input and output."""
-        *_, bands, planes, height, width = self.layout.to_canonical(core_shape, 1)
-        shape, spacing, stacked = self.layout.canonical_shape[-3:], self.flux_spacing, self.layout.stacked
-        denoised = tuple(map(min, (planes, height + 2 * spacing, width + 2 * spacing), shape))
-        sides = zip(denoised, self._reach.halo, shape, strict=True)
-        block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
-        held = self.method.working_bytes(block, denoised, stacked, self.device) + 12 * math.prod(block[1:])
-        if bands > 1:
-            spatial, few = min(bands, MAX_SPATIAL_COMPONENTS), min(bands, BANDS_AT_ONCE)
-            held += 4 * (spatial + few + 2) * math.prod(block) + 4 * (bands + 2 * spatial) * math.prod(
-                denoised
-            )
-        return held
-
-    def _window_shape(self, core_shape: Sequence[int]) -> list[int]:
-        sides = zip(core_shape, self.halo, self.shape, strict=True)
-        return [min(side + 2 * reach, most) for side, reach, most in sides]
-
-    @property
-    def _work_limit(self) -> int:
-        single = not self.layout.stacked and self.layout.canonical_shape[-4] == 1
-        return (95 if single else 400) * 2**20 * choose(self.device).kernels("ops").WORK_SCALE
-
-    def work_shape(self, core_shape: Sequence[int], pieces: int = 1) -> tuple[int, ...]:
-        """The shape that a core is denoised in: it bounds memory, and shares out among `pieces` threads."""
-
-        def fits(tile: list[int]) -> bool:
-            count = math.prod(-(-side // part) for side, part in zip(core_shape, tile, strict=True))
-            shared_out = count % pieces == 0 or count > 6 * pieces or math.prod(tile) < 2**16
-            return shared_out and (self._useful_size(tile) <= 1 or self.work_bytes(tile) <= self._work_limit)
-
-        return self._largest_tile(core_shape, self._smallest_steps, fits)
-
-    def _useful_size(self, tile: Sequence[int]) -> float:
-        """1 for a tile below which most of the work would go to its halo."""
-        return math.prod(self.layout.to_canonical(tile, 1)[-3:]) / (
-            10 * 256**2 if self.layout.stacked else 192**2
-        )
-
-    @property
-    def _smallest_steps(self) -> tuple[int, ...]:
-        return self.layout.from_canonical((self.layout.canonical_shape[-4], 1, 32, 32), 1)
-
-    def tile_shape(self, max_bytes: float, multiple_of: Sequence[int] | None = None) -> tuple[int, ...]:
-        """A core shape whose task peaks below `max_bytes`, in whole `multiple_of` chunks where they fit.
-
-        It never shrinks so far that the halo is nearly all of its memory and time.
-        """
-
-        def fits(tile: Sequence[int]) -> bool:
-            held = math.prod(self._window_shape(tile)) * (self.dtype.itemsize + 1)
-            held += math.prod(tile) * self.result_dtype.itemsize
-            return (
-                held + self.work_bytes(self.work_shape(tile)) <= max_bytes or self._useful_size(tile) <= 1 / 3
-            )
-
-        steps = self._smallest_steps
-        if multiple_of is not None:
-            bands = self.layout.order[-4]
-            chunks = [steps[axis] if axis == bands else side for axis, side in enumerate(multiple_of)]
-            if fits(tile := self._largest_tile(self.shape, chunks, fits)):
-                return tile
-        return self._largest_tile(self.shape, steps, fits)
-
-    def _largest_tile(self, shape: Sequence[int], steps: Sequence[int], fits: Any) -> tuple[int, ...]:
-        # Most of the halo is only read, or worked on at a coarse scale. This part costs time.
-        costly = self.layout.from_canonical((3 * self.layout.stacked, *[self.flux_spacing + 28] * 2), 0)
-        return tiling.largest_tile(shape, costly, steps, fits)
 
     def describe(self) -> dict[str, Any]:
         """Every setting that changes the result, as JSON values."""

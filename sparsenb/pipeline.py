@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsenb import tiling
+from sparsenb import sizing, tiling
 from sparsenb.band import Band
-from sparsenb.job import BANDS_AT_ONCE, Job, Regions
+from sparsenb.job import Job, Regions
 from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.devices import choose, home_of
 from sparsenb.methods.base import Block, slabs
 from sparsenb.methods.replicated import Replicated
 from sparsenb.plan import BandPlan, Group, Plan, ReadWindow
-from sparsenb.spectral import BandBasis
+from sparsenb.spectral import BANDS_AT_ONCE, BandBasis
 from sparsenb.tiling import Window, within
 
 
@@ -41,7 +41,7 @@ def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: 
             with np.errstate(all="ignore"):  # missing pixels may hold anything
                 _denoise_channel(plan, inner[-5].start + at[-1], source, piece[-4:], out)
 
-    pieces = list(tiling.split(core, job.work_shape(tiling.shape_of(core), threads), job.alignment))
+    pieces = list(tiling.split(core, sizing.work_shape(job, tiling.shape_of(core), threads), job.alignment))
     if threads == 1 or len(pieces) == 1:
         for piece in pieces:
             denoise_piece(piece)

@@ -13,8 +13,9 @@ from sparsenb.kernels.cpu import ops
 from sparsenb.kernels.devices import CPU
 from sparsenb.missing import MissingRule, guess_rule
 from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.noise.channel import NO_NOISE
 from sparsenb.noise.estimate import estimate_channel
-from sparsenb.noise.model import NO_NOISE, numbered
+from sparsenb.noise.model import numbered
 from sparsenb.noise.residues import against_next_plane, against_other_bands
 from sparsenb.noise.sample import Sample, holds_classes
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for

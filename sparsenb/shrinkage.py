@@ -1,14 +1,14 @@
 """Proximal operators of sparsity penalties."""
 
-from collections.abc import Collection
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from sparsenb.checks import check_choice, check_number, real_array
 from sparsenb.errors import InputError
-from sparsenb.kernels.devices import choose, home_of, on_gpu
+from sparsenb.kernels.devices import choose, home_of
 from sparsenb.kernels.formulas import Rule
 from sparsenb.kernels.jit import thread_count
 
@@ -121,26 +121,3 @@ def make_rule(kind: str, p: float | None = None, slope: float | None = None) -> 
     if kind == "firm":
         return Rule(slope=check_number("slope", FIRM_SLOPE if slope is None else slope, 1, 1e30))
     return Rule(floor=0.0) if kind == "nonnegative" else Rule()
-
-
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def check_number(name: str, value: Any, low: float, high: float, *, whole: bool = False) -> Any:
-    if not isinstance(value, Integral if whole else Real) or not low <= float(value) <= high:
-        kind = "a whole number" if whole else "a number"
-        raise InputError(f"{name} must be {kind} from {low:g} to {high:g}, not {value!r}")
-    return value
-
-
-def real_array(name: str, values: Any) -> Any:
-    """`values` as an array of real numbers, NaN where masked. Dask and CuPy arrays stay as they are."""
-    if np.ma.is_masked(values):
-        values = values.astype(float).filled(np.nan)
-    if hasattr(values, "dims") or not (hasattr(values, "dask") or on_gpu(values)):
-        values = np.asarray(values)
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{name} must be real numbers, not {values.dtype}")
-    return values

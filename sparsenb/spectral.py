@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from sparsenb.job import MAX_SPATIAL_COMPONENTS
 from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.learn.covariance import principal_axes
 
+MAX_SPATIAL_COMPONENTS = 32
+BANDS_AT_ONCE = 8  # that are held with their halo
 _FEW_BANDS = 8  # so few that every component can be afforded
 _PIXELS_PER_BAND = 4
 # The standard deviations over which a remainder comes to be kept.

@@ -1,6 +1,7 @@
 """Windows and tiles. Nothing here knows about denoising."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 Window = tuple[slice, ...]
@@ -29,6 +30,10 @@ def grow(window: Window, halo: Sequence[int], alignment: Sequence[int], shape: S
 def within(inner: Window, outer: Window) -> Window:
     """`inner`, counted from the corner of `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
+
+
+def tile_count(shape: Sequence[int], tile_shape: Sequence[int]) -> int:
+    return math.prod(-(-size // side) for size, side in zip(shape, tile_shape, strict=True))
 
 
 def tiles(shape: Sequence[int], tile_shape: Sequence[int]) -> Iterator[Window]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import tracemalloc
 import weakref
 
 import dask
@@ -17,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise, tiling
+from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise, sizing, tiling
 from sparsenb.axes import Layout
 from sparsenb.containers.chunked import _tile_chunks
 from sparsenb.job import Job
@@ -75,6 +76,7 @@ VARIANTS = {
     "decibels": ("YX", {"noise": NoiseModel.speckle(4, scale="db")}),
     "bands": ("SYX", {}),
     "stack": ("ZYX", {"method": "fast"}),
+    "awkward stack": ("ZYX", {"method": "fast", "hot_pixels": True, "noise": awkward(levels=(0.5, 2))}),
 }
 
 
@@ -92,6 +94,30 @@ def test_any_window_has_the_bits_of_the_whole(variant, tall):
         stops = np.minimum(starts + draws.integers(1, 90, image.ndim), image.shape)
         core = tuple(map(slice, starts.tolist(), stops.tolist()))
         np.testing.assert_array_equal(denoise_tile(plan, image.__getitem__, core), whole[core])
+
+
+@pytest.mark.parametrize("variant", ["stack", "awkward stack", "copied stack"])
+@pytest.mark.parametrize("planes", [1, 3])
+def test_planes_pass_in_slabs_of_any_depth(variant, planes, monkeypatch):
+    image, (_, options) = with_holes(blobs_on_a_ramp((14, 35, 510))), VARIANTS[variant]
+    monkeypatch.setattr("sparsenb.kernels.cpu.ops.SLAB_PIXELS", image.size)
+    expected = denoise(image, **options)
+    monkeypatch.setattr("sparsenb.kernels.cpu.ops.SLAB_PIXELS", planes * image[0].size)
+    np.testing.assert_array_equal(denoise(image, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape"), [("YX", (900, 900)), ("ZYX", (80, 300, 300)), ("SYX", (20, 400, 400))]
+)
+def test_the_memory_that_tiles_are_sized_by_is_what_they_take(axes, shape):
+    image = rng().poisson(30, shape).astype("u2")
+    plan = make_plan(Job.create(shape, image.dtype, axes=axes), image.__getitem__)
+    denoise_tile(plan, image.__getitem__, tiling.whole([2] * len(shape)))  # compiles
+    tracemalloc.start()
+    result = denoise_tile(plan, image.__getitem__, tiling.whole(shape))
+    taken = tracemalloc.get_traced_memory()[1] - result.nbytes
+    tracemalloc.stop()
+    assert 0.3 < taken / sizing.work_bytes(plan.job, shape) < 1.25
 
 
 @given(st.data(), st.permutations("YXZC"), st.sampled_from(["u2", "f4", "f8"]))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _SIDE, _SHOWN, _PEAK_PHOTONS = 2048, 640, 30
 
 
-@click.command()
+@click.command(short_help="Denoise a drawn image, and save a before/after picture.")
 @click.argument("picture", type=click.Path(path_type=Path, dir_okay=False), default="sparsenb-demo.png")
 @click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing picture.")

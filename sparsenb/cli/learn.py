@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 
-@click.command()
+@click.command(short_help="Learn a dictionary from a noisy image.")
 @click.argument("path", metavar="IN")
 @click.argument("output", metavar="DICT", type=click.Path(path_type=Path, dir_okay=False))
 @click.option("--atoms", "n_atoms", default=256, show_default=True, help="How many atoms to learn.")

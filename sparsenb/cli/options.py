@@ -33,7 +33,7 @@ _OPTIONS = (
     ),
     click.option("--series", metavar="NAME|NUMBER", help="Denoise only this series or variable."),
     click.option("--hot-pixels", is_flag=True, help="Repair single bright pixels."),
-    click.option("--no-fill-guess", is_flag=True, help="Take large areas of zeros for data."),
+    click.option("--no-fill-guess", is_flag=True, help="Take areas of equal pixels for data."),
     click.option("--threads", type=int, help="Threads on this machine. By default, one per core."),
     click.option("--memory", metavar="SIZE", help="Memory to stay within, such as 4GB."),
 )

@@ -15,7 +15,7 @@ from sparsenb.cli.options import keywords, shared_options
 from sparsenb.errors import InputError
 
 
-@click.command()
+@click.command(short_help="Compare noisy and denoised pixels in a browser.")
 @click.argument("path", metavar="IN")
 @shared_options
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any free port.")

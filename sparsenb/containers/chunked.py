@@ -13,7 +13,7 @@ from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 
-from sparsenb import tiling
+from sparsenb import sizing, tiling
 from sparsenb.containers.in_memory import announce
 from sparsenb.job import Job
 from sparsenb.noise import NoiseModel
@@ -82,7 +82,7 @@ def _shared_out(job: Job, chunks: list[tuple[int, ...]]) -> tuple[tuple[int, ...
     cores = CPU_COUNT * math.prod(largest) / math.prod(job.shape)  # that such a chunk should keep busy
     if cores <= 1 / 4 or job.device != "cpu":
         return tuple(chunks)
-    sides = zip(chunks, job.work_shape(largest, math.ceil(cores)), _depths(job), strict=True)
+    sides = zip(chunks, sizing.work_shape(job, largest, math.ceil(cores)), _depths(job), strict=True)
     return tuple(tiling.split_chunks(sizes, max(side, 2 * depth)) for sizes, side, depth in sides)
 
 

@@ -1,13 +1,13 @@
 """Dictionaries in files: a NumPy .npz archive with a format version, and nothing pickled."""
 
 import os
-import uuid
 import zipfile
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparsenb.atomic import replacing
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
 from sparsenb.errors import InputError
 
@@ -27,17 +27,13 @@ def save_dictionary(dictionary: ArrayLike, path: str | os.PathLike[str]) -> None
     ...     load_dictionary(f"{folder}/atoms.npz").patch_shape
     (2, 2)
     """
-    source, target = as_dictionary(dictionary), Path(path)
+    source = as_dictionary(dictionary)
     atoms = source.atoms.reshape(-1, *source.patch_shape)
-    partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
-        with partial.open("xb") as file:
+        with replacing(path) as draft, draft.open("xb") as file:
             np.savez(file, sparsenb_dictionary=VERSION, atoms=atoms, name=source.name)
-        partial.replace(target)
     except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
 
 
 def load_dictionary(path: str | os.PathLike[str]) -> Dictionary:

@@ -165,16 +165,17 @@ def denoise_files(
     # A small file takes as long to plan as to denoise, and planning has one thread. So plan one file ahead.
     with _pool(scheduler, threads, memory) as pool, _releasing_files(), ThreadPoolExecutor(1) as planner:
         prepared = itertools.chain((planner.submit(prepare, file) for file in files), [None])
-        for file, (current, _) in zip(files, itertools.pairwise(prepared), strict=True):
+        for number, (current, _) in enumerate(itertools.pairwise(prepared)):
+            file = files[number]
             try:
                 if current and (conversion := current.result()):
-                    logger.info("%s", file.name)
+                    logger.info("%s (%d of %d)", file.name, number + 1, len(files))
                     folder.mkdir(parents=True, exist_ok=True)
                     conversion.run(pool, overwrite=overwrite, restart=restart, progress=progress)
             except InputError as error:
                 if len(files) == 1:
                     raise
-                logger.error("%s: %s", file.name, error)
+                logger.error("%s", error if file.name in str(error) else f"{file.name}: {error}")
                 failures.append(file.name)
     if failures:
         raise SparsenbError(f"{len(failures)} of {len(files)} files failed: {', '.join(failures[:8])}")

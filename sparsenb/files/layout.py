@@ -4,7 +4,8 @@ import math
 
 from sparsenb.io.pixels import Pixels, Shape
 from sparsenb.job import Job
-from sparsenb.tiling import round_up
+from sparsenb.sizing import tile_shape, window_shape, work_shape
+from sparsenb.tiling import round_up, tile_count
 
 # The most that a task gets by default. It takes less while its halo stays a small part of its tile.
 TASK_BYTES = 416 * 2**20
@@ -12,17 +13,6 @@ _FIRST_TASK_BYTES = 192 * 2**20
 _SMALLEST_TASK_BYTES = 8 * 2**20
 _TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of the run
 SMALL_BYTES = 2**24  # an image that is quick to decode again and again
-
-
-def tile_count(shape: Shape, tile: Shape) -> int:
-    return math.prod(-(-size // side) for size, side in zip(shape, tile, strict=True))
-
-
-def window_shape(job: Job, tile: Shape) -> Shape:
-    """The most that a tile reads."""
-    return tuple(
-        min(size, side + 2 * halo) for size, side, halo in zip(job.shape, tile, job.halo, strict=True)
-    )
 
 
 def choose_tile(
@@ -36,7 +26,7 @@ def choose_tile(
     small_chunks = math.prod(stored.chunks) <= 2**22 and max(stored.chunks) <= 1024
 
     def within(budget: int) -> Shape:
-        tile = job.tile_shape(budget, multiple_of=written or (stored.chunks if small_chunks else None))
+        tile = tile_shape(job, budget, multiple_of=written or (stored.chunks if small_chunks else None))
         return _in_whole_chunks(job, tile, written) if written else tile
 
     def halo_cost(tile: Shape) -> float:
@@ -46,9 +36,7 @@ def choose_tile(
     while budget < most_bytes and halo_cost(within(budget)) > 1.5:
         budget = min(budget * 4 // 3, most_bytes)
     tile = within(budget)
-    piece = math.prod(
-        job.work_shape(tile)
-    )  # a tile is worked on in such pieces, so cutting it to one is free
+    piece = math.prod(work_shape(job, tile))  # cutting a tile down to one such piece adds no work
     while budget > _SMALLEST_TASK_BYTES:
         count, smaller = tile_count(job.shape, tile), within(budget * 7 // 8)
         free = count < _TILES_PER_THREAD * threads and math.prod(smaller) >= piece

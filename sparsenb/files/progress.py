@@ -8,10 +8,9 @@ from contextlib import closing
 
 from tqdm import tqdm
 
-from sparsenb.files.layout import tile_count
 from sparsenb.files.pools import Pool
 from sparsenb.files.steps import Step
-from sparsenb.tiling import shape_of
+from sparsenb.tiling import shape_of, tile_count
 
 logger = logging.getLogger(__name__)
 

@@ -1,13 +1,13 @@
 """Where finished tiles wait."""
 
 import math
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from sparsenb.atomic import replacing
 from sparsenb.io.location import Location
 from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
 from sparsenb.io.writer import Target
@@ -45,12 +45,8 @@ class Stage:
             self.target.write(core, values)
             marker.touch()
             return
-        unfinished = self.folder / f".{uuid.uuid4().hex}"
-        try:
-            unfinished.write_bytes(np.ascontiguousarray(values, self.dtype).data)
-            unfinished.replace(marker)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with replacing(marker) as draft:
+            draft.write_bytes(np.ascontiguousarray(values, self.dtype).data)
 
     def pixels(self) -> Pixels:
         if self.target:

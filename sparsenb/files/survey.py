@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from sparsenb.files.inputs import Input
-from sparsenb.files.layout import choose_tile, tile_count, window_shape
+from sparsenb.files.layout import choose_tile
 from sparsenb.files.pools import BASE_BYTES, Pool
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Shape
 from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan, make_plan
-from sparsenb.tiling import shape_of
+from sparsenb.sizing import tile_shape, window_shape
+from sparsenb.tiling import shape_of, tile_count
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def survey(input: Input, settings: dict[str, Any], pool: Pool) -> Survey:
     tile, task_bytes = choose_tile(job, image.pixels, None, pool.task_bytes, pool.threads)
     count = tile_count(job.shape, tile)
 
-    probe = tuple(map(min, tile, job.tile_shape(2**26)))
+    probe = tuple(map(min, tile, tile_shape(job, 2**26)))
     core = tuple(
         slice((size - side) // 2, (size + side) // 2) for size, side in zip(job.shape, probe, strict=True)
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import locket
 
+from sparsenb.atomic import replacing
 from sparsenb.errors import InputError
 from sparsenb.io.location import Location
 from sparsenb.io.zarr_arrays import is_zarr
@@ -101,9 +102,8 @@ class Workspace:
             )
 
     def save(self) -> None:
-        unfinished = self._manifest.with_suffix(".new")
-        unfinished.write_text(json.dumps(self.state), encoding="utf-8")
-        unfinished.replace(self._manifest)
+        with replacing(self._manifest) as draft:
+            draft.write_text(json.dumps(self.state), encoding="utf-8")
 
     def discard(self) -> None:
         self._manifest.unlink(missing_ok=True)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from sparsenb.axes import Layout, axes_from_dims, resolve_axes
+from sparsenb.checks import check_number
 from sparsenb.dictionaries.base import checked_patch_shape
 from sparsenb.errors import InputError
 from sparsenb.learn.rows import as_array, as_floats
-from sparsenb.shrinkage import check_number
 
 _WINDOW = 128  # patch corners along each side
 _WINDOWS_PER_ROUND = 64

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsenb.checks import check_choice
 from sparsenb.methods.patch_grid import Box
 from sparsenb.methods.patch_model import PatchModel, Sweeper
-from sparsenb.shrinkage import check_choice
 
 _KAISER_BETA = 1.5
 _CROWDING = 2.0

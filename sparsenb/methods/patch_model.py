@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsenb.checks import check_choice, check_number
 from sparsenb.coding import prepare
 from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
 from sparsenb.dictionaries.dct import overcomplete_dct
@@ -19,7 +20,7 @@ from sparsenb.kernels.formulas import Rule, dead_zone
 from sparsenb.kernels.operands import SOLVERS, Frame, PatchCoder, Solver, padded
 from sparsenb.methods.base import Block, Method, Reach
 from sparsenb.methods.patch_grid import Box, covering_patches, grid_around, mirrored, read_mirrored
-from sparsenb.shrinkage import check_choice, check_number, make_rule
+from sparsenb.shrinkage import make_rule
 
 _MOST_PATCH_PIXELS = 4096
 _TOLERANCES = {"coordinate": 0.15, "ista": 0.05, "fista": 0.05}  # in sigmas

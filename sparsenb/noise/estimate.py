@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from sparsenb.noise.blocks import blocks_of
+from sparsenb.noise.channel import NO_NOISE, WHITE, ChannelNoise, log_gamma_moments
 from sparsenb.noise.measure import measure
-from sparsenb.noise.model import NO_NOISE, WHITE, ChannelNoise, log_gamma_moments
 from sparsenb.noise.sample import Sample, before_enlarging
 from sparsenb.noise.spectrum import is_mosaic
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from sparsenb.noise import evidence
 from sparsenb.noise.blocks import Blocks
+from sparsenb.noise.channel import WHITE, ChannelNoise, autocovariance_of
 from sparsenb.noise.curve import Curve, fit_curve, fit_flat
 from sparsenb.noise.evidence import Energies, Findings
-from sparsenb.noise.model import WHITE, ChannelNoise, autocovariance_of
 from sparsenb.noise.spectrum import (
     HIGH,
     LOW,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.noise.model import MAX_COPIES
+from sparsenb.noise.channel import MAX_COPIES
 
 _ENOUGH = 2**14  # pixels for a median or a count of distinct values
 _FEW_CLASSES, _MANY_CLASSES = 32, 256

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.pixel_formulas import LARGEST, TABLE_CENTRE, table_points
-from sparsenb.noise.model import ChannelNoise, log_gamma_moments
+from sparsenb.noise.channel import ChannelNoise, log_gamma_moments
 
 _POINTS = table_points()
 _DECIBEL = math.log(10) / 10

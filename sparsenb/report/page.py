@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import jinja2
 import numpy as np
 
 from sparsenb import plot
+from sparsenb.atomic import replacing
 from sparsenb.errors import InputError, require
 from sparsenb.files.inputs import Options
 from sparsenb.files.workspace import check_output
@@ -60,9 +60,8 @@ def _write(path: Path, previews: Sequence[Preview]) -> Path:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("sparsenb", "report"), autoescape=True)
     images = [_image_section(preview) for preview in previews[:MOST_IMAGES]]
     page = templates.get_template("page.html").render(images=images, total=len(previews), version=__version__)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".sparsenb-report") as folder:
-        Path(folder, "page").write_text(page, "utf-8")
-        Path(folder, "page").replace(path)
+    with replacing(path) as draft:
+        draft.write_text(page, "utf-8")
     return path
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from sparsenb import Ista, NoiseModel
 from sparsenb.dictionaries import dct
-from sparsenb.noise.model import ChannelNoise
+from sparsenb.noise import ChannelNoise
 
 ATOMS = np.eye(6, 5) + np.random.default_rng(0).normal(0, 0.15, (6, 5))
 SIGNALS = np.random.default_rng(1).normal(0, 3, (5, 5)).astype(np.float32)

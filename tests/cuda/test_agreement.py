@@ -92,6 +92,11 @@ def test_presets_on_a_stack(preset):
     agree(scene(3 if preset == "fast" else 2, 2, 4), sigma=2, method=preset, axes="ZYX")
 
 
+def test_a_stack_deeper_than_the_rings(monkeypatch):
+    monkeypatch.setattr("sparsenb.kernels.cuda.ops.SLAB_PIXELS", 1)
+    agree(scene(8, 2, 2), sigma=2, method="fast", axes="ZYX")
+
+
 def test_several_blocks_of_patches_and_flux_tents():
     agree(scene(18, 35), sigma=2, method="fast")
 

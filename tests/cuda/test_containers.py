@@ -8,7 +8,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsenb
-from sparsenb.job import Job
 from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, TOO_LARGE_TO_SIMULATE, scene
 
 CALLS = {
@@ -45,7 +44,7 @@ def test_only_the_noise_sample_visits_the_host(cupy, monkeypatch):
 def test_a_host_array_in_pieces_has_the_same_bits(monkeypatch):
     image, options = scene(1, 70), {"sigma": 2, "method": "fast", "device": "cuda"}
     whole = sparsenb.denoise(image, **options)
-    monkeypatch.setattr(Job, "work_shape", lambda *_: (1, 48))
+    monkeypatch.setattr("sparsenb.sizing.work_shape", lambda *_: (1, 48))
     assert_array_equal(sparsenb.denoise(image, **options), whole)
 
 
