@@ -29,6 +29,7 @@ SPARSENB = Path(sys.executable).with_name("sparsenb")
 DIMS = {"Y": "y", "X": "x", "Z": "z", "T": "time", "C": "channel", "S": "band", "I": "well"}
 DENOISE = ("denoise", "in.tif", "out.tif", "--overwrite", "--quiet")
 OTHER_SHAPES = [
+    ("YX", (8192, 8192)),
     ("ZYX", (64, 512, 512)),
     ("ZYX", (60, 2048, 2048)),
     ("TYX", (4000, 128, 128)),
@@ -124,6 +125,10 @@ def seconds(call):
     return min(times)
 
 
+def milliseconds(taken):
+    return f"{float(f'{1000 * taken:.2g}'):,g}"
+
+
 def command(*arguments):
     return partial(subprocess.run, [SPARSENB, *arguments], check=True, capture_output=True)
 
@@ -140,7 +145,7 @@ def through_interfaces(feature, data):
     if feature.command:
         tifffile.imwrite("in.tif", data, photometric="minisblack")
         calls.append(command(*feature.command))
-    return [f"{seconds(call):.2g}" for call in calls] + [""] * (not feature.command)
+    return list(map(seconds, calls))
 
 
 def warm_up(feature):
@@ -151,7 +156,8 @@ def plane_rows(features, largest):
     for name, feature in features.items():
         warm_up(feature)
         times = [through_interfaces(feature, feature.prepare(counts((n, n)))) for n in (64, 512, largest)]
-        yield name, *(" / ".join(filter(None, sizes)) for sizes in zip(*times, strict=True))
+        cells = [" / ".join(map(milliseconds, sizes)) for sizes in zip(*times, strict=True)]
+        yield name, *cells, *[""] * (not feature.command)
 
 
 def shape_rows():
@@ -159,7 +165,8 @@ def shape_rows():
         order = [axes.index(letter) for letter in sorted(axes, key="YX".find)]
         data = np.ascontiguousarray(counts([shape[axis] for axis in order]).transpose(np.argsort(order)))
         size = " × ".join(f"{side:,}" for side in shape)
-        yield axes, size, round(data.size / 1e6), *through_interfaces(denoising(axes=axes), data)
+        times = through_interfaces(denoising(axes=axes), data)
+        yield axes, size, *(f"{data.size / 1e6 / taken:.1f}" for taken in times)
 
 
 def growth_rows(features):
@@ -195,19 +202,17 @@ def command_rows():
     Path("many").mkdir()
     for number, frame in enumerate(counts((200, 512, 512))):
         tifffile.imwrite(f"many/{number}.tif", frame)
-    baseline = 'python -c "import numba, dask.array, xarray"'
+    imports = "import numba, dask.array, xarray"
     calls = {
-        baseline: partial(subprocess.run, [sys.executable, "-c", baseline.split('"')[1]], check=True),
-        "sparsenb --help": command("--help"),
-        "sparsenb denoise` of 1 MP`": command(*DENOISE),
-        "sparsenb denoise` of 200 files of 512², each alone`": command(
-            "denoise", "many", "each/", "--overwrite"
-        ),
-        "sparsenb denoise` of the same as one stack`": command("denoise", "many", "stack.tif", "--overwrite"),
+        f'`python -c "{imports}"`': partial(subprocess.run, [sys.executable, "-c", imports], check=True),
+        "`sparsenb --help`": command("--help"),
+        "`sparsenb denoise` of 1 MP": command(*DENOISE),
+        "200 files of 512², each alone": command("denoise", "many", "each/", "--overwrite"),
+        "The same files as one stack": command("denoise", "many", "stack.tif", "--overwrite"),
     }
     times = race(calls, repeats=3)
     for name, taken in times.items():
-        yield f"`{name}`".replace("``", ""), taken, taken / times[baseline]
+        yield name, taken, taken / next(iter(times.values()))
 
 
 def main():
@@ -220,10 +225,10 @@ def main():
     interfaces = ["NumPy", "Dask", "xarray", "Command line"]
     tables = {
         "planes": (
-            [f"Seconds at 64² / 512² / {options.largest:,}²", *interfaces],
+            [f"Milliseconds at 64² / 512² / {options.largest:,}²", *interfaces],
             plane_rows(features, options.largest),
         ),
-        "shapes": (["Axes", "Shape", "Million values", *interfaces], shape_rows()),
+        "shapes": (["Million values a second", "Shape", *interfaces], shape_rows()),
         "growth": (["Seconds", "One size", "Ten times that", "Ratio"], growth_rows(features)),
         "formats": (
             ["From and to", "Seconds"],
