@@ -6,6 +6,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -111,23 +112,31 @@ def worker_rows(folder):
     """The two clusters take turns. The scheduler and the client share the workers' cores."""
     tifffile.imwrite(folder / "plane.tif", scene((16384, 16384)))
     with ExitStack() as stack:
-        clients, calls = {}, {}
+        clients = {}
         for count in (1, 2):
             (home := folder / f"cluster{count}").mkdir()
             address = stack.enter_context(running_cluster(home, count))
             clients[count] = stack.enter_context(Client(address, set_as_default=False))
-            paths = folder / "plane.tif", home / "out.ome.zarr"
-            calls[count] = partial(sparsenb.denoise_file, *paths, scheduler=clients[count], overwrite=True)
-        times = race(calls, repeats=3)
-        yield "Two worker processes over one, 268 MP", f"{times[1] / times[2]:.2f}×, in {times[2]:.1f} s"
+
+        def seconds(client):
+            start = time.perf_counter()
+            output = sparsenb.denoise_file(folder / "plane.tif", folder / "out.ome.zarr", scheduler=client)
+            taken = time.perf_counter() - start
+            shutil.rmtree(output)
+            return taken
+
+        def speed_up():
+            one, two = np.min([list(map(seconds, clients.values())) for _ in range(4)], axis=0)
+            return f"{one / two:.2f}× ({one:.1f} s, {two:.1f} s)"
+
+        yield "Two worker processes over one, on 268 MP", speed_up()
         for client in clients.values():  # a lone worker lets zarr compress on the idle core
             for core, pid in zip(
                 psutil.Process().cpu_affinity(), client.run(os.getpid).values(), strict=False
             ):
                 for thread in psutil.Process(pid).threads():
                     os.sched_setaffinity(thread.id, [core])
-        times = race(calls, repeats=3)
-        yield "The same, with each worker held to one core", f"{times[1] / times[2]:.2f}×"
+        yield "The same, with each worker held to one core", speed_up()
 
         client, tasks = clients[2], [(0, (slice(0, 1), slice(0, 1)))] * 2000
         before = client.run_on_scheduler(time.process_time), time.process_time()
@@ -139,10 +148,10 @@ def worker_rows(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
-    parser.add_argument("--only", default="", help="only the files with this in their name, and no cluster")
+    parser.add_argument("--only", default="", help='"cluster", or a word in the names of the files to time')
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        if not options.only:
+        if options.only in "cluster":
             print_table(["What", "Measured"], [planning_row(Path(name)), *worker_rows(Path(name))])
         header = ["Input", "Shape", "MP/s", "Of the speed in memory", "Peak, MB", "Over the peak for a tenth"]
         print_table(header, scale_rows(Path(name), options.full, options.only))

@@ -169,14 +169,16 @@ def shape_rows():
         yield axes, size, *(f"{data.size / 1e6 / taken:.1f}" for taken in times)
 
 
-def growth_rows(features):
-    """Both sizes are beyond the processor's cache, which would flatter the smaller."""
-
+def growth_rows(only):
     def plane(prepare, scale):
         return prepare(counts((round(2900 * scale**0.5),) * 2))
 
-    cases = {name: (feature.call, partial(plane, feature.prepare)) for name, feature in features.items()}
+    cases = {name: (feature.call, partial(plane, feature.prepare)) for name, feature in FEATURES.items()}
     cases |= {
+        "`shrink`, from 60 million values": (
+            FEATURES["`shrink`"].call,
+            lambda scale: np.ones(60_000_000 * scale, "f4"),
+        ),
         "a deeper stack": (sparsenb.denoise, lambda scale: counts((32 * scale, 512, 512))),
         "a wider stack": (sparsenb.denoise, lambda scale: counts((24, *[round(800 * scale**0.5)] * 2))),
         "more bands": (denoising(axes="SYX").call, lambda scale: counts((30 * scale, 512, 512))),
@@ -186,6 +188,8 @@ def growth_rows(features):
         ),
     }
     for name, (call, make) in cases.items():
+        if only not in name:
+            continue
         small, large = (seconds(partial(call, make(scale))) for scale in (1, 10))
         yield name, f"{small:.2g}", f"{large:.2g}", f"{large / small:.1f}"
 
@@ -229,7 +233,7 @@ def main():
             plane_rows(features, options.largest),
         ),
         "shapes": (["Million values a second", "Shape", *interfaces], shape_rows()),
-        "growth": (["Seconds", "One size", "Ten times that", "Ratio"], growth_rows(features)),
+        "growth": (["Seconds", "One size", "Ten times that", "Ratio"], growth_rows(options.only)),
         "formats": (
             ["From and to", "Seconds"],
             format_rows(options.largest),

@@ -28,6 +28,11 @@ from sparsenb.sampling import sample_windows
 from tests.scenes import noisy, rng
 
 
+@pytest.fixture(autouse=True)
+def _small_images_are_cut_too(monkeypatch):
+    monkeypatch.setattr("sparsenb.containers.chunked._SMALLEST_SIDE", 512)
+
+
 def blobs_on_a_ramp(shape):
     blobs = ndimage.gaussian_filter(rng().normal(size=shape), 3)
     return np.float32(rng(1).poisson(20 + 30 * (blobs > 0) + np.linspace(0, 40, shape[-1])))

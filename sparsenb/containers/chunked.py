@@ -21,9 +21,10 @@ from sparsenb.pipeline import denoise_tile
 from sparsenb.plan import Plan, plan_from_sample
 from sparsenb.sampling import sample_windows
 
-_SMALLEST_SIDE = 512  # below this, most of a task's time would go to its halo
+_SMALLEST_SIDE = 1024  # below this, a third or more of a task's time goes to its halo
+_SMALLEST_TILE = 2**18  # elements
 _LARGEST_SIDE = 2048
-_LARGEST_TILE = 2**26  # elements
+_LARGEST_TILE = 2**26
 
 
 def plan_for(job: Job, array: da.Array, noise: Delayed | None = None) -> Delayed:
@@ -66,7 +67,7 @@ def _tile_chunks(job: Job, chunks: tuple[tuple[int, ...], ...]) -> tuple[tuple[i
     for axis, side in ((x, _SMALLEST_SIDE), (y, _SMALLEST_SIDE), (planes, 0)):
         if axis is not None:
             across = math.prod(max(sizes) for other, sizes in enumerate(merged) if other != axis)
-            side = side or max(4 * depths[axis], _SMALLEST_SIDE**2 // across)
+            side = side or max(4 * depths[axis], _SMALLEST_TILE // across)
             merged[axis] = tiling.merge_chunks(
                 chunks[axis], max(min(side, _LARGEST_TILE // across), depths[axis], 1)
             )
