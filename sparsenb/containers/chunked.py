@@ -81,10 +81,16 @@ def _shared_out(job: Job, chunks: list[tuple[int, ...]]) -> tuple[tuple[int, ...
     """A task has one thread, so a few large chunks, as Dask makes by default, would leave cores idle."""
     largest = [max(sizes) for sizes in chunks]
     cores = CPU_COUNT * math.prod(largest) / math.prod(job.shape)  # that such a chunk should keep busy
-    if cores <= 1 / 4 or job.device != "cpu":
+    if cores <= 1 / 2 or job.device != "cpu":
         return tuple(chunks)
-    sides = zip(chunks, sizing.work_shape(job, largest, math.ceil(cores)), _depths(job), strict=True)
-    return tuple(tiling.split_chunks(sizes, max(side, 2 * depth)) for sizes, side, depth in sides)
+    piece = sizing.work_shape(job, largest, math.ceil(cores))
+    # Every tile's halo is copied, so four tiles a core are enough.
+    growth = max(math.isqrt(math.prod(job.shape) // (4 * CPU_COUNT * math.prod(piece))), 1)
+    sides = [side * growth if letter in "YX" else side for letter, side in zip(job.axes, piece, strict=True)]
+    return tuple(
+        tiling.split_chunks(sizes, max(side, 2 * depth))
+        for sizes, side, depth in zip(chunks, sides, _depths(job), strict=True)
+    )
 
 
 class _Grid:
