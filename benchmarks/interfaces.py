@@ -21,8 +21,8 @@ from scipy import ndimage
 import sparsenb
 from benchmarks.common import print_table, race
 from sparsenb.dictionaries import overcomplete_dct
+from sparsenb.engine.job import METHODS
 from sparsenb.io.suffixes import FORMATS
-from sparsenb.job import METHODS
 from sparsenb.report import write_report
 
 SPARSENB = Path(sys.executable).with_name("sparsenb")

@@ -8,7 +8,7 @@ import tifffile
 
 from benchmarks.common import DATA, mean_psnr, noisy_set, print_table, psnr, read
 from sparsenb import denoise
-from sparsenb.methods.learned import PRESETS
+from sparsenb.methods.learned.presets import PRESETS
 
 
 def fmd_pairs():

@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.common import add_noise, mean_psnr, mosaic, noisy_set, print_table, race
 from sparsenb import denoise
-from sparsenb.job import METHODS
+from sparsenb.engine.job import METHODS
 
 SIGMA = 25
 

@@ -10,7 +10,7 @@ from scipy import ndimage, special
 
 from benchmarks.common import DATA, add_noise, mean_psnr, noisy_set, print_table, psnr, read
 from sparsenb import denoise
-from sparsenb.methods.learned import PRESETS
+from sparsenb.methods.learned.presets import PRESETS
 
 SIGMA, LOOKS = 25, 4
 VOLUMES = {

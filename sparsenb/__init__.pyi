@@ -5,7 +5,6 @@ from . import report as report
 from . import viewer as viewer
 from .api import denoise as denoise
 from .api import estimate_noise as estimate_noise
-from .coding import sparse_encode as sparse_encode
 from .dictionaries import Dictionary as Dictionary
 from .errors import InputError as InputError
 from .errors import SparsenbError as SparsenbError
@@ -18,9 +17,10 @@ from .learn import Whitening as Whitening
 from .learn import excess_kurtosis as excess_kurtosis
 from .learn import fit_prior as fit_prior
 from .learn import learn_dictionary as learn_dictionary
-from .methods.ista import Ista as Ista
-from .methods.whole_image import Global as Global
+from .methods.lasso.ista import Ista as Ista
+from .methods.lasso.whole_image import Global as Global
 from .noise import ChannelNoise as ChannelNoise
 from .noise import NoiseModel as NoiseModel
-from .shrinkage import shrink as shrink
+from .sparse.coding import sparse_encode as sparse_encode
+from .sparse.shrinkage import shrink as shrink
 from .version import __version__ as __version__

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sparsenb.axes import resolve_axes
-from sparsenb.containers import in_memory, labelled
+from sparsenb.arrays import in_memory, labelled
+from sparsenb.engine.job import Job
 from sparsenb.errors import InputError
-from sparsenb.job import Job
-from sparsenb.kernels.devices import choose, on_gpu
+from sparsenb.geometry.axes import resolve_axes
+from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import Method
 from sparsenb.noise import NoiseModel
+from sparsenb.support.array_types import is_dask, on_gpu
 
 
 def denoise(
@@ -135,9 +136,9 @@ def job_for(image: Any, **options: Any) -> tuple[Job, Any]:
 
 def _denoise(image: Any, options: dict[str, Any], name: str) -> Any:
     noise, lazily = options["noise"], {}
-    if _is_dask(noise) and _is_dask(image):
+    if is_dask(noise) and is_dask(image):
         options, lazily = options | {"noise": None}, {"noise": noise}
-    elif _is_dask(noise):
+    elif is_dask(noise):
         options = options | {"noise": noise.compute()}
     container, job, array = _prepare(image, options)
     result = container.denoise_array(job, array, name, **lazily)
@@ -149,8 +150,8 @@ def _denoise(image: Any, options: dict[str, Any], name: str) -> Any:
 def _prepare(image: Any, options: dict[str, Any]) -> tuple[ModuleType, Job, Any]:
     """The module that handles this kind of array, the job, and the array with `mask` applied."""
     options, container, array = dict(options), in_memory, image
-    if _is_dask(image):
-        from sparsenb.containers import chunked as container  # type: ignore[no-redef]
+    if is_dask(image):
+        from sparsenb.arrays import chunked as container  # type: ignore[no-redef]
     elif not (on_gpu(image) or isinstance(image, np.ma.MaskedArray)):
         array = np.asarray(image)
     options["axes"] = resolve_axes(array.shape, options["axes"], options.pop("channel_axis"))
@@ -163,7 +164,7 @@ def _prepare(image: Any, options: dict[str, Any]) -> tuple[ModuleType, Job, Any]
 
 
 def _with_mask(array: Any, mask: Any) -> Any:
-    mask = mask if _is_dask(mask) and _is_dask(array) else np.asarray(mask)
+    mask = mask if is_dask(mask) and is_dask(array) else np.asarray(mask)
     try:
         mask = np.broadcast_to(mask != 0, array.shape)
     except ValueError:
@@ -173,13 +174,9 @@ def _with_mask(array: Any, mask: Any) -> Any:
     return _masking(array).masked_array(array, mask)
 
 
-def _is_dask(value: Any) -> bool:
-    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
-
-
 def _chunk_of(array: Any) -> Any:
     return getattr(array, "_meta", array)
 
 
 def _masking(array: Any) -> Any:
-    return sys.modules["dask.array"].ma if _is_dask(array) else np.ma
+    return sys.modules["dask.array"].ma if is_dask(array) else np.ma

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, signal
 
-from sparsenb.methods.cascade_weights import load_stages
+from sparsenb.methods.learned.weights import load_stages
 
 NOT_MEAN = np.arange(64) > 0
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from sparsenb import SparsenbError
 from sparsenb.kernels.cpu import ops
-from sparsenb.methods import cascade_weights
 from sparsenb.methods.base import Block
-from sparsenb.methods.learned import PRESETS, Learned, _hold_to_noise_level
+from sparsenb.methods.learned import weights as cascade_weights
+from sparsenb.methods.learned.presets import PRESETS, Learned, _hold_to_noise_level
 from tests import reference_cascade
 
 WHITE = np.pad([[1.0]], 7)
@@ -33,7 +33,7 @@ def _poisoned_buffers(monkeypatch):
 
 @given(st.sampled_from(PRESETS), st.integers(1, 5), st.integers(1, 50), st.integers(1, 130), st.booleans())
 def test_matches_the_reference(monkeypatch, preset, planes, height, width, smeared):
-    monkeypatch.setattr("sparsenb.methods.learned._EXCESS", np.inf)
+    monkeypatch.setattr("sparsenb.methods.learned.presets._EXCESS", np.inf)
     image, lags, stacked = scene((planes, height, width)), SMEARED if smeared else WHITE, planes > 2
     name = f"{preset}-{'stack' if stacked else 'plane'}"
     expected = reference_cascade.noise_in(name, image, lags)

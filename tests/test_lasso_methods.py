@@ -13,8 +13,8 @@ from scipy import ndimage
 from sparsenb import Global, InputError, Ista
 from sparsenb.dictionaries import dct, overcomplete_dct
 from sparsenb.kernels import devices
-from sparsenb.methods import patch_model
 from sparsenb.methods.base import Block
+from sparsenb.methods.lasso import patch_model
 from tests import lasso_reference as reference
 
 WHITE = np.pad([[1.0]], 7)

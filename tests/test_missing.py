@@ -77,7 +77,7 @@ def test_the_fill_of_a_real_scene_stays(data):
 
 
 def test_an_empty_image_is_returned_without_running_the_method(monkeypatch):
-    monkeypatch.setattr("sparsenb.methods.learned.Learned.noise_in", None)
+    monkeypatch.setattr("sparsenb.methods.learned.presets.Learned.noise_in", None)
     assert np.isnan(denoise(np.full((64, 64), np.nan), sigma=1)).all()
 
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import sparsenb
 from sparsenb.cli import main
-from sparsenb.preview import Preview
+from sparsenb.files.preview import Preview
 from sparsenb.report import write_report
 from sparsenb.report.measures import measure
 from sparsenb.report.wording import methods_paragraph

@@ -18,19 +18,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise, sizing, tiling
-from sparsenb.axes import Layout
-from sparsenb.containers.chunked import _tile_chunks
-from sparsenb.job import Job
-from sparsenb.pipeline import denoise_tile
-from sparsenb.plan import make_plan
-from sparsenb.sampling import sample_windows
+from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise
+from sparsenb.arrays.chunked import _tile_chunks
+from sparsenb.engine import sizing
+from sparsenb.engine.job import Job
+from sparsenb.engine.plan import make_plan
+from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.tile import denoise_tile
+from sparsenb.geometry import tiling
+from sparsenb.geometry.axes import Layout
 from tests.scenes import noisy, rng
 
 
 @pytest.fixture(autouse=True)
 def _small_images_are_cut_too(monkeypatch):
-    monkeypatch.setattr("sparsenb.containers.chunked._SMALLEST_SIDE", 512)
+    monkeypatch.setattr("sparsenb.arrays.chunked._SMALLEST_SIDE", 512)
 
 
 def blobs_on_a_ramp(shape):
@@ -58,7 +60,7 @@ def test_planes_give_the_same_bits_in_any_chunks(method, chunks):
 
 @pytest.mark.parametrize("axes", ["ZYX", "CYX", "SYX", "IYX", "YXT"])
 def test_stacks_give_the_same_bits_in_chunks_of_one_plane(axes, monkeypatch):
-    monkeypatch.setattr("sparsenb.containers.chunked._LARGEST_TILE", 1)
+    monkeypatch.setattr("sparsenb.arrays.chunked._LARGEST_TILE", 1)
     image = blobs_on_a_ramp((24, 24, 40))
     np.testing.assert_array_equal(
         denoise(da.from_array(image, (1, -1, 11)), axes=axes), denoise(image, axes=axes)
@@ -187,7 +189,7 @@ def test_whole_huge_planes_are_cut_into_tiles_that_fit():
     [("YX", (40, 9000)), ("ZYX", (200, 40, 48)), ("SYX", (3, 30, 4000)), ("IYX", (99, 64, 64))],
 )
 def test_one_large_chunk_is_shared_among_the_cores(axes, shape, monkeypatch):
-    monkeypatch.setattr("sparsenb.containers.chunked.CPU_COUNT", 4)
+    monkeypatch.setattr("sparsenb.arrays.chunked.CPU_COUNT", 4)
     lazy = da.from_array(image := blobs_on_a_ramp(shape), -1)
     assert np.prod(list(map(len, _tile_chunks(Job.create(shape, "f4", axes=axes), lazy.chunks)))) >= 4
     result = denoise(lazy, axes=axes, method="fast")

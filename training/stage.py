@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cascade_formulas import FADE_RATE, fade, gate, noise_step, squash
 from sparsenb.kernels.cpu.matmul import multiply, multiply_runs
 from sparsenb.kernels.cpu.simd import LANES, load, splat, store
+from sparsenb.kernels.formulas.cascade import FADE_RATE, fade, gate, noise_step, squash
 from sparsenb.kernels.jit import formula, helper, kernel
 
 _NOT_MEAN = np.float32(np.arange(64) > 0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from sparsenb.methods.cascade_weights import FOLDER, FORMAT_VERSION
+from sparsenb.methods.learned.weights import FOLDER, FORMAT_VERSION
 from training.examples import SHAPES, WHITE, Examples, draw_pools
 from training.model import Cascade
 from training.photographs import held_out

@@ -27,7 +27,7 @@ def view(path: str, port: int, no_browser: bool, **options: Any) -> None:
     """
     from sparsenb.files.inputs import Options
     from sparsenb.files.pools import Threads
-    from sparsenb.preview import Preview
+    from sparsenb.files.preview import Preview
     from sparsenb.viewer import Explorer, start_server
 
     threads = Threads(options.pop("threads"), options.pop("memory")).threads

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparsenb.atomic import replacing
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
 from sparsenb.errors import InputError
+from sparsenb.support.atomic import replacing
 
 VERSION = 1
 MAX_BYTES = 1 << 31

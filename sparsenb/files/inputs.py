@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.axes import resolve_axes
+from sparsenb.engine.job import Job
 from sparsenb.errors import InputError
 from sparsenb.files.stage import Stage
+from sparsenb.geometry.axes import resolve_axes
+from sparsenb.geometry.tiling import Window
 from sparsenb.io.location import Location, PathLike
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.reading import Reference, with_axes
-from sparsenb.job import Job
-from sparsenb.tiling import Window
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,10 +2,10 @@
 
 import math
 
+from sparsenb.engine.job import Job
+from sparsenb.engine.sizing import tile_shape, window_shape, work_shape
+from sparsenb.geometry.tiling import round_up, tile_count
 from sparsenb.io.pixels import Pixels, Shape
-from sparsenb.job import Job
-from sparsenb.sizing import tile_shape, window_shape, work_shape
-from sparsenb.tiling import round_up, tile_count
 
 # The most that a task gets by default. It takes less while its halo stays a small part of its tile.
 TASK_BYTES = 416 * 2**20

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sparsenb.engine.job import Job
+from sparsenb.engine.plan import Plan, make_plan
 from sparsenb.files.inputs import Input
 from sparsenb.files.layout import half_tile, needs_unpacking
 from sparsenb.files.stage import Stage
@@ -14,8 +16,6 @@ from sparsenb.files.values import nodata_as
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, Shape
 from sparsenb.io.writer import Writer, level_shape
-from sparsenb.job import Job
-from sparsenb.plan import Plan, make_plan
 
 _HALVED_BYTES = 2**22
 

@@ -13,7 +13,7 @@ from dask.utils import parse_bytes
 from sparsenb.errors import InputError
 from sparsenb.files.layout import TASK_BYTES
 from sparsenb.files.steps import Step
-from sparsenb.tiling import Window
+from sparsenb.geometry.tiling import Window
 
 Task = tuple[int, Window]
 # Python, the libraries and the compiled kernels, and the buffers of reading and writing.

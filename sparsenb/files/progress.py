@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from sparsenb.files.pools import Pool
 from sparsenb.files.steps import Step
-from sparsenb.tiling import shape_of, tile_count
+from sparsenb.geometry.tiling import shape_of, tile_count
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sparsenb.atomic import replacing
+from sparsenb.geometry.tiling import Window, shape_of, tiles
 from sparsenb.io.location import Location
 from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
 from sparsenb.io.writer import Target
-from sparsenb.tiling import Window, shape_of, tiles
+from sparsenb.support.atomic import replacing
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Protocol
 
 import numpy as np
 
+from sparsenb.engine.plan import Plan
+from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
 from sparsenb.files.stage import Stage
 from sparsenb.files.values import halved, stored_as, with_exact_copies
+from sparsenb.geometry.tiling import Window
 from sparsenb.io.pixels import Array, broadcast_window, forget_chunks
-from sparsenb.pipeline import denoise_tile
-from sparsenb.plan import Plan
-from sparsenb.tiling import Window
 
 
 class Step(Protocol):

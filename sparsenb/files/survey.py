@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from sparsenb.engine.plan import Plan, make_plan
+from sparsenb.engine.sizing import tile_shape, window_shape
+from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
 from sparsenb.files.layout import choose_tile
 from sparsenb.files.pools import BASE_BYTES, Pool
+from sparsenb.geometry.tiling import shape_of, tile_count
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Shape
-from sparsenb.pipeline import denoise_tile
-from sparsenb.plan import Plan, make_plan
-from sparsenb.sizing import tile_shape, window_shape
-from sparsenb.tiling import shape_of, tile_count
 
 
 @dataclass(frozen=True)

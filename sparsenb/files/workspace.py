@@ -10,10 +10,10 @@ from typing import Any
 
 import locket
 
-from sparsenb.atomic import replacing
 from sparsenb.errors import InputError
 from sparsenb.io.location import Location
 from sparsenb.io.zarr_arrays import is_zarr
+from sparsenb.support.atomic import replacing
 
 SUFFIX = ".sparsenb-partial"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.axes import axes_from_dims
+from sparsenb.geometry.axes import axes_from_dims
 from sparsenb.io.model import UNNAMED, Image, distinct
 from sparsenb.io.pixels import Pixels, native
 from sparsenb.io.units import calibration

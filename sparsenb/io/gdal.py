@@ -12,11 +12,11 @@ import numpy as np
 import tifffile
 
 from sparsenb.errors import InputError, SparsenbError, require
+from sparsenb.geometry.tiling import Window, shape_of, tiles
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Feature, Geo, Image, Source
 from sparsenb.io.pixels import Array, Pixels, check_length
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, levels_down_to
-from sparsenb.tiling import Window, shape_of, tiles
 
 _TAGS = "GDAL metadata"
 _COLORS = "colour interpretation"

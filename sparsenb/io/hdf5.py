@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from sparsenb.errors import require
+from sparsenb.geometry.tiling import Window, tiles
 from sparsenb.io import containers
 from sparsenb.io.location import Location
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer
-from sparsenb.tiling import Window, tiles
 
 FILE = "other HDF5 datasets and attributes"
 

@@ -7,9 +7,9 @@ import dask.array
 import numpy as np
 import xarray
 
+from sparsenb.geometry.tiling import shape_of
 from sparsenb.io.model import Feature, Geo, Image
 from sparsenb.io.pixels import Array, Pixels, Shape
-from sparsenb.tiling import shape_of
 
 GRID_MAPPING = "spatial_ref"
 

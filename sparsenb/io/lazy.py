@@ -13,13 +13,13 @@ import xarray
 from dask.base import tokenize
 
 from sparsenb.errors import InputError
+from sparsenb.geometry.tiling import Window
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.location import PathLike
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array
 from sparsenb.io.reading import Reference, with_axes
 from sparsenb.io.writer import DATASETS, RECORD_KEY
-from sparsenb.tiling import Window
 
 
 def open(

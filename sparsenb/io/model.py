@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparsenb.errors import InputError
+from sparsenb.geometry.tiling import Window
 from sparsenb.io.location import Location
 from sparsenb.io.pixels import Array, Pixels, Shape, broadcast_window
-from sparsenb.tiling import Window
 
 UNNAMED = "?"
 PREVIEW = "a preview"

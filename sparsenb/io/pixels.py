@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from sparsenb.errors import InputError
+from sparsenb.geometry.tiling import Window, shape_of, tiles, whole, within
 from sparsenb.io.location import Location
-from sparsenb.tiling import Window, shape_of, tiles, whole, within
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]

@@ -11,13 +11,13 @@ from typing import Any
 
 import psutil
 
-from sparsenb.axes import resolve_axes
 from sparsenb.errors import InputError, SparsenbError
+from sparsenb.geometry.axes import resolve_axes
+from sparsenb.geometry.tiling import Window
 from sparsenb.io import gdal, hdf5, mrc, npy, ome_zarr, planes, tiff, vendor, zarr_arrays
 from sparsenb.io.location import Location, PathLike, absolute
 from sparsenb.io.model import UNNAMED, Image, Source, distinct
 from sparsenb.io.pixels import Array, Pixels, forget_chunks
-from sparsenb.tiling import Window
 
 MOST_SAMPLES = 2**44
 _MOST_OPEN = 8

@@ -12,13 +12,13 @@ from typing import Any, ClassVar
 import numpy as np
 import tifffile
 
+from sparsenb.geometry.tiling import tiles
 from sparsenb.io import ome_xml
 from sparsenb.io.model import Feature, Image
 from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.tiff import COLOR_MODEL, IMAGEJ, NODATA_TAG, PROPERTIES, RECORD_PREFIX, TAGS
 from sparsenb.io.units import size_in, symbol
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, fill_file, levels_down_to
-from sparsenb.tiling import tiles
 from sparsenb.version import __version__
 
 _CALIBRATION = (

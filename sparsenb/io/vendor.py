@@ -13,11 +13,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from sparsenb.errors import InputError, require
+from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.io.location import Location
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array, Pixels, Shape, check_length, chunked, paste
 from sparsenb.io.units import calibration
-from sparsenb.tiling import Window, shape_of
 
 
 class _Handle:

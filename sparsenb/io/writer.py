@@ -9,10 +9,10 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from sparsenb.errors import InputError
+from sparsenb.geometry.tiling import Window
 from sparsenb.io.location import Location
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array, Pixels, Shape
-from sparsenb.tiling import Window
 
 RECORD_KEY = "sparsenb"
 RECORD_SUFFIX = ".sparsenb.json"

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from sparsenb.errors import require
+from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.io import containers
 from sparsenb.io.location import Location
 from sparsenb.io.model import Feature, Image, Source
 from sparsenb.io.pixels import Array, Pixels, Shape
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Target, Writer
-from sparsenb.tiling import Window, shape_of
 
 STORE = "other Zarr arrays and attributes"
 _ATTRS = "Zarr attributes"

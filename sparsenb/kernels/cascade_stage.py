@@ -6,10 +6,7 @@ ceil(n / 4) + 2 patches. Arrays of planes are rings: plane z lives at z % len(ar
 
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-Floats = NDArray[np.float32]
+from sparsenb.support.array_types import Floats
 
 
 class StageWeights(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sparsenb.errors import InputError, MissingExtraError, SparsenbError
+from sparsenb.support.array_types import on_gpu
 
 _INSTALL = 'run pip install ".[cuda13]" in the sparsenb checkout, or ".[cuda12]" for a CUDA 12 driver'
 
@@ -36,11 +37,6 @@ class Device:
 
 
 CPU = Device("cpu", np, 32 << 20)
-
-
-def on_gpu(values: Any) -> bool:
-    """Whether `values` is a CuPy array, or a Dask array of them."""
-    return type(getattr(values, "_meta", values)).__module__.partition(".")[0] == "cupy"
 
 
 def home_of(values: Any) -> Device:

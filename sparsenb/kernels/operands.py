@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cpu.matmul import multiply
 from sparsenb.kernels.cpu.simd import LANES, aligned_copy, aligned_zeros
-from sparsenb.kernels.formulas import Rule
+from sparsenb.kernels.formulas.shrinkage import Rule
 from sparsenb.kernels.jit import kernel
 
 COORDINATE, ISTA, FISTA = range(3)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sparsenb.checks import check_number
 from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
 from sparsenb.dictionaries.frames import unit_norm
 from sparsenb.errors import InputError
 from sparsenb.learn.online import train
 from sparsenb.learn.patches import sample_patches
 from sparsenb.learn.rows import features_last, sample_rows
+from sparsenb.support.checks import check_number
 
 MAX_ATOMS = 16_384
 MAX_LENGTH = 16_384

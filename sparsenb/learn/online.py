@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.coding import sparse_encode
 from sparsenb.kernels.cpu.online import accumulate, improve_atoms
+from sparsenb.sparse.coding import sparse_encode
 
 Rows = NDArray[np.float32]
 

@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from sparsenb.axes import Layout, axes_from_dims, resolve_axes
-from sparsenb.checks import check_number
 from sparsenb.dictionaries.base import checked_patch_shape
 from sparsenb.errors import InputError
+from sparsenb.geometry.axes import Layout, axes_from_dims, resolve_axes
 from sparsenb.learn.rows import as_array, as_floats
+from sparsenb.support.checks import check_number
 
 _WINDOW = 128  # patch corners along each side
 _WINDOWS_PER_ROUND = 64

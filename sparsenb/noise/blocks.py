@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.cpu import ops
 from sparsenb.noise.sample import Sample
+from sparsenb.support.array_types import Floats
 
 DOWN, ACROSS = np.divmod(np.arange(64), 8)
 FREQUENCY = DOWN + ACROSS

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.support.array_types import Floats
 
 _BINS, _SMALLEST_BIN = 20, 40
 _TOLERANCE = 0.04  # relative differences in variance that are not worth a more elaborate curve

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.noise.blocks import Blocks
 from sparsenb.noise.curve import Curve, Points, brightness_bins
 from sparsenb.noise.spectrum import HIGH, LOW, MIDDLE, TOP, Spectrum, band_means
+from sparsenb.support.array_types import Floats
 
 _SHARES = (0.5, 0.25, 0.12, 0.06)
 _FEWEST = 24  # blocks that can show an even level

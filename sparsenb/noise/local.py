@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.cells import CELL, cell_means, nearby, shifted, spread
+from sparsenb.support.array_types import Floats
 
 _RADIUS = 2  # cells
 LEVEL_REACH = CELL * (_RADIUS + 3)

@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sparsenb.atomic import replacing
 from sparsenb.errors import InputError
 from sparsenb.noise.channel import WHITE, ChannelNoise, finite_numbers, needs
+from sparsenb.support.atomic import replacing
 
 FORMAT, FORMAT_VERSION = "sparsenb noise model", 1
 MAX_FILE_BYTES = 64 * 2**20

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.noise.blocks import ACROSS, COSINES, DOWN, FREQUENCY, Blocks, mixed
 from sparsenb.noise.channel import WHITE, lowest_power
+from sparsenb.support.array_types import Floats
 
 LOW, MIDDLE = (FREQUENCY >= 1) & (FREQUENCY <= 4), (FREQUENCY >= 5) & (FREQUENCY <= 7)
 HIGH, TOP = FREQUENCY >= 7, FREQUENCY >= 10

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_stage import Floats
-from sparsenb.kernels.pixel_formulas import LARGEST, TABLE_CENTRE, table_points
+from sparsenb.kernels.formulas.pixels import LARGEST, TABLE_CENTRE, table_points
 from sparsenb.noise.channel import ChannelNoise, log_gamma_moments
+from sparsenb.support.array_types import Floats
 
 _POINTS = table_points()
 _DECIBEL = math.log(10) / 10

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import signal
 
+from sparsenb.files.preview import Pair, Preview
+from sparsenb.geometry.tiling import Window
 from sparsenb.noise import ChannelNoise
-from sparsenb.preview import Pair, Preview
-from sparsenb.tiling import Window
 
 MOST_CHANNELS = 6
 _SIDE = 256

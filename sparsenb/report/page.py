@@ -12,16 +12,16 @@ import jinja2
 import numpy as np
 
 from sparsenb import plot
-from sparsenb.atomic import replacing
 from sparsenb.errors import InputError, require
 from sparsenb.files.inputs import Options
+from sparsenb.files.preview import Preview
 from sparsenb.files.workspace import check_output
 from sparsenb.io.location import PathLike
 from sparsenb.io.reading import read_source
 from sparsenb.noise import ChannelNoise, NoiseModel
-from sparsenb.preview import Preview
 from sparsenb.report.measures import Crop, Measures, measure, shown_channels
 from sparsenb.report.wording import methods_paragraph
+from sparsenb.support.atomic import replacing
 from sparsenb.version import __version__
 
 MOST_IMAGES = 8

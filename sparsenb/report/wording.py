@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sparsenb.plan import Plan
+from sparsenb.engine.plan import Plan
 from sparsenb.version import __version__
 
 _METHODS = {

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from sparsenb.engine.job import METHODS
 from sparsenb.errors import SparsenbError, require
-from sparsenb.job import METHODS
+from sparsenb.files.preview import Pair, Preview
+from sparsenb.geometry.tiling import Window
 from sparsenb.plot import MISSING_COLOUR, grey_limits
-from sparsenb.preview import Pair, Preview
-from sparsenb.tiling import Window
 
 pn = require("panel", extra="viewer", purpose="The viewer")
 models = require("bokeh.models", extra="viewer", purpose="The viewer")

@@ -9,8 +9,8 @@ from typing import Any
 import xarray as xr
 
 from sparsenb.errors import InputError
-from sparsenb.preview import Preview
-from sparsenb.tiling import Window
+from sparsenb.files.preview import Preview
+from sparsenb.geometry.tiling import Window
 from sparsenb.viewer.explorer import Explorer, pn
 
 _LOOPBACK = "127.0.0.1"

@@ -34,7 +34,7 @@ def test_only_the_noise_sample_visits_the_host(cupy, monkeypatch):
     if type(get).__name__ != "function":
         pytest.skip("only the stand-in for CuPy can be watched")
     monkeypatch.setattr(cupy.ndarray, "get", lambda array: downloads.append(array.size) or get(array))
-    monkeypatch.setattr("sparsenb.plan.sample_windows", lambda layout: [np.s_[0:4, 0:4]])
+    monkeypatch.setattr("sparsenb.engine.plan.sample_windows", lambda layout: [np.s_[0:4, 0:4]])
     for values, call in CALLS.values():
         call(cupy.asarray(values))
     assert downloads == [16]
@@ -44,7 +44,7 @@ def test_only_the_noise_sample_visits_the_host(cupy, monkeypatch):
 def test_a_host_array_in_pieces_has_the_same_bits(monkeypatch):
     image, options = scene(1, 70), {"sigma": 2, "method": "fast", "device": "cuda"}
     whole = sparsenb.denoise(image, **options)
-    monkeypatch.setattr("sparsenb.sizing.work_shape", lambda *_: (1, 48))
+    monkeypatch.setattr("sparsenb.engine.sizing.work_shape", lambda *_: (1, 48))
     assert_array_equal(sparsenb.denoise(image, **options), whole)
 
 

@@ -14,11 +14,11 @@ import zarr
 from scipy import ndimage
 
 import sparsenb
+from sparsenb.engine.job import Job
 from sparsenb.files import layout
 from sparsenb.files.stage import Stage
 from sparsenb.files.workspace import Workspace
 from sparsenb.io.pixels import Pixels
-from sparsenb.job import Job
 from tests.files.helpers import noisy, refusal, run, write_geotiff
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from sparsenb.kernels.cpu.matmul import ROWS, multiply
 from sparsenb.kernels.cpu.reductions import largest, peak, total, where_greater
 from sparsenb.kernels.cpu.simd import LANES, aligned_zeros, load, splat, store
-from sparsenb.kernels.formulas import HALF, INFINITY, ONE, TWO, ZERO, resolution
+from sparsenb.kernels.formulas.shrinkage import HALF, INFINITY, ONE, TWO, ZERO, resolution
 from sparsenb.kernels.jit import formula, helper, kernel
 from sparsenb.kernels.operands import ATOM_GROUP, Frame, Solver, rounded_up
 

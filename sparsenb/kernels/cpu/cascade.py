@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cascade_formulas import (
+from sparsenb.kernels.cascade_stage import Span, StageWeights
+from sparsenb.kernels.cpu.matmul import multiply, multiply_runs
+from sparsenb.kernels.cpu.simd import LANES, aligned_empty, load, splat, store, store_square
+from sparsenb.kernels.formulas.cascade import (
     COEFFICIENTS,
     PATCH,
     STRIDE,
@@ -14,10 +17,8 @@ from sparsenb.kernels.cascade_formulas import (
     noise_step,
     squash,
 )
-from sparsenb.kernels.cascade_stage import Floats, Span, StageWeights
-from sparsenb.kernels.cpu.matmul import multiply, multiply_runs
-from sparsenb.kernels.cpu.simd import LANES, aligned_empty, load, splat, store, store_square
 from sparsenb.kernels.jit import formula, helper, kernel
+from sparsenb.support.array_types import Floats
 
 _GROUP = 24  # patches whose intermediate values stay in the first-level cache
 _NOT_MEAN = np.float32(np.arange(COEFFICIENTS) > 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sparsenb.kernels.cpu.reductions import any_nonzero, largest, where_greater
 from sparsenb.kernels.cpu.simd import LANES, aligned_copy, load, splat, store
-from sparsenb.kernels.formulas import ZERO, shrunk
+from sparsenb.kernels.formulas.shrinkage import ZERO, shrunk
 from sparsenb.kernels.jit import formula
 
 

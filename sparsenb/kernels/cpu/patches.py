@@ -9,7 +9,7 @@ from sparsenb.kernels.cpu.matmul import multiply
 from sparsenb.kernels.cpu.proximal import BATCH, iterate, make_scratch
 from sparsenb.kernels.cpu.reductions import peak, total
 from sparsenb.kernels.cpu.simd import LANES, aligned_zeros, load, splat, store
-from sparsenb.kernels.formulas import ZERO, patch_weight, resolution
+from sparsenb.kernels.formulas.shrinkage import ZERO, patch_weight, resolution
 from sparsenb.kernels.jit import formula, kernel
 from sparsenb.kernels.operands import COORDINATE, Grid, PatchCoder, padded, rounded_up
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.kernels.formulas.pixels import FILL_DEPTH, bounded, look_up, mirrored
 from sparsenb.kernels.jit import kernel
-from sparsenb.kernels.pixel_formulas import FILL_DEPTH, bounded, look_up, mirrored
+from sparsenb.support.array_types import Floats
 
 _RUN = 512  # pixels whose bands stay in cache while they are mixed
 

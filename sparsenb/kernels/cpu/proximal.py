@@ -7,7 +7,7 @@ import numpy as np
 from sparsenb.kernels.cpu.matmul import ROWS, multiply
 from sparsenb.kernels.cpu.reductions import largest, peak, total
 from sparsenb.kernels.cpu.simd import LANES, aligned_zeros, load, splat, store
-from sparsenb.kernels.formulas import ONE, ZERO, Rule, momentum, resolution, shrunk, stepped_slope
+from sparsenb.kernels.formulas.shrinkage import ONE, ZERO, Rule, momentum, resolution, shrunk, stepped_slope
 from sparsenb.kernels.jit import formula, helper, kernel
 from sparsenb.kernels.operands import FISTA, Frame, Solver
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 
-from sparsenb.kernels.formulas import ONE, Rule, shrunk
+from sparsenb.kernels.formulas.shrinkage import ONE, Rule, shrunk
 from sparsenb.kernels.jit import formula, kernel, parallel_kernel
 
 _RUN = 1 << 14

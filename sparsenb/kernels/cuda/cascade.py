@@ -13,8 +13,6 @@ from typing import Any
 from numba import float32
 from numpy import uintp
 
-from sparsenb.kernels import cascade_formulas
-from sparsenb.kernels.cascade_formulas import COEFFICIENTS, PATCH, STRIDE
 from sparsenb.kernels.cascade_stage import Span, StageWeights
 from sparsenb.kernels.cuda.boxes import box_of, number_in, place_in
 from sparsenb.kernels.cuda.products import (
@@ -37,7 +35,9 @@ from sparsenb.kernels.cuda.runtime import (
     launch,
     launch_each,
 )
-from sparsenb.kernels.formulas import ZERO
+from sparsenb.kernels.formulas import cascade as cascade_formulas
+from sparsenb.kernels.formulas.cascade import COEFFICIENTS, PATCH, STRIDE
+from sparsenb.kernels.formulas.shrinkage import ZERO
 
 _SHARERS = THREADS // PATCHES  # the threads that share a patch's values between products
 _SPAN = COEFFICIENTS // TILES_DOWN

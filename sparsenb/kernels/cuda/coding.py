@@ -4,7 +4,7 @@ from typing import Any
 
 from sparsenb.kernels.cuda.runtime import cuda, kernel
 from sparsenb.kernels.cuda.solvers import GROUP, THREADS, group_arrays, launch_groups, own_signal, solve
-from sparsenb.kernels.formulas import ZERO, Rule
+from sparsenb.kernels.formulas.shrinkage import ZERO, Rule
 from sparsenb.kernels.operands import Frame, Solver
 
 CODES_PER_CALL = 1 << 26

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numba import float32
 
-from sparsenb.kernels import formulas
 from sparsenb.kernels.cuda.boxes import unravel
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
 from sparsenb.kernels.cuda.solvers import (
@@ -19,7 +18,8 @@ from sparsenb.kernels.cuda.solvers import (
     signal_sum,
     solve,
 )
-from sparsenb.kernels.formulas import ONE, ZERO
+from sparsenb.kernels.formulas import shrinkage as formulas
+from sparsenb.kernels.formulas.shrinkage import ONE, ZERO
 from sparsenb.kernels.operands import Grid, PatchCoder
 
 MARGIN = 0

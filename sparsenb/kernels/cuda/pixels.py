@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numba import float32
 
-from sparsenb.kernels import pixel_formulas
 from sparsenb.kernels.cuda.boxes import unravel
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
-from sparsenb.kernels.formulas import HALF, ONE, ZERO
+from sparsenb.kernels.formulas import pixels as pixel_formulas
+from sparsenb.kernels.formulas.shrinkage import HALF, ONE, ZERO
 
 _bounded, _look_up, _mirrored = map(
     from_formula, (pixel_formulas.bounded, pixel_formulas.look_up, pixel_formulas.mirrored)

@@ -9,7 +9,7 @@ from typing import Any
 from numpy import uintp
 
 from sparsenb.kernels.cuda.runtime import cuda, device_function
-from sparsenb.kernels.formulas import ZERO
+from sparsenb.kernels.formulas.shrinkage import ZERO
 
 THREADS, PATCHES, TILE = 128, 64, 4
 _TILES_ACROSS = PATCHES // TILE

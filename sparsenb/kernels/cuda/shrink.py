@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sparsenb.kernels import formulas
 from sparsenb.kernels.cuda.runtime import cuda, from_formula, kernel, launch_each
+from sparsenb.kernels.formulas import shrinkage as formulas
 
 _shrunk = from_formula(formulas.shrunk)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from numba import float32, int32
 
-from sparsenb.kernels import formulas
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, launch
-from sparsenb.kernels.formulas import INFINITY, ZERO
+from sparsenb.kernels.formulas import shrinkage as formulas
+from sparsenb.kernels.formulas.shrinkage import INFINITY, ZERO
 from sparsenb.kernels.operands import COORDINATE, FISTA, Frame, Solver
 
 GROUP, THREADS = 4, 32

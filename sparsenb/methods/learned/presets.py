@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.kernels.cells import CELL, cell_means
 from sparsenb.kernels.devices import choose
-from sparsenb.methods import wavefront
 from sparsenb.methods.base import Block, Method, Planes, Reach, slabs
+from sparsenb.methods.learned import wavefront
+from sparsenb.support.array_types import Floats
 
 PRESETS = ("fast", "balanced", "best")
 _AROUND_THE_FIRST = (1, 0, 2)

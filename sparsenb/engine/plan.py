@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsenb.job import Job
+from sparsenb.engine.job import Job
+from sparsenb.engine.missing import MissingRule, guess_rule
+from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.spectral import BandBasis, fit_basis
+from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.cpu import ops
 from sparsenb.kernels.devices import CPU
-from sparsenb.missing import MissingRule, guess_rule
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.channel import NO_NOISE
 from sparsenb.noise.estimate import estimate_channel
@@ -19,9 +22,6 @@ from sparsenb.noise.model import numbered
 from sparsenb.noise.residues import against_next_plane, against_other_bands
 from sparsenb.noise.sample import Sample, holds_classes
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
-from sparsenb.sampling import sample_windows
-from sparsenb.spectral import BandBasis, fit_basis
-from sparsenb.tiling import Window
 from sparsenb.version import __version__
 
 logger = logging.getLogger(__name__)

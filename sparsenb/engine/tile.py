@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsenb import sizing, tiling
-from sparsenb.band import Band
-from sparsenb.job import Job, Regions
-from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.engine import sizing
+from sparsenb.engine.job import Job, Regions
+from sparsenb.engine.plan import BandPlan, Group, Plan, ReadWindow
+from sparsenb.engine.spectral import BANDS_AT_ONCE, BandBasis
+from sparsenb.engine.steps import Band
+from sparsenb.geometry import tiling
+from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose, home_of
 from sparsenb.methods.base import Block, slabs
 from sparsenb.methods.replicated import Replicated
-from sparsenb.plan import BandPlan, Group, Plan, ReadWindow
-from sparsenb.spectral import BANDS_AT_ONCE, BandBasis
-from sparsenb.tiling import Window, within
+from sparsenb.support.array_types import Floats
 
 
 def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: int = 1) -> Any:

@@ -3,11 +3,11 @@
 import warnings
 from typing import Any
 
-from sparsenb import tiling
-from sparsenb.job import Job
+from sparsenb.engine.job import Job
+from sparsenb.engine.plan import Plan, make_plan
+from sparsenb.engine.tile import denoise_tile
+from sparsenb.geometry import tiling
 from sparsenb.kernels.jit import thread_count
-from sparsenb.pipeline import denoise_tile
-from sparsenb.plan import Plan, make_plan
 
 
 def plan_for(job: Job, array: Any) -> Plan:

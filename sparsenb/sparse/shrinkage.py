@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.checks import check_choice, check_number, real_array
 from sparsenb.errors import InputError
 from sparsenb.kernels.devices import choose, home_of
-from sparsenb.kernels.formulas import Rule
+from sparsenb.kernels.formulas.shrinkage import Rule
 from sparsenb.kernels.jit import thread_count
+from sparsenb.support.checks import check_choice, check_number, real_array
 
 KINDS = ("soft", "nonnegative", "firm", "lp")
 FIRM_SLOPE = 5.0

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.job import Job, Regions
-from sparsenb.kernels.cascade_stage import Floats
+from sparsenb.engine.job import Job, Regions
+from sparsenb.engine.missing import equal_to
+from sparsenb.engine.plan import BandPlan
+from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.devices import CPU, choose
 from sparsenb.methods.base import slabs
-from sparsenb.missing import equal_to
 from sparsenb.noise.local import even_out, repair_hot_pixels
-from sparsenb.plan import BandPlan
-from sparsenb.tiling import Window, shape_of, within
+from sparsenb.support.array_types import Floats
 
 _MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so that it stays positive
 

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cascade_formulas import STRIDE
-from sparsenb.kernels.cascade_stage import Floats, Span
+from sparsenb.kernels.cascade_stage import Span
 from sparsenb.kernels.devices import choose
+from sparsenb.kernels.formulas.cascade import STRIDE
 from sparsenb.methods.base import Planes, Reach, slab_depth
-from sparsenb.methods.cascade_weights import fit_to_noise, load_stages
+from sparsenb.methods.learned.weights import fit_to_noise, load_stages
+from sparsenb.support.array_types import Floats
 
 _ALIGNMENT = 16  # the stride of the coarsest level
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.checks import check_choice, check_number, real_array
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
 from sparsenb.errors import InputError
-from sparsenb.kernels.devices import CPU, choose, home_of, on_gpu
+from sparsenb.kernels.devices import CPU, choose, home_of
 from sparsenb.kernels.jit import thread_count
 from sparsenb.kernels.operands import COORDINATE, SOLVERS, Frame, Solver, make_frame, padded
+from sparsenb.support.array_types import on_gpu
+from sparsenb.support.checks import check_choice, check_number, real_array
 
 MOST_GRAM_ATOMS = 16384  # a Gram matrix of 1 GiB
 _ACTIVE_SET_PASSES, _DEFAULT_STEPS = 10_000, 200_000

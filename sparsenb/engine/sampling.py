@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from sparsenb.axes import Layout
-from sparsenb.tiling import Window
+from sparsenb.geometry.axes import Layout
+from sparsenb.geometry.tiling import Window
 
 _SIDE = 96
 _PIXELS = 36 * _SIDE**2  # per channel; four times as many in a huge image, whose run hides their cost

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.checks import check_number
-from sparsenb.methods.patch_grid import Box
-from sparsenb.methods.patch_model import PatchModel, Sweeper
+from sparsenb.methods.lasso.patch_grid import Box
+from sparsenb.methods.lasso.patch_model import PatchModel, Sweeper
+from sparsenb.support.checks import check_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from sparsenb.errors import SparsenbError
 from sparsenb.kernels.cascade_stage import StageWeights
 from sparsenb.kernels.cpu.simd import aligned_copy
 
-FOLDER = Path(__file__).resolve().parents[1] / "weights"
+FOLDER = Path(__file__).resolve().parent / "trained"
 FORMAT_VERSION = 1
 
 Stage = dict[str, NDArray[np.float64]]

@@ -9,18 +9,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.checks import check_choice, check_number
-from sparsenb.coding import prepare
 from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
 from sparsenb.dictionaries.dct import overcomplete_dct
 from sparsenb.dictionaries.frames import fourier
 from sparsenb.errors import InputError
 from sparsenb.kernels.devices import Device, choose
-from sparsenb.kernels.formulas import Rule, dead_zone
+from sparsenb.kernels.formulas.shrinkage import Rule, dead_zone
 from sparsenb.kernels.operands import SOLVERS, Frame, PatchCoder, Solver, padded
 from sparsenb.methods.base import Block, Method, Reach
-from sparsenb.methods.patch_grid import Box, covering_patches, grid_around, mirrored, read_mirrored
-from sparsenb.shrinkage import make_rule
+from sparsenb.methods.lasso.patch_grid import Box, covering_patches, grid_around, mirrored, read_mirrored
+from sparsenb.sparse.coding import prepare
+from sparsenb.sparse.shrinkage import make_rule
+from sparsenb.support.checks import check_choice, check_number
 
 _MOST_PATCH_PIXELS = 4096
 _TOLERANCES = {"coordinate": 0.15, "ista": 0.05, "fista": 0.05}  # in sigmas

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsenb.api import job_for
+from sparsenb.engine.job import Job
+from sparsenb.engine.plan import Plan, ReadWindow, plan_from_sample
+from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Options, open_inputs
+from sparsenb.geometry.tiling import Window, within
 from sparsenb.io.location import PathLike
-from sparsenb.job import Job
 from sparsenb.kernels.jit import thread_count
-from sparsenb.pipeline import denoise_tile
-from sparsenb.plan import Plan, ReadWindow, plan_from_sample
-from sparsenb.sampling import sample_windows
-from sparsenb.tiling import Window, within
 
 
 class Pair(NamedTuple):

@@ -13,13 +13,14 @@ from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 
-from sparsenb import sizing, tiling
-from sparsenb.containers.in_memory import announce
-from sparsenb.job import Job
+from sparsenb.arrays.in_memory import announce
+from sparsenb.engine import sizing
+from sparsenb.engine.job import Job
+from sparsenb.engine.plan import Plan, plan_from_sample
+from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.tile import denoise_tile
+from sparsenb.geometry import tiling
 from sparsenb.noise import NoiseModel
-from sparsenb.pipeline import denoise_tile
-from sparsenb.plan import Plan, plan_from_sample
-from sparsenb.sampling import sample_windows
 
 _SMALLEST_SIDE = 1024  # below this, a third or more of a task's time goes to its halo
 _SMALLEST_TILE = 2**18  # elements

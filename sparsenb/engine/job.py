@@ -11,21 +11,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sparsenb import tiling
-from sparsenb.axes import Layout, resolve_axes
+from sparsenb.engine.missing import FILL_REACH
 from sparsenb.errors import InputError
+from sparsenb.geometry import tiling
+from sparsenb.geometry.axes import Layout, resolve_axes
+from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
-from sparsenb.kernels.pixel_formulas import FILL_DEPTH
+from sparsenb.kernels.formulas.pixels import FILL_DEPTH
 from sparsenb.methods import replicated
 from sparsenb.methods.base import Method, Reach
-from sparsenb.methods.ista import Ista
-from sparsenb.methods.learned import PRESETS, Learned
-from sparsenb.methods.whole_image import Global
-from sparsenb.missing import FILL_REACH
+from sparsenb.methods.lasso.ista import Ista
+from sparsenb.methods.lasso.whole_image import Global
+from sparsenb.methods.learned.presets import PRESETS, Learned
 from sparsenb.noise import NoiseModel
 from sparsenb.noise.local import HOT_PIXEL_REACH, LEVEL_REACH
-from sparsenb.tiling import Window
 
 METHODS = (*PRESETS, "ista", "global")
 MAX_CHANNELS = 4096

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.checks import check_choice
-from sparsenb.methods.patch_grid import Box
-from sparsenb.methods.patch_model import PatchModel, Sweeper
+from sparsenb.methods.lasso.patch_grid import Box
+from sparsenb.methods.lasso.patch_model import PatchModel, Sweeper
+from sparsenb.support.checks import check_choice
 
 _KAISER_BETA = 1.5
 _CROWDING = 2.0

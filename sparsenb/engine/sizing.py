@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from sparsenb import tiling
-from sparsenb.job import Job
+from sparsenb.engine.job import Job
+from sparsenb.engine.spectral import BANDS_AT_ONCE, MAX_SPATIAL_COMPONENTS
+from sparsenb.geometry import tiling
 from sparsenb.kernels.devices import choose
-from sparsenb.spectral import BANDS_AT_ONCE, MAX_SPATIAL_COMPONENTS
 
 Shape = tuple[int, ...]
 

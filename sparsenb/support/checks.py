@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsenb.errors import InputError
-from sparsenb.kernels.devices import on_gpu
+from sparsenb.support.array_types import on_gpu
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sparsenb.axes import axes_from_dims
 from sparsenb.errors import InputError
+from sparsenb.geometry.axes import axes_from_dims
 from sparsenb.labels import invalid_pixels, nodata_values
 
 _FLAG_KEYS = ("flag_values", "flag_masks", "flag_meanings")

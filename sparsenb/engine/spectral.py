@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from sparsenb.kernels.cascade_stage import Floats
 from sparsenb.learn.covariance import principal_axes
+from sparsenb.support.array_types import Floats
 
 MAX_SPATIAL_COMPONENTS = 32
 BANDS_AT_ONCE = 8  # that are held with their halo

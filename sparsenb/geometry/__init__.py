@@ -1,0 +1,1 @@
+"""Axes, windows and tiles. Nothing here knows about denoising."""

@@ -1,0 +1,1 @@
+"""Arithmetic on single numbers, shared by the CPU's loops and the CUDA kernels."""

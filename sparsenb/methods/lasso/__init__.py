@@ -1,0 +1,1 @@
+"""The estimators that solve the Lasso on patches."""

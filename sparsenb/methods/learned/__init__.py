@@ -1,0 +1,1 @@
+"""The presets: a trained cascade of shrinkage stages."""

@@ -1,0 +1,1 @@
+"""Shrinkage and the Lasso, on any signals."""
