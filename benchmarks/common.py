@@ -1,13 +1,17 @@
-"""Data, scores and timing that the benchmarks share."""
+"""Data, scores, timing and tables that the benchmarks share."""
 
+import argparse
 import os
+import re
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-DATA = Path(os.environ.get("SPARSENB_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("SPARSENB_DATA", ROOT.parent / "shared" / "data"))
 
 
 def read(path):
@@ -52,11 +56,41 @@ def race(calls, repeats=5):
     return best
 
 
+def command_line(description):
+    """A parser with the option that every benchmark has."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--trial", action="store_true", help="try the command briefly, and write no page")
+    return parser
+
+
 def print_table(header, rows):
     """A Markdown table, printed row by row as `rows` yields them."""
-    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    lines = [_table_row(header), "|---" * len(header) + "|"]
+    print("", *lines, sep="\n")
     for row in rows:
-        print(
-            "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row) + " |",
-            flush=True,
-        )
+        lines.append(_table_row(row))
+        print(lines[-1], flush=True)
+    return "\n".join(lines)
+
+
+def _table_row(cells):
+    return "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |"
+
+
+@dataclass(frozen=True)
+class Page:
+    """A page of docs/benchmarks. Each table stands between `<!-- table: NAME -->` and `<!-- end -->`."""
+
+    name: str
+    write: bool
+
+    def table(self, name, header, rows):
+        """Print a table, and put it in its place on the page."""
+        path = ROOT / "docs" / "benchmarks" / f"{self.name}.md"
+        start = f"<!-- table: {name} -->"
+        place = re.compile(f"(?<={re.escape(start)}).*?(?=<!-- end -->)", re.DOTALL)
+        if len(place.findall(path.read_text("utf-8"))) != 1:  # before the rows take their minutes
+            raise SystemExit(f"{path} needs one {start}, and <!-- end --> after it")
+        table = print_table(header, rows)
+        if self.write:
+            path.write_text(place.sub(lambda _: f"\n{table}\n\n", path.read_text("utf-8")), "utf-8")
