@@ -10,12 +10,11 @@ import numpy as np
 import xarray
 
 from sparsenb.errors import require
-from sparsenb.io import containers, zarr_arrays
-from sparsenb.io.hdf5 import GuardedFile
+from sparsenb.io import containers, zarr_store
+from sparsenb.io.formats.hdf5 import GuardedFile
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.location import Location
-from sparsenb.io.model import Feature, Geo, Image, Source
-from sparsenb.io.pixels import Shape
+from sparsenb.io.model import Family, Feature, Geo, Image, Source
 from sparsenb.io.units import calibration
 from sparsenb.io.writer import DATASETS, RECORD_KEY, Pyramid, Target, Writer
 
@@ -35,33 +34,44 @@ def _require_netcdf4() -> None:
 
 def read_netcdf3(location: Location) -> Source:
     dataset = xarray.open_dataset(location.path_or_file(), engine="scipy", **_AS_STORED)
-    return _source("NetCDF", location, {"/": dataset})
+    return _source("NetCDF", "netcdf", location, {"/": dataset})
 
 
 def read_netcdf4(location: Location) -> Source:
     _require_netcdf4()
     groups = xarray.open_groups(location.path_or_file(), engine="h5netcdf", phony_dims="sort", **_AS_STORED)
-    return _source("NetCDF", location, groups)
+    return _source("NetCDF", "netcdf", location, groups)
 
 
 def read_zarr(location: Location) -> Source:
-    store = zarr_arrays.store_of(location)
+    store = zarr_store.store_of(location)
     return _source(
-        "Zarr dataset", location, xarray.open_groups(store, engine="zarr", consolidated=False, **_AS_STORED)
+        "Zarr dataset",
+        "zarr",
+        location,
+        xarray.open_groups(store, engine="zarr", consolidated=False, **_AS_STORED),
     )
 
 
-def _source(kind: str, location: Location, groups: dict[str, xarray.Dataset]) -> Source:
+def _source(title: str, output: str, location: Location, groups: dict[str, xarray.Dataset]) -> Source:
     images = [
-        _image(posixpath.join(path, str(name)).lstrip("/"), dataset, str(name), kind == "NetCDF")
+        _image(posixpath.join(path, str(name)).lstrip("/"), dataset, str(name), output == "netcdf")
         for path, dataset in groups.items()
         for name, variable in dataset.variables.items()
         if containers.is_array(variable.shape, variable.dtype)
     ]
-    if kind != "NetCDF":  # a store lists its arrays in no fixed order
+    if output == "zarr":  # a store lists its arrays in no fixed order
         images.sort(key=lambda image: image.name)
     record = groups["/"].attrs.get(RECORD_KEY)
-    return Source(kind, [location], containers.without_tables(images), {DATASETS: groups}, record)
+    return Source(
+        title,
+        [location],
+        containers.without_tables(images),
+        {DATASETS: groups},
+        record,
+        output,
+        Family.DATASET,
+    )
 
 
 def _image(path: str, dataset: xarray.Dataset, name: str, is_netcdf: bool) -> Image:
@@ -172,7 +182,7 @@ class NetcdfWriter(_DatasetWriter):
         _require_netcdf4()
 
     def finish(self, results: list[Pyramid], record: str) -> None:
-        chunks = [zarr_arrays.viewing_chunks(image) for image in self.source.images]
+        chunks = [zarr_store.viewing_chunks(image) for image in self.source.images]
         groups = self.groups(
             [lazy_array(p, p.block_shape(unit=c)) for (p,), c in zip(results, chunks, strict=True)]
         )
@@ -187,29 +197,22 @@ class NetcdfWriter(_DatasetWriter):
                     group.to_netcdf(stream, "w" if path == "/" else "a", group=path, engine="h5netcdf")  # type: ignore[call-overload]
 
 
-class ZarrDatasetWriter(_DatasetWriter):
+class ZarrDatasetWriter(_DatasetWriter, zarr_store.StoreWriter):
     title = "Zarr"
 
-    @classmethod
-    def chunks(cls, image: Image) -> Shape:
-        return zarr_arrays.viewing_chunks(image)
-
-    def check(self, image: Image) -> None:
-        zarr_arrays.library()
-
     def prepare(self) -> None:
-        version = zarr_arrays.version_like(self.source)
+        version = zarr_store.version_like(self.source)
         groups = self.groups([lazy_array(image.pixels, image.shape) for image in self.source.images])
         for path, image in zip(self.paths(), self.source.images, strict=True):
             parent, name = posixpath.split(f"/{path}")
-            storage = {"chunks": self.chunks(image), "compressors": [zarr_arrays.compressor(version)]}
+            storage = {"chunks": self.chunks(image), "compressors": [zarr_store.compressor(version)]}
             groups[parent].variables[name].encoding |= storage
         options: dict[str, Any] = {"compute": False, "safe_chunks": False, "consolidated": False}
         for path, group in sorted(groups.items()):
             group.to_zarr(self.path, mode="a", group=path, zarr_format=version, **options)
 
     def target(self, index: int, level: int) -> Target:
-        return zarr_arrays.ZarrTarget.of(self.path / self.paths()[index], self.source.images[index])
+        return zarr_store.ZarrTarget.of(self.path / self.paths()[index], self.source.images[index])
 
     def finish(self, results: list[Pyramid], record: str) -> None:
-        zarr_arrays.seal(self.path, record, consolidate=True)
+        zarr_store.seal(self.path, record, consolidate=True)

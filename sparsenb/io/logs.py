@@ -1,9 +1,10 @@
-"""Faults that libraries log and do not raise."""
+"""What libraries log or warn of, handled without a lasting change to the process."""
 
 import logging
 import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -24,3 +25,16 @@ def logged_by(name: str) -> Iterator[list[str]]:
         yield messages
     finally:
         logger.removeFilter(collect)
+
+
+@contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """Unlike `warnings.catch_warnings`, this leaves no filter behind when threads overlap in it."""
+    filters, rule = warnings.filters, ("ignore", None, category, None, 0)
+    assert isinstance(filters, list)
+    filters.insert(0, rule)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the filters were reset meanwhile
+            filters.remove(rule)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,8 +40,17 @@ class Feature(StrEnum):
     PYRAMID = "pyramid"
 
 
-class Step(NamedTuple):
-    """The calibration of an axis. Known units are spelled out, as in "micrometer"."""
+class Family(Enum):
+    """The tools that a file was made for, whose users expect an output that the same tools read."""
+
+    GENERAL = auto()
+    MICROSCOPY = auto()
+    GEOSPATIAL = auto()
+    DATASET = auto()
+
+
+class Calibration(NamedTuple):
+    """The size of a step along an axis. Known units are spelled out, as in "micrometer"."""
 
     size: float
     unit: str | None = None
@@ -75,6 +84,8 @@ class Image:
         some may have length 1.
     alpha
         The index of the alpha band along S.
+    resolutions
+        How many the file has. More than one is a pyramid.
     copied
         Why this array is no picture to denoise, if it is not.
     has_classes
@@ -86,7 +97,7 @@ class Image:
     name: str
     pixels: Pixels
     axes: str
-    spacing: dict[str, Step] = field(default_factory=dict)
+    spacing: dict[str, Calibration] = field(default_factory=dict)
     names: tuple[str, ...] = ()
     colors: tuple[str, ...] = ()
     rgb: bool = False
@@ -100,7 +111,7 @@ class Image:
     scales: tuple[float, ...] = ()
     offsets: tuple[float, ...] = ()
     units: tuple[str, ...] = ()
-    levels: int = 1
+    resolutions: int = 1
     copied: str | None = None
     has_classes: bool = False
     extras: dict[str, Any] = field(default_factory=dict)
@@ -152,7 +163,7 @@ class Image:
             Feature.ALPHA: self.alpha is not None,
             Feature.SCALING: self.scales,
             Feature.UNITS: any(self.units),
-            Feature.PYRAMID: self.levels > 1,
+            Feature.PYRAMID: self.resolutions > 1,
         }
         return [feature for feature, value in present.items() if value] + list(self.extras)
 
@@ -196,12 +207,16 @@ class Source:
 
     Attributes
     ----------
+    format
+        What people call it. It is only ever shown.
     files
-        Every file and folder that it is read from.
+        Every file and folder that it is read from, the main one first. A folder stands for all in it.
     extras
         As for an image.
     record
         How sparsenb made this file, as JSON, if it did.
+    own_output
+        The name of the output that is this same format, if it can be written.
     """
 
     format: str
@@ -209,10 +224,15 @@ class Source:
     images: list[Image]
     extras: dict[str, Any] = field(default_factory=dict)
     record: str | None = None
+    own_output: str | None = None
+    family: Family = Family.GENERAL
 
     @property
     def name(self) -> str:
         return self.files[0].name
+
+    def features(self) -> set[str]:
+        return {feature for image in self.images for feature in image.features()}
 
     def fingerprint(self) -> str:
         """Changes when any of the files does."""

@@ -86,7 +86,11 @@ def read(files: list[Location], read_file: Callable[[Location], Source]) -> Sour
         **({"names": (), "colors": ()} | bands if set(letters) & set("CS") else {}),  # type: ignore[arg-type]
     )
     return Source(
-        f"{first.format} planes", [file for source in sources for file in source.files], [stack], extras
+        f"{first.format} planes",
+        [file for source in sources for file in source.files],
+        [stack],
+        extras,
+        family=first.family,
     )
 
 

@@ -1,32 +1,25 @@
 """From a path to a `Source`: choosing the reader, and one line for whatever goes wrong."""
 
 import glob
-import importlib
 import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import psutil
 
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.geometry.axes import resolve_axes
 from sparsenb.geometry.tiling import Window
-from sparsenb.io import gdal, hdf5, mrc, npy, ome_zarr, planes, tiff, vendor, zarr_arrays
+from sparsenb.io import planes, zarr_store
 from sparsenb.io.location import Location, PathLike, absolute
 from sparsenb.io.model import UNNAMED, Image, Source, distinct
 from sparsenb.io.pixels import Array, Pixels, forget_chunks
+from sparsenb.io.registry import HEAD_BYTES, Match, Probe, all_formats
 
 MOST_SAMPLES = 2**44
 _MOST_OPEN = 8
-_MRC_SUFFIXES = (".mrc", ".mrcs", ".map", ".ccp4", ".rec", ".st", ".ali")
-_SUFFIXES = (
-    *(".tif", ".tiff", ".btf", ".tf8", ".svs", ".lsm", ".png", ".jpg", ".jpeg", ".jp2", ".npy"),
-    *(".nd2", ".lif", ".czi", ".nc", ".nc4", ".h5", ".hdf5", ".zarr", *_MRC_SUFFIXES),
-)
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @contextmanager
@@ -48,7 +41,7 @@ def image_files(path: PathLike) -> list[Location]:
     location = Location.of(path)
     with _blaming(location.name):
         fs, exists = location.fs, location.exists()
-        if zarr_arrays.is_zarr(location) or fs.isfile(location.path):
+        if zarr_store.is_zarr(location) or fs.isfile(location.path):
             return [location]
         if not exists and not glob.has_magic(location.path):
             raise InputError(f"{location.path if location.is_local else location.name} does not exist")
@@ -58,7 +51,8 @@ def image_files(path: PathLike) -> list[Location]:
         ]
     visible = [match for match in matches if not match.name.startswith(".")]
     named_suffix = not exists and location.suffix and not glob.has_magic(location.suffix)
-    found = visible if named_suffix else [match for match in visible if match.suffix in _SUFFIXES]
+    suffixes = {suffix for format in all_formats() for suffix in format.suffixes}
+    found = visible if named_suffix else [match for match in visible if match.suffix in suffixes]
     if not found:
         raise InputError(f"{location.name} {'holds' if exists else 'matches'} no image files")
     return found
@@ -75,7 +69,7 @@ def read_source(path: PathLike) -> Source:
 
 def _read_file(location: Location) -> Source:
     with _blaming(location.name):
-        source = _dispatch(location)
+        source = _read_as_best_match(location)
     if not source.images:
         raise InputError(f"{location.name} holds no array of two or more dimensions")
     images = [
@@ -89,46 +83,24 @@ def _read_file(location: Location) -> Source:
     return replace(source, images=images)
 
 
-def slow_module(name: str) -> Any:
-    """A module of this package that imports xarray or Pillow, which most runs do not need."""
-    return importlib.import_module(f"sparsenb.io.{name}")
-
-
-def _dispatch(location: Location) -> Source:
-    if zarr_arrays.is_zarr(location):
-        return _read_zarr(location)
+def _probe(location: Location) -> Probe:
+    if zarr_store.is_zarr(location):
+        return Probe(location, b"")
     with location.open() as file:
-        magic = file.read(16)
-    if not magic:
+        head = file.read(HEAD_BYTES)
+    if not head:
         raise InputError(f"{location.name} is empty")
-    if magic.startswith(_TIFF_MAGIC):
-        return (gdal if tiff.is_georeferenced(location, gdal.has_sidecar(location)) else tiff).read(location)
-    if magic.startswith((b"\x89PNG", b"\xff\xd8\xff")) and not gdal.has_sidecar(location):
-        picture = slow_module("picture")
-        return (picture.read_png if magic.startswith(b"\x89") else picture.read_jpeg)(location)
-    if magic.startswith(b"\x93NUMPY"):
-        return npy.read(location)
-    if magic.startswith((b"CDF\x01", b"CDF\x02")):
-        return slow_module("cf").read_netcdf3(location)
-    if magic.startswith(b"\x89HDF") or location.suffix in (".h5", ".hdf5"):
-        is_netcdf = location.suffix in (".nc", ".nc4") or hdf5.is_netcdf(location)
-        return slow_module("cf").read_netcdf4(location) if is_netcdf else hdf5.read(location)
-    by_suffix = {".nd2": vendor.read_nd2, ".lif": vendor.read_lif, ".czi": vendor.read_czi}
-    if reader := (by_suffix | dict.fromkeys(_MRC_SUFFIXES, mrc.read)).get(location.suffix):
-        return reader(location)
-    if location.suffix in (".tif", ".tiff", ".png", ".npy"):
+    return Probe(location, head)
+
+
+def _read_as_best_match(location: Location) -> Source:
+    probe = _probe(location)
+    matches = {format: format.match(probe) for format in all_formats()}
+    best = max(matches, key=matches.__getitem__)
+    is_misnamed = any(format.signatures and location.suffix in format.suffixes for format in matches)
+    if matches[best] <= Match.LAST_RESORT and is_misnamed:
         raise InputError(f"{location.name} is not a {location.suffix} file, whatever its name says")
-    return gdal.read(location)
-
-
-def _read_zarr(location: Location) -> Source:
-    root = zarr_arrays.open_root(location)
-    if ome_zarr.is_ome(root):
-        return ome_zarr.read(location, root)
-    arrays = zarr_arrays.arrays_in(root)
-    if arrays and "" not in arrays and all(all(zarr_arrays.dims_of(array)) for array in arrays.values()):
-        return slow_module("cf").read_zarr(location)
-    return zarr_arrays.read(location, root)
+    return best.read(location)
 
 
 def _guarded(name: str, pixels: Pixels) -> Pixels:

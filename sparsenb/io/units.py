@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from sparsenb.io.model import Step
+from sparsenb.io.model import Calibration
 
 # Name in OME-Zarr: (size in meters or seconds, symbol in OME-XML, other spellings)
 _LENGTHS = {
@@ -32,10 +32,10 @@ _SPELLINGS = {
 }
 
 
-def calibration(steps: dict[str, tuple[Any, ...]]) -> dict[str, Step]:
+def calibration(steps: dict[str, tuple[Any, ...]]) -> dict[str, Calibration]:
     """Steps by axis, from each (size, unit) or (size, unit, origin) that has a usable size."""
     return {
-        letter: Step(float(size), _name(unit), *map(float, origin))
+        letter: Calibration(float(size), _name(unit), *map(float, origin))
         for letter, (size, unit, *origin) in steps.items()
         if size is not None and 0 < abs(float(size)) < math.inf
     }
@@ -52,7 +52,7 @@ def symbol(unit: str | None) -> str | None:
     return _UNITS[unit][1] if unit in _UNITS else None
 
 
-def size_in(step: Step | None, unit: str) -> float | None:
+def size_in(step: Calibration | None, unit: str) -> float | None:
     """The step's size in another unit of length, if it is a known length."""
     if step is None or step.unit not in _LENGTHS:
         return None

@@ -10,7 +10,6 @@ import numpy as np
 
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
-from sparsenb.io.location import Location
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array, Pixels, Shape
 
@@ -39,7 +38,7 @@ class Writer(ABC):
     holds: ClassVar[Collection[str]] = ()
     holds_several: ClassVar[bool] = False
     dtypes: ClassVar[tuple[str, ...]] = ()
-    # Suffixes of files beside an earlier output that would misdescribe a new one.
+    # What is added to an output's name for the files beside it that describe it.
     sidecars: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, source: Source, path: Path) -> None:
@@ -57,6 +56,16 @@ class Writer(ABC):
                     f"or round with --dtype ({', '.join(self.dtypes)})"
                 )
             self.check(image)
+
+    @classmethod
+    def companions(cls, path: Path) -> list[Path]:
+        """The names beside an output that belong to it. One left from before would misdescribe it."""
+        return [path.with_name(path.name + suffix) for suffix in cls.sidecars]
+
+    @classmethod
+    def files_at(cls, path: Path) -> list[Path]:
+        """The existing files that belong to an output of this format at `path`. No other may be deleted."""
+        return [file for file in (path, *cls.companions(path)) if file.is_file()]
 
     @classmethod
     def mirrors(cls, source: Source) -> bool:
@@ -86,9 +95,12 @@ class Writer(ABC):
     def keeps(self, feature: str) -> bool:
         return feature in self.holds
 
-    def levels(self, image: Image) -> int:
+    def resolutions(self, image: Image) -> int:
         """How many resolutions to write, each half the size of the one before."""
         return 1
+
+    def levels(self, image: Image) -> int:
+        return self.resolutions(image)
 
     def prepare(self) -> None:  # noqa: B027
         """Create the targets. Called once, and not again on resuming."""
@@ -108,12 +120,18 @@ class Writer(ABC):
         self.path.with_name(self.path.name + RECORD_SUFFIX).write_text(record, encoding="utf-8")
 
 
-def record_beside(location: Location) -> str | None:
-    path = Path(location.path + RECORD_SUFFIX)
-    return path.read_text("utf-8-sig", "replace") if location.is_local and path.exists() else None
+def with_record_beside(source: Source) -> Source:
+    """For formats that have no room for the record."""
+    main = source.files[0]
+    beside = main.at(main.path + RECORD_SUFFIX)
+    if not main.is_local or not beside.exists():
+        return source
+    return replace(
+        source, files=[*source.files, beside], record=Path(beside.path).read_text("utf-8-sig", "replace")
+    )
 
 
-def levels_down_to(side: int, image: Image) -> int:
+def resolutions_down_to(side: int, image: Image) -> int:
     """How many levels it takes until the plane fits in a square."""
     return 1 + ((max(image.size("Y"), image.size("X")) - 1) // side).bit_length()
 
@@ -122,7 +140,7 @@ def level_shape(image: Image, level: int) -> Shape:
     return tuple(-(-n >> level) if a in "YX" else n for a, n in zip(image.axes, image.shape, strict=True))
 
 
-def fill_file(path: Path, offset: int, pixels: Pixels) -> None:
+def write_raw(path: Path, offset: int, pixels: Pixels) -> None:
     """Write pixels uncompressed, in C order, into a file whose header is there."""
     with path.open("r+b") as file:
         file.seek(offset)

@@ -8,7 +8,8 @@ from sparsenb.errors import InputError
 from sparsenb.io.location import Location
 from sparsenb.io.model import UNNAMED, Image, Source
 from sparsenb.io.pixels import check_length, raw
-from sparsenb.io.writer import Pyramid, Writer, fill_file, record_beside
+from sparsenb.io.registry import Format, Output, register
+from sparsenb.io.writer import RECORD_SUFFIX, Pyramid, Writer, with_record_beside, write_raw
 
 
 def read(location: Location) -> Source:
@@ -23,18 +24,28 @@ def read(location: Location) -> Source:
     pixels = raw(location, offset, shape[::-1] if fortran_order else shape, dtype)
     if fortran_order:
         pixels = pixels.select(range(len(shape))[::-1])
-    return Source(
-        "NumPy", [location], [Image("image", pixels, UNNAMED * len(shape))], {}, record_beside(location)
-    )
+    image = Image("image", pixels, UNNAMED * len(shape))
+    return with_record_beside(Source("NumPy", [location], [image], own_output="npy"))
 
 
 class NpyWriter(Writer):
     title = ".npy"
+    sidecars = (RECORD_SUFFIX,)
 
     def finish(self, results: list[Pyramid], record: str) -> None:
         pixels = results[0][0]
         with self.path.open("wb") as file:
             header = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
             np.lib.format.write_array_header_1_0(file, header)
-        fill_file(self.path, self.path.stat().st_size, pixels)
+        write_raw(self.path, self.path.stat().st_size, pixels)
         self.write_record_beside(record)
+
+
+register(
+    Format(
+        suffixes=(".npy",),
+        signatures=(b"\x93NUMPY",),
+        read=read,
+        outputs=(Output("npy", (".npy",), lambda source: NpyWriter),),
+    )
+)

@@ -12,10 +12,12 @@ from sparsenb.errors import require
 from sparsenb.geometry.tiling import Window, tiles
 from sparsenb.io import containers
 from sparsenb.io.location import Location
-from sparsenb.io.model import Image, Source
+from sparsenb.io.model import Family, Image, Source
 from sparsenb.io.pixels import Array, Pixels
+from sparsenb.io.registry import Format, Match, Output, Probe, register
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer
 
+_SUFFIXES = (".h5", ".hdf5")
 FILE = "other HDF5 datasets and attributes"
 
 
@@ -69,7 +71,15 @@ def read(location: Location) -> Source:
     with h5py.File(location.path_or_file()) as file:
         file.visititems(visit)
         record = file.attrs.get(RECORD_KEY)
-    return Source("HDF5", [location], containers.without_tables(images), {FILE: location}, record)
+    return Source(
+        "HDF5",
+        [location],
+        containers.without_tables(images),
+        {FILE: location},
+        record,
+        "hdf5",
+        Family.DATASET,
+    )
 
 
 def _image(location: Location, name: str, dataset: Any) -> Image:
@@ -132,3 +142,22 @@ def _replace(file: Any, image: Image, pixels: Pixels) -> None:
             dim.attach_scale(scale)
     for window in tiles(pixels.shape, pixels.block_shape(unit=chunks or (1,) * len(pixels.shape))):
         new[window] = pixels.read(window)
+
+
+def recognise(probe: Probe) -> Match:
+    if probe.head.startswith(b"\x89HDF"):
+        return Match.CONTENT
+    return Match.SUFFIX if probe.location.suffix in _SUFFIXES else Match.NONE  # a user block may come first
+
+
+def _writer(source: Source) -> type[Writer]:
+    if FILE in source.extras:
+        return Hdf5Writer
+    from sparsenb.io.cf import NetcdfWriter  # NetCDF-4 is HDF5 with a convention for coordinates
+
+    return NetcdfWriter
+
+
+register(
+    Format(suffixes=_SUFFIXES, recognise=recognise, read=read, outputs=(Output("hdf5", _SUFFIXES, _writer),))
+)

@@ -4,23 +4,22 @@ import copy
 import operator
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sparsenb.errors import InputError
-from sparsenb.io import containers, ome_xml, zarr_arrays
+from sparsenb.io import containers, ome_xml, zarr_store
 from sparsenb.io.location import Location
-from sparsenb.io.model import Feature, Image, Source, Step
-from sparsenb.io.pixels import Shape
+from sparsenb.io.model import Calibration, Family, Feature, Image, Source
+from sparsenb.io.registry import Fit, Format, Match, Output, Probe, register
 from sparsenb.io.units import calibration, symbol
-from sparsenb.io.writer import Pyramid, Target, Writer, level_shape, levels_down_to
+from sparsenb.io.writer import Pyramid, Target, level_shape, resolutions_down_to
 
 _STORE = "labels, layout and other OME-Zarr metadata"
 _SERIES_KEY = "bioformats2raw.layout"
-_DOCUMENT = "OME/METADATA.ome.xml"
 _TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
@@ -29,8 +28,11 @@ def _fields(node: Any) -> dict[str, Any]:
     return attrs.get("ome", attrs)
 
 
-def is_ome(root: Any) -> bool:
-    return bool({"multiscales", "plate", "well", _SERIES_KEY} & _fields(root).keys())
+def _recognise(probe: Probe) -> Match:
+    if probe.head or not zarr_store.is_zarr(probe.location):
+        return Match.NONE
+    keys = _fields(zarr_store.open_root(probe.location)).keys()
+    return Match.CONVENTION if keys & {"multiscales", "plate", "well", _SERIES_KEY} else Match.NONE
 
 
 def _image_groups(group: Any) -> Iterator[Any]:
@@ -52,12 +54,21 @@ def _image_groups(group: Any) -> Iterator[Any]:
         yield from _image_groups(group[path])
 
 
-def read(location: Location, root: Any) -> Source:
+def read(location: Location) -> Source:
+    root = zarr_store.open_root(location)
     groups = list(_image_groups(root))
     # A web server need not list its files, so the rest of the store could not be copied.
     layout = None if "http" in location.fs.protocol else {g.path: (_fields(g), "labels" in g) for g in groups}
-    kind = "OME-Zarr 0.4" if root.metadata.zarr_format == 2 else "OME-Zarr 0.5"
-    return Source(kind, [location], list(map(_image, groups)), {_STORE: layout}, zarr_arrays.record_of(root))
+    own = OmeZarr04Writer if root.metadata.zarr_format == 2 else OmeZarrWriter
+    return Source(
+        own.title,
+        [location],
+        list(map(_image, groups)),
+        {_STORE: layout},
+        zarr_store.record_of(root),
+        own.output,
+        Family.MICROSCOPY,
+    )
 
 
 def _transform(multiscale: dict[str, Any], count: int) -> tuple[Any, Any]:
@@ -93,26 +104,22 @@ def _image(group: Any) -> Image:
         ),
         names=tuple(channel.get("label", "") for channel in channels),
         colors=tuple(colors) if all(re.fullmatch("[0-9A-Fa-f]{6}", color) for color in colors) else (),
-        levels=len(multiscale["datasets"]),
+        resolutions=len(multiscale["datasets"]),
         copied="a label image" if "image-label" in fields else None,
     )
 
 
-class OmeZarrWriter(Writer):
+class OmeZarrWriter(zarr_store.StoreWriter):
     title = "OME-Zarr 0.5"
+    output: ClassVar[str] = "ome-zarr-0.5"
     zarr_version: ClassVar[int] = 3
     holds = (
         *(Feature.AXES, Feature.PIXEL_SIZE, Feature.STACK_SPACING, Feature.ORIGIN, Feature.NAMES),
         *(Feature.COLORS, Feature.PYRAMID),
     )
-    holds_several = True
-
-    @classmethod
-    def chunks(cls, image: Image) -> Shape:
-        return zarr_arrays.viewing_chunks(image)
 
     def check(self, image: Image) -> None:
-        zarr_arrays.library()
+        super().check(image)
         if len(set(self._order(image)) - set("TZYX")) > 1:
             raise InputError(
                 f"OME-Zarr holds one axis beside T, Z, Y and X, not {image.axes}: choose another format"
@@ -124,7 +131,7 @@ class OmeZarrWriter(Writer):
         layout = self.source.extras.get(_STORE)
         return (
             layout
-            if layout and self.source.format == self.title and len(layout) == len(self.source.images)
+            if layout and self.source.own_output == self.output and len(layout) == len(self.source.images)
             else None
         )
 
@@ -142,11 +149,11 @@ class OmeZarrWriter(Writer):
         count = len(self.source.images)
         return list(self._layout or ([""] if count == 1 else map(str, range(count))))
 
-    def levels(self, image: Image) -> int:
+    def resolutions(self, image: Image) -> int:
         # Labels must have as many levels as their image.
         if self._layout and any(has_labels for _, has_labels in self._layout.values()):
-            return image.levels
-        return max(levels_down_to(512, image), image.levels)
+            return image.resolutions
+        return max(resolutions_down_to(512, image), image.resolutions)
 
     def _axes(self, index: int) -> list[dict[str, str]]:
         image = self.source.images[index]
@@ -165,20 +172,20 @@ class OmeZarrWriter(Writer):
         for index, (group, image) in enumerate(zip(self._groups(), self.source.images, strict=True)):
             dims = [axis["name"] for axis in self._axes(index)]
             keys = {"name": "v2" if self.zarr_version == 2 else "default", "separator": "/"}
-            for level in range(self.levels(image)):
+            for level in range(self.resolutions(image)):
                 pixels = replace(image.pixels, shape=level_shape(image, level), chunks=self.chunks(image))
                 stored = replace(image, pixels=image.arranged(self._order(image), pixels))
                 options = {
                     "chunks": tuple(map(min, stored.pixels.chunks, stored.shape)),
                     "chunk_key_encoding": keys,
                 }
-                zarr_arrays.create(self.path / group / str(level), stored, self.zarr_version, dims, **options)
+                zarr_store.create(self.path / group / str(level), stored, self.zarr_version, dims, **options)
 
     def target(self, index: int, level: int) -> Target:
         image = self.source.images[index]
         stored = self._order(image)
         order = tuple(stored.index(letter) if letter in stored else None for letter in image.axes)
-        return zarr_arrays.ZarrTarget(self.path / self._groups()[index] / str(level), order)
+        return zarr_store.ZarrTarget(self.path / self._groups()[index] / str(level), order)
 
     def finish(self, results: list[Pyramid], record: str) -> None:
         groups = self._groups()
@@ -199,19 +206,19 @@ class OmeZarrWriter(Writer):
                 if key not in ("coordinateTransformations", "metadata")
             }
             self._describe(group, fields | {"multiscales": [kept | self._multiscale(index, old), *others]})
-        zarr_arrays.seal(self.path, record)
+        zarr_store.seal(self.path, record)
 
     def _describe(self, group: str, fields: dict[str, Any]) -> None:
-        node = zarr_arrays.library().open_group(self.path / group, zarr_format=self.zarr_version)
+        node = zarr_store.library().open_group(self.path / group, zarr_format=self.zarr_version)
         node.attrs.update(fields if self.zarr_version == 2 else {"ome": fields | {"version": "0.5"}})
 
     def _copy_the_rest(self, layout: dict[str, tuple[dict[str, Any], bool]]) -> None:
         replaced = set()
         for (group, (fields, _)), image in zip(layout.items(), self.source.images, strict=True):
             old = [dataset["path"] for dataset in fields["multiscales"][0]["datasets"]]
-            replaced |= {posixpath.join(group, str(name)) for name in (*old, *range(self.levels(image)))}
-        zarr_arrays.copy_store(self.source.files[0], self.path, replaced)
-        if (document := self.path / _DOCUMENT).exists():
+            replaced |= {posixpath.join(group, str(name)) for name in (*old, *range(self.resolutions(image)))}
+        zarr_store.copy_store(self.source.files[0], self.path, replaced)
+        if (document := self.path / zarr_store.OME_DOCUMENT).exists():
             document.write_bytes(ome_xml.retyped(document.read_bytes(), self.source.images))
 
     def _write_series(self, record: str) -> None:
@@ -223,13 +230,13 @@ class OmeZarrWriter(Writer):
             for order in [self._order(image)]
         ]
         xml = ome_xml.document(replace(self.source, images=images, extras={}), record, in_tiff=False)
-        (self.path / _DOCUMENT).write_bytes(xml)
+        (self.path / zarr_store.OME_DOCUMENT).write_bytes(xml)
 
     def _multiscale(self, index: int, old: dict[str, Any]) -> dict[str, Any]:
         image = self.source.images[index]
-        steps = [(letter, image.spacing.get(letter, Step(1.0))) for letter in self._order(image)]
+        steps = [(letter, image.spacing.get(letter, Calibration(1.0))) for letter in self._order(image)]
         datasets = []
-        for level in range(self.levels(image)):
+        for level in range(self.resolutions(image)):
             factors = [(2**level if letter in "YX" else 1, step) for letter, step in steps]
             scale = [step.size * factor for factor, step in factors]
             # Coordinates are those of a pixel's centre, which moves as pixels are merged.
@@ -268,4 +275,34 @@ class OmeZarrWriter(Writer):
 
 class OmeZarr04Writer(OmeZarrWriter):
     title = "OME-Zarr 0.4"
+    output = "ome-zarr-0.4"
     zarr_version = 2
+
+
+def _fit(source: Source, dtypes: Set[str]) -> Fit:
+    is_dataset = source.family in (Family.DATASET, Family.GEOSPATIAL) or any(
+        image.geo for image in source.images
+    )
+    from_microscope = source.family is Family.MICROSCOPY or source.features() & {
+        Feature.PIXEL_SIZE,
+        Feature.NAMES,
+    }
+    return Fit.KEEPS_MORE if from_microscope and not is_dataset else Fit.SECOND_CHOICE
+
+
+def _fit_of_04(source: Source, dtypes: Set[str]) -> Fit:
+    return Fit.SAME_FORMAT if source.own_output == OmeZarr04Writer.output else Fit.ON_REQUEST
+
+
+_SUFFIXES = (".ome.zarr", ".zarr")
+register(
+    Format(
+        suffixes=(".zarr",),
+        recognise=_recognise,
+        read=read,
+        outputs=(
+            Output(OmeZarrWriter.output, _SUFFIXES, lambda source: OmeZarrWriter, _fit),
+            Output(OmeZarr04Writer.output, _SUFFIXES, lambda source: OmeZarr04Writer, _fit_of_04),
+        ),
+    )
+)

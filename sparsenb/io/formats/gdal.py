@@ -1,7 +1,6 @@
 """GeoTIFF, COG and whatever else GDAL reads, through rasterio."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +12,14 @@ import tifffile
 
 from sparsenb.errors import InputError, SparsenbError, require
 from sparsenb.geometry.tiling import Window, shape_of, tiles
+from sparsenb.io.formats import pictures, tiff
+from sparsenb.io.formats.tiff.reading import is_georeferenced
 from sparsenb.io.location import Location
-from sparsenb.io.model import PALETTE, Feature, Geo, Image, Source
+from sparsenb.io.logs import ignoring
+from sparsenb.io.model import PALETTE, Family, Feature, Geo, Image, Source
 from sparsenb.io.pixels import Array, Pixels, check_length
-from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, levels_down_to
+from sparsenb.io.registry import Fit, Format, Match, Output, Probe, register
+from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, resolutions_down_to
 
 _TAGS = "GDAL metadata"
 _COLORS = "colour interpretation"
@@ -28,9 +31,17 @@ _SIDECARS = (".tfw", ".tifw", ".pgw", ".jgw", ".wld", ".rpb", ".RPB", "_rpc.txt"
 
 
 def _rasterio() -> ModuleType:
-    rasterio = require("rasterio", extra="geo", purpose="GeoTIFF, or any other format of GDAL's,")
-    warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    return rasterio
+    return require("rasterio", extra="geo", purpose="GeoTIFF, or any other format of GDAL's,")
+
+
+@contextmanager
+def _environment(**options: bool) -> Iterator[ModuleType]:
+    rasterio = _rasterio()
+    with (
+        ignoring(rasterio.errors.NotGeoreferencedWarning),
+        rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, **options),
+    ):
+        yield rasterio
 
 
 def has_sidecar(location: Location) -> bool:
@@ -45,9 +56,8 @@ def has_sidecar(location: Location) -> bool:
 @contextmanager
 def _opened(location: Location, name: str) -> Iterator[Any]:
     """Datasets are not thread-safe, so every read opens its own. That also frees GDAL's cache."""
-    rasterio = _rasterio()
     options = {} if location.is_local else {"opener": location.fs}
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES), rasterio.open(name, **options) as dataset:
+    with _environment() as rasterio, rasterio.open(name, **options) as dataset:
         yield dataset
 
 
@@ -55,6 +65,7 @@ def read(location: Location) -> Source:
     with _opened(location, location.path) as dataset:
         files = [location.at(path) for path in dataset.files[1:] if location.is_local and Path(path).exists()]
         is_cog = dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG"
+        own = "cog" if is_cog else "geotiff" if dataset.driver == "GTiff" else None
         kind = "COG" if is_cog else "GeoTIFF" if dataset.driver == "GTiff" else f"{dataset.driver} (GDAL)"
         envi = dataset.tags(ns="ENVI")
         if dataset.driver in ("ENVI", "EHdr") and envi.get("file_compression", "0") == "0":
@@ -64,7 +75,15 @@ def read(location: Location) -> Source:
             check_length(location, 0 if packed else int(envi.get("header_offset", 0)) + size)
         record, parts = dataset.tags().get(RECORD_KEY), dataset.subdatasets
     images = [_image(location, part, f"image{number}") for number, part in enumerate(parts)]
-    return Source(kind, [location, *files], images or [_image(location, location.path, "image")], {}, record)
+    return Source(
+        kind,
+        [location, *files],
+        images or [_image(location, location.path, "image")],
+        {},
+        record,
+        own,
+        Family.GEOSPATIAL,
+    )
 
 
 def _image(location: Location, path: str, name: str) -> Image:
@@ -110,7 +129,7 @@ def _image(location: Location, path: str, name: str) -> Image:
             scales=dataset.scales if scaled else (),
             offsets=dataset.offsets if scaled else (),
             units=tuple(unit or "" for unit in dataset.units),
-            levels=1 + len(dataset.overviews(1)),
+            resolutions=1 + len(dataset.overviews(1)),
             copied=PALETTE if colors == ["palette"] else None,
             extras=_extras(dataset, colors),
         )
@@ -184,13 +203,13 @@ class GeoTiffWriter(Writer):
 
     def finish(self, results: list[Pyramid], record: str) -> None:
         image = self.only_image(results)
-        with _rasterio().Env(GDAL_CACHEMAX=_CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True):
+        with _environment(GDAL_TIFF_INTERNAL_MASK=True):
             self.write(image, record)
 
     def write(self, image: Image, record: str) -> None:
-        overviews = levels_down_to(_BLOCK, image) if image.levels > 1 else 1
+        overviews = resolutions_down_to(_BLOCK, image) if image.resolutions > 1 else 1
         self.write_tiled(
-            self.path, image, record, max(overviews, image.levels), **_compression(image), zlevel=1
+            self.path, image, record, max(overviews, image.resolutions), **_compression(image), zlevel=1
         )
 
     def write_tiled(self, path: Path, image: Image, record: str, levels: int, **options: Any) -> None:
@@ -238,7 +257,7 @@ class CogWriter(GeoTiffWriter):
 
     def write(self, image: Image, record: str) -> None:
         plain = self.path.with_name(f"plain-{self.path.name}")
-        self.write_tiled(plain, image, record, max(levels_down_to(_BLOCK, image), image.levels))
+        self.write_tiled(plain, image, record, max(resolutions_down_to(_BLOCK, image), image.resolutions))
         options = _compression(image) | {"predictor": "yes", "level": 1, "bigtiff": "if_safer"}
         copy = require("rasterio.shutil", extra="geo", purpose="COG").copy
         with _writing(self.path):
@@ -253,9 +272,9 @@ def _writing(path: Path) -> Iterator[None]:
     advice = "if the disk is full, make room and run the same command again"
     try:
         yield
-        with tifffile.TiffFile(path) as tiff:
-            ends = [np.add(page.dataoffsets, page.databytecounts) for page in tiff.pages]
-            if not ends or not all(end.all() and end.max() <= tiff.filehandle.size for end in ends):
+        with tifffile.TiffFile(path) as file:
+            ends = [np.add(page.dataoffsets, page.databytecounts) for page in file.pages]
+            if not ends or not all(end.all() and end.max() <= file.filehandle.size for end in ends):
                 raise OSError("the file is incomplete")
     except SparsenbError:
         raise
@@ -308,3 +327,34 @@ def _describe(dataset: Any, image: Image, record: str) -> None:
         "alpha" if at == image.alpha else c.replace("alpha", "undefined") for at, c in enumerate(colors)
     ]
     dataset.colorinterp = [rasterio.enums.ColorInterp[color] for color in colors]
+
+
+def _recognise(probe: Probe) -> Match:
+    location, head = probe
+    if head.startswith(tiff.SIGNATURES):
+        return Match.CONVENTION if is_georeferenced(location, has_sidecar(location)) else Match.NONE
+    if head.startswith((pictures.PNG_SIGNATURE, pictures.JPEG_SIGNATURE)) and has_sidecar(location):
+        return Match.CONVENTION
+    return Match.LAST_RESORT
+
+
+def _geotiff_fit(source: Source, dtypes: Set[str]) -> Fit:
+    is_placed = source.family is Family.GEOSPATIAL or any(image.geo for image in source.images)
+    return Fit.KEEPS_PLACE if is_placed and source.own_output != "cog" else Fit.ON_REQUEST
+
+
+def _cog_fit(source: Source, dtypes: Set[str]) -> Fit:
+    return Fit.KEEPS_PLACE if source.own_output == "cog" else Fit.ON_REQUEST
+
+
+register(
+    Format(
+        suffixes=(*tiff.SUFFIXES, ".jp2"),
+        recognise=_recognise,
+        read=read,
+        outputs=(
+            Output("geotiff", tiff.SUFFIXES, lambda source: GeoTiffWriter, _geotiff_fit),
+            Output("cog", (*tiff.SUFFIXES, ".cog.tif", ".cog.tiff"), lambda source: CogWriter, _cog_fit),
+        ),
+    )
+)

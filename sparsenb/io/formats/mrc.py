@@ -9,10 +9,12 @@ from sparsenb.errors import InputError, require
 from sparsenb.io.location import Location
 from sparsenb.io.model import Feature, Image, Source
 from sparsenb.io.pixels import Pixels, check_length, raw
+from sparsenb.io.registry import Format, Output, register
 from sparsenb.io.units import calibration, size_in
-from sparsenb.io.writer import Pyramid, Writer, record_beside
+from sparsenb.io.writer import RECORD_SUFFIX, Pyramid, Writer, with_record_beside
 from sparsenb.version import __version__
 
+_SUFFIXES = (".mrc", ".mrcs", ".map", ".ccp4", ".rec", ".st", ".ali")
 _HEADER = "MRC header"
 _HEADER_BYTES = 1024
 # Fields that describe how the pixels are stored, and so are not taken over from the input.
@@ -48,11 +50,12 @@ def read(location: Location) -> Source:
         spacing=calibration(steps),
         extras={_HEADER: (header, mrc.extended_header)},
     )
-    return Source("MRC", [location], [image], {}, record_beside(location))
+    return with_record_beside(Source("MRC", [location], [image], own_output="mrc"))
 
 
 class MrcWriter(Writer):
     title = "MRC"
+    sidecars = (RECORD_SUFFIX,)
     dtypes = ("int8", "int16", "uint16", "float16", "float32")
 
     def check(self, image: Image) -> None:
@@ -111,3 +114,6 @@ class MrcWriter(Writer):
             mean,
             np.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes)),
         )
+
+
+register(Format(suffixes=_SUFFIXES, read=read, outputs=(Output("mrc", _SUFFIXES, lambda source: MrcWriter),)))

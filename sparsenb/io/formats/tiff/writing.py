@@ -14,11 +14,11 @@ import tifffile
 
 from sparsenb.geometry.tiling import tiles
 from sparsenb.io import ome_xml
+from sparsenb.io.formats.tiff.reading import COLOR_MODEL, IMAGEJ, NODATA_TAG, PROPERTIES, RECORD_PREFIX, TAGS
 from sparsenb.io.model import Feature, Image
 from sparsenb.io.pixels import Array, Pixels
-from sparsenb.io.tiff import COLOR_MODEL, IMAGEJ, NODATA_TAG, PROPERTIES, RECORD_PREFIX, TAGS
 from sparsenb.io.units import size_in, symbol
-from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, fill_file, levels_down_to
+from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, resolutions_down_to, write_raw
 from sparsenb.version import __version__
 
 _CALIBRATION = (
@@ -43,10 +43,10 @@ class TiffWriter(Writer):
     holds_several = True
     sidecars = (".aux.xml", ".ovr", ".msk")
 
-    def levels(self, image: Image) -> int:
+    def resolutions(self, image: Image) -> int:
         return (
-            max(levels_down_to(_TILE, image), image.levels)
-            if image.levels > 1 and self.keeps(Feature.PYRAMID)
+            max(resolutions_down_to(_TILE, image), image.resolutions)
+            if image.resolutions > 1 and self.keeps(Feature.PYRAMID)
             else 1
         )
 
@@ -91,7 +91,7 @@ class TiffWriter(Writer):
                     options = _sample_options(level) | {"subfiletype": 1, "metadata": None}
                     tiff.write(_tiles(level), shape=level.shape, tile=(_TILE, _TILE), **options)
         for offset, pixels in to_fill:
-            fill_file(self.path, offset, pixels)
+            write_raw(self.path, offset, pixels)
 
     def _page_options(self, image: Image) -> dict[str, Any]:
         options = _sample_options(image)

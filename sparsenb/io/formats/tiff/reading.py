@@ -11,11 +11,11 @@ import tifffile
 
 from sparsenb.errors import InputError
 from sparsenb.io import ome_xml
+from sparsenb.io.formats.tiff.pixels import check_pages, file_of, series_pixels
 from sparsenb.io.location import Location
 from sparsenb.io.logs import logged_by
-from sparsenb.io.model import PALETTE, PREVIEW, UNNAMED, Image, Source, Step
+from sparsenb.io.model import PALETTE, PREVIEW, UNNAMED, Calibration, Family, Image, Source
 from sparsenb.io.pixels import stacked
-from sparsenb.io.tiff_pixels import check_pages, file_of, series_pixels
 from sparsenb.io.units import calibration
 from sparsenb.io.writer import RECORD_KEY
 
@@ -70,14 +70,22 @@ def read(location: Location) -> Source:
         if kind == "ome":
             homes = {file_of(page, files[0]).real_path for series in all_series for page in series.pages}
             files += [location.at(path) for path in sorted(homes - {files[0].real_path})]
-            return ome_xml.described(Source("OME-TIFF", files, images, extras), tiff.ome_metadata or "")
+            return ome_xml.described(
+                Source("OME-TIFF", files, images, extras, own_output="ome-tiff", family=Family.MICROSCOPY),
+                tiff.ome_metadata or "",
+            )
         if kind == "imagej":
-            return _imagej(Source("ImageJ TIFF", files, images, extras), tiff)
+            return _imagej(
+                Source("ImageJ TIFF", files, images, extras, own_output="imagej", family=Family.MICROSCOPY),
+                tiff,
+            )
         if kind == "shaped":
-            return _shaped(Source("TIFF", files, images, extras), tiff)
+            return _shaped(Source("TIFF", files, images, extras, own_output="tiff"), tiff)
         if spacing := _vendor_spacing(tiff):
             images[0] = replace(images[0], spacing=spacing)
-        return Source("TIFF" if kind in ("generic", "uniform") else kind.upper(), files, images, extras)
+        if kind in ("generic", "uniform"):
+            return Source("TIFF", files, images, extras, own_output="tiff")
+        return Source(kind.upper(), files, images, extras, family=Family.MICROSCOPY)
 
 
 def _opened(file: Location, stack: ExitStack, **options: Any) -> Any:
@@ -134,7 +142,7 @@ def _image(series: Any, location: Location, number: int) -> Image:
         rgb=rgb and "S" in axes,
         nodata=None if nodata is None else float(nodata),
         alpha=key.samplesperpixel + alphas[0] if alphas and "S" in axes else None,
-        levels=len(series.levels),
+        resolutions=len(series.levels),
         copied=copied,
         extras=extras,
     )
@@ -155,14 +163,14 @@ def _brightest(lut: Any) -> str:
     return bytes(np.asarray(lut, np.uint8)[:, -1]).hex().upper()
 
 
-def _plane_spacing(key: Any, unit: str | None) -> dict[str, Step]:
+def _plane_spacing(key: Any, unit: str | None) -> dict[str, Calibration]:
     ratios = {letter: key.tags.valueof(f"{letter}Resolution", (0, 0)) for letter in "YX"}
     if set(ratios.values()) == {(1, 1)} and unit in (None, "inch"):
         return {}
     return calibration({letter: (r[1] / r[0], unit) for letter, r in ratios.items() if r[0]})
 
 
-def _vendor_spacing(tiff: Any) -> dict[str, Step]:
+def _vendor_spacing(tiff: Any) -> dict[str, Calibration]:
     if tiff.is_lsm:
         sizes = {letter: (tiff.lsm_metadata[f"VoxelSize{letter}"] * 1e6, "um") for letter in "ZYX"}
         return calibration(sizes | {"T": (tiff.lsm_metadata.get("TimeIntervall"), "s")})
