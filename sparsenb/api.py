@@ -1,25 +1,22 @@
 """The two calls that most users need."""
 
-import sys
 from collections.abc import Sequence
-from types import ModuleType
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from sparsenb.arrays import in_memory, labelled
+from sparsenb.arrays import labelled
+from sparsenb.arrays.dispatch import denoise_array, job_for_array, noise_of_array
 from sparsenb.engine.job import Job
-from sparsenb.errors import InputError
-from sparsenb.geometry.axes import resolve_axes
-from sparsenb.kernels.devices import choose
+from sparsenb.engine.settings import Settings
 from sparsenb.methods.base import Method
 from sparsenb.noise import NoiseModel
-from sparsenb.support.array_types import is_dask, on_gpu
+from sparsenb.support.array_types import AnyArray
 
 
 def denoise(
-    image: Any,
+    image: AnyArray,
     *,
     sigma: float | Sequence[float] | None = None,
     noise: NoiseModel | str | None = None,
@@ -27,7 +24,7 @@ def denoise(
     axes: str | None = None,
     channel_axis: int | None = None,
     nodata: float | None = None,
-    mask: Any = None,
+    mask: AnyArray = None,
     bands: Sequence[int] | None = None,
     strength: float = 1.0,
     guess_fill: bool = True,
@@ -79,23 +76,30 @@ def denoise(
     >>> bool(denoise(noisy).std() < 0.1 * noisy.std())
     True
     """
-    options = {name: value for name, value in locals().items() if name != "image"}
-    if isinstance(image, xr.Dataset):
-        return image.assign(labelled.map_images(image, lambda array: denoise(array, **options), axes))
-    if isinstance(image, xr.DataArray):
-        name = "the image" if image.name is None else repr(image.name)
-        return labelled.relabel(image, _denoise(image.data, labelled.options_for(image, options), name))
-    return _denoise(image, options, "the image")
+    settings = Settings.of(
+        sigma=sigma,
+        noise=noise,
+        method=method,
+        axes=axes,
+        channel_axis=channel_axis,
+        nodata=nodata,
+        bands=bands,
+        strength=strength,
+        guess_fill=guess_fill,
+        hot_pixels=hot_pixels,
+        device=device,
+    )
+    return _denoise(image, settings, mask)
 
 
 def estimate_noise(
-    image: Any,
+    image: AnyArray,
     *,
     noise: str | None = None,
     axes: str | None = None,
     channel_axis: int | None = None,
     nodata: float | None = None,
-    mask: Any = None,
+    mask: AnyArray = None,
     guess_fill: bool = True,
 ) -> Any:
     """Measure the noise of each channel, on a bounded sample that does not depend on the chunking.
@@ -114,69 +118,35 @@ def estimate_noise(
     >>> round(model.sigma, 1)
     5.0
     """
-    options = {name: value for name, value in locals().items() if name != "image"}
+    settings = Settings.of(
+        noise=noise, axes=axes, channel_axis=channel_axis, nodata=nodata, guess_fill=guess_fill
+    )
     if isinstance(image, xr.Dataset):
-        return labelled.map_images(image, lambda array: estimate_noise(array, **options), axes)
+        return labelled.map_images(
+            image, lambda array: noise_of_array(*_unlabelled(array, settings, mask)), axes
+        )
+    return noise_of_array(*_unlabelled(image, settings, mask))
+
+
+def job_for(image: AnyArray, settings: Settings, mask: AnyArray) -> tuple[Job, AnyArray]:
+    """The job that `denoise` would run on one array, and the array that it reads."""
+    return job_for_array(*_unlabelled(image, settings, mask))
+
+
+def _denoise(image: AnyArray, settings: Settings, mask: AnyArray) -> AnyArray:
+    if isinstance(image, xr.Dataset):
+        return image.assign(
+            labelled.map_images(image, lambda array: _denoise(array, settings, mask), settings.axes)
+        )
     if isinstance(image, xr.DataArray):
-        image, options = image.data, labelled.options_for(image, options)
-    container, job, array = _prepare(image, options)
-    return container.plan_for(job, array).noise
+        name = "the image" if image.name is None else repr(image.name)
+        return labelled.relabel(image, denoise_array(*_unlabelled(image, settings, mask), name))
+    return denoise_array(image, settings, mask, "the image")
 
 
-def job_for(image: Any, **options: Any) -> tuple[Job, Any]:
-    """The job of `denoise(image, **options)` for one array, and the array that it reads."""
-    defaults = denoise.__kwdefaults__ or {}
-    if unknown := sorted(options.keys() - defaults.keys()):
-        raise InputError(f"denoise has no option {', '.join(unknown)}")
-    options = defaults | options
-    if isinstance(image, xr.DataArray):
-        image, options = image.data, labelled.options_for(image, options)
-    return _prepare(image, options)[1:]
-
-
-def _denoise(image: Any, options: dict[str, Any], name: str) -> Any:
-    noise, lazily = options["noise"], {}
-    if is_dask(noise) and is_dask(image):
-        options, lazily = options | {"noise": None}, {"noise": noise}
-    elif is_dask(noise):
-        options = options | {"noise": noise.compute()}
-    container, job, array = _prepare(image, options)
-    result = container.denoise_array(job, array, name, **lazily)
-    if options["mask"] is None or isinstance(_chunk_of(image), np.ma.MaskedArray):
-        return result
-    return _masking(result).getdata(result)
-
-
-def _prepare(image: Any, options: dict[str, Any]) -> tuple[ModuleType, Job, Any]:
-    """The module that handles this kind of array, the job, and the array with `mask` applied."""
-    options, container, array = dict(options), in_memory, image
-    if is_dask(image):
-        from sparsenb.arrays import chunked as container  # type: ignore[no-redef]
-    elif not (on_gpu(image) or isinstance(image, np.ma.MaskedArray)):
-        array = np.asarray(image)
-    options["axes"] = resolve_axes(array.shape, options["axes"], options.pop("channel_axis"))
-    options["device"] = choose(options.get("device"), image).name
-    mask = options.pop("mask")
-    if on_gpu(image) and (options["device"] != "cuda" or mask is not None):
-        raise InputError('an array on a GPU needs device="cuda" and no mask: mark missing pixels with NaN')
-    job = Job.create(array.shape, array.dtype, **options)
-    return container, job, array if mask is None else _with_mask(array, mask)
-
-
-def _with_mask(array: Any, mask: Any) -> Any:
-    mask = mask if is_dask(mask) and is_dask(array) else np.asarray(mask)
-    try:
-        mask = np.broadcast_to(mask != 0, array.shape)
-    except ValueError:
-        raise InputError(
-            f"a mask of shape {mask.shape} does not fit an image of shape {array.shape}"
-        ) from None
-    return _masking(array).masked_array(array, mask)
-
-
-def _chunk_of(array: Any) -> Any:
-    return getattr(array, "_meta", array)
-
-
-def _masking(array: Any) -> Any:
-    return sys.modules["dask.array"].ma if is_dask(array) else np.ma
+def _unlabelled(image: AnyArray, settings: Settings, mask: AnyArray) -> tuple[AnyArray, Settings, AnyArray]:
+    """The bare array, with what its labels say moved into the settings and the mask."""
+    if not isinstance(image, xr.DataArray):
+        return image, settings, mask
+    found = labelled.options_for(image, vars(settings) | {"mask": mask})
+    return image.data, replace(settings, axes=found["axes"], nodata=found["nodata"]), found["mask"]

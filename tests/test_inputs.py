@@ -1,5 +1,7 @@
 """Shapes, dtypes, ranges and options."""
 
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given
@@ -132,6 +134,9 @@ def test_axes_are_respected():
         (np.zeros((9, 9)), {"sigma": np.nan}, "sigma=nan"),
         (np.zeros((9, 9)), {"sigma": [1, 2]}, "2 channels"),
         (np.zeros((9, 9)), {"sigma": 1, "noise": "speckle"}, "not both"),
+        (da.zeros((9, 9)), {"sigma": 1, "noise": dask.delayed(sparsenb.NoiseModel.gaussian)(1)}, "not both"),
+        (da.zeros((9, 9)), {"noise": da.ones((9, 9))}, "NoiseModel"),
+        (np.zeros((9, 9)), {"bands": 0}, "bands must list"),
         (np.zeros((9, 9)), {"noise": "pink"}, "pink"),
         (np.zeros((9, 9)), {"method": "bm3d"}, "balanced"),
         (np.zeros((9, 9)), {"strength": -1}, "strength"),

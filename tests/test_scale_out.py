@@ -22,8 +22,9 @@ from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise
 from sparsenb.arrays.chunked import _tile_chunks
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
-from sparsenb.engine.plan import make_plan
+from sparsenb.engine.planning import make_plan
 from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.settings import Settings
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout
@@ -93,7 +94,9 @@ def test_any_window_has_the_bits_of_the_whole(variant, tall):
     axes, options = VARIANTS[variant]
     image = with_holes(blobs_on_a_ramp((10, 35, 803)[-len(axes) :]))
     image = image.swapaxes(-1, -2) if tall else image
-    plan = make_plan(Job.create(image.shape, image.dtype, axes=axes, **options), image.__getitem__)
+    plan = make_plan(
+        Job.create(image.shape, image.dtype, Settings.of(axes=axes, **options)), image.__getitem__
+    )
     whole, draws = denoise_tile(plan, image.__getitem__, tiling.whole(image.shape)), rng(7)
     assert not np.array_equal(whole, image, equal_nan=True)
     for _ in range(8):
@@ -118,7 +121,7 @@ def test_planes_pass_in_slabs_of_any_depth(variant, planes, monkeypatch):
 )
 def test_the_memory_that_tiles_are_sized_by_is_what_they_take(axes, shape):
     image = rng().poisson(30, shape).astype("u2")
-    plan = make_plan(Job.create(shape, image.dtype, axes=axes), image.__getitem__)
+    plan = make_plan(Job.create(shape, image.dtype, Settings.of(axes=axes)), image.__getitem__)
     denoise_tile(plan, image.__getitem__, tiling.whole([2] * len(shape)))  # compiles
     tracemalloc.start()
     result = denoise_tile(plan, image.__getitem__, tiling.whole(shape))
@@ -191,7 +194,10 @@ def test_whole_huge_planes_are_cut_into_tiles_that_fit():
 def test_one_large_chunk_is_shared_among_the_cores(axes, shape, monkeypatch):
     monkeypatch.setattr("sparsenb.arrays.chunked.CPU_COUNT", 4)
     lazy = da.from_array(image := blobs_on_a_ramp(shape), -1)
-    assert np.prod(list(map(len, _tile_chunks(Job.create(shape, "f4", axes=axes), lazy.chunks)))) >= 4
+    assert (
+        np.prod(list(map(len, _tile_chunks(Job.create(shape, "f4", Settings.of(axes=axes)), lazy.chunks))))
+        >= 4
+    )
     result = denoise(lazy, axes=axes, method="fast")
     assert result.chunks == lazy.chunks
     np.testing.assert_array_equal(result, denoise(image, axes=axes, method="fast"))

@@ -16,7 +16,8 @@ from dask.system import CPU_COUNT
 from sparsenb.arrays.in_memory import announce
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
-from sparsenb.engine.plan import Plan, plan_from_sample
+from sparsenb.engine.plan import Plan
+from sparsenb.engine.planning import plan_from_sample
 from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
@@ -28,21 +29,26 @@ _LARGEST_SIDE = 2048
 _LARGEST_TILE = 2**26
 
 
-def plan_for(job: Job, array: da.Array, noise: Delayed | None = None) -> Delayed:
+def plan_for(job: Job, array: da.Array) -> Delayed:
     """One task, fed by the sample's windows and by any noise model that is still to be computed."""
     windows = [array[window].rechunk(-1) for window in sample_windows(job.layout)]
-    models: list[Any] = [] if noise is None else [noise]
-    name = f"sparsenb-plan-{dask.base.tokenize(job, array, noise)}"
+    models = []
+    if isinstance(job.settings.noise, Delayed):
+        models.append(job.settings.noise)
+        job = job.with_settings(replace(job.settings, noise=None))
+    name = f"sparsenb-plan-{dask.base.tokenize(job, array, models)}"
     task = (_plan, job, [(window.name, *[0] * window.ndim) for window in windows], *(m.key for m in models))
     return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, [*windows, *models]))
 
 
 def _plan(job: Job, windows: list[np.ndarray], noise: NoiseModel | None = None) -> Plan:
-    return plan_from_sample(job if noise is None else replace(job, noise=noise), windows)
+    if noise is not None:
+        job = job.with_settings(replace(job.settings, noise=noise))
+    return plan_from_sample(job, windows)
 
 
-def denoise_array(job: Job, array: da.Array, name: str, noise: Delayed | None = None) -> da.Array:
-    plan = dask.delayed(announce, pure=True)(plan_for(job, array, noise), name)
+def denoise_array(job: Job, array: da.Array, name: str) -> da.Array:
+    plan = dask.delayed(announce, pure=True)(plan_for(job, array), name)
     # Chunks that were loaded before the plan was ready would all wait in memory, so load them after it.
     tiles = bind(array, plan, seed=plan.key).rechunk(_tile_chunks(job, array.chunks))
     depths = [
@@ -51,7 +57,9 @@ def denoise_array(job: Job, array: da.Array, name: str, noise: Delayed | None = 
     padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
     edges = [(0, *itertools.accumulate(chunks)) for chunks in tiles.chunks]
     meta = da.utils.meta_from_array(array).astype(job.result_dtype)
-    result = padded.map_blocks(_denoise_chunk, plan, _Grid(edges, depths), chunks=tiles.chunks, meta=meta)
+    result = padded.map_blocks(
+        _denoise_chunk, plan, _TileEdges(edges, depths), chunks=tiles.chunks, meta=meta
+    )
     return result.rechunk(array.chunks)
 
 
@@ -94,14 +102,16 @@ def _shared_out(job: Job, chunks: list[tuple[int, ...]]) -> tuple[tuple[int, ...
     )
 
 
-class _Grid:
+class _TileEdges:
     """Where each tile and its halo lie. Dask would search a tuple for keys in every task."""
 
     def __init__(self, edges: list[tuple[int, ...]], depths: list[int]) -> None:
         self.edges, self.depths = edges, depths
 
 
-def _denoise_chunk(padded: np.ndarray, plan: Plan, grid: _Grid, block_id: Any = None) -> np.ndarray:
-    core = tuple(slice(*edges[index : index + 2]) for edges, index in zip(grid.edges, block_id, strict=True))
-    held = tiling.grow(core, grid.depths, [1] * len(core), plan.job.shape)
+def _denoise_chunk(padded: np.ndarray, plan: Plan, places: _TileEdges, block_id: Any = None) -> np.ndarray:
+    core = tuple(
+        slice(*edges[index : index + 2]) for edges, index in zip(places.edges, block_id, strict=True)
+    )
+    held = tiling.grow(core, places.depths, [1] * len(core), plan.job.shape)
     return denoise_tile(plan, lambda window: padded[tiling.within(window, held)], core)

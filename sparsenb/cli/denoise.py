@@ -50,10 +50,10 @@ def denoise(inputs: tuple[str, ...], output: str, report: Path | None, quiet: bo
             raise click.UsageError("--report takes one input and one output")
         denoise_files(inputs, output, **settings, **run)
     elif report:
-        from sparsenb.files.inputs import Options
+        from sparsenb.files.inputs import Request
         from sparsenb.report import prepare_file_report
 
-        options_read = Options.of(**settings)
+        options_read = Request.of(**settings)
         write_report = prepare_file_report(
             report, inputs[0], output, options_read, overwrite=run["overwrite"]
         )

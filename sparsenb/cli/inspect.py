@@ -9,7 +9,7 @@ from sparsenb.cli.options import keywords, shared_options
 from sparsenb.errors import InputError
 
 if TYPE_CHECKING:
-    from sparsenb.files.survey import Survey
+    from sparsenb.files.forecast import Forecast
     from sparsenb.io.model import Image
 
 
@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 @click.option("--overwrite", is_flag=True, help="Replace an existing noise model.")
 def inspect(path: str, save_noise: Path | None, overwrite: bool, **options: Any) -> None:
     """Show a file's axes and noise, and what denoising it would take."""
-    from sparsenb.files.inputs import Options, open_inputs
+    from sparsenb.files.forecast import forecast
+    from sparsenb.files.inputs import Request, open_inputs
     from sparsenb.files.pools import Threads
-    from sparsenb.files.survey import survey
     from sparsenb.files.workspace import check_output
 
     pool = Threads(options.pop("threads"), options.pop("memory"))
-    settled = Options.of(**keywords(options))
-    source, inputs, chosen = open_inputs(path, settled)
+    request = Request.of(**keywords(options))
+    source, inputs, chosen = open_inputs(path, request)
     if save_noise:
         check_output(save_noise.absolute(), inputs[0].files(), overwrite)
         if len(chosen) > 1:
@@ -39,11 +39,11 @@ def inspect(path: str, save_noise: Path | None, overwrite: bool, **options: Any)
     heading = f"{source.name}: {source.format}" + (", denoised by sparsenb" if source.record else "")
     for number, image in enumerate(source.images):
         if number in chosen:
-            found = survey(inputs[number], settled.settings, pool)
-            rows = _image_rows(found.image, found.plan.job.axes) + _survey_rows(found, pool.threads)
+            found = forecast(inputs[number], pool)
+            rows = _image_rows(found.image, found.plan.job.axes) + _forecast_rows(found, pool.threads)
             if save_noise:
                 found.plan.noise.save(save_noise)
-        elif settled.series is None:
+        elif request.series is None:
             rows = [("copied", str(image.copied))]
         else:
             continue
@@ -71,12 +71,14 @@ def _image_rows(image: "Image", axes: str) -> list[tuple[str, str]]:
     return [(label, text) for label, text in rows.items() if text]
 
 
-def _survey_rows(found: "Survey", threads: int) -> list[tuple[str, str]]:
+def _forecast_rows(found: "Forecast", threads: int) -> list[tuple[str, str]]:
     from dask.utils import format_bytes, format_time
+
+    from sparsenb.engine.notes import notes_on
 
     return [
         ("noise", str(found.plan.noise)),
-        *(("note", note) for note in found.plan.notes),
+        *(("note", note) for note in notes_on(found.plan)),
         ("tiles", f"{found.tile_count:,} of {' x '.join(map(str, found.tile))}"),
         ("time", f"about {format_time(found.seconds)} of denoising on {threads} thread{'s' * (threads > 1)}"),
         ("memory", f"up to about {format_bytes(found.memory_bytes)}"),

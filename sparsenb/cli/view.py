@@ -25,13 +25,13 @@ def view(path: str, port: int, no_browser: bool, **options: Any) -> None:
 
     Only what is in view is computed, so a file of any size opens at once.
     """
-    from sparsenb.files.inputs import Options
+    from sparsenb.files.inputs import Request
     from sparsenb.files.pools import Threads
     from sparsenb.files.preview import Preview
     from sparsenb.viewer import Explorer, start_server
 
     threads = Threads(options.pop("threads"), options.pop("memory")).threads
-    preview, *others = Preview.of_file(path, Options.of(**keywords(options)))
+    preview, *others = Preview.of_file(path, Request.of(**keywords(options)))
     if others:
         raise InputError(f"{path} has {len(others) + 1} images: choose one with --series")
     preview.threads = threads

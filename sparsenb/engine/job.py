@@ -1,17 +1,16 @@
 """A validated request, and the geometry that follows from it. No pixel is read here."""
 
 import math
-import numbers
-import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from sparsenb.engine.missing import FILL_REACH
+from sparsenb.engine.settings import Settings
 from sparsenb.errors import InputError
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout, resolve_axes
@@ -21,13 +20,9 @@ from sparsenb.kernels.devices import choose
 from sparsenb.kernels.formulas.pixels import FILL_DEPTH
 from sparsenb.methods import replicated
 from sparsenb.methods.base import Method, Reach
-from sparsenb.methods.lasso.ista import Ista
-from sparsenb.methods.lasso.whole_image import Global
-from sparsenb.methods.learned.presets import PRESETS, Learned
 from sparsenb.noise import NoiseModel
 from sparsenb.noise.local import HOT_PIXEL_REACH, LEVEL_REACH
 
-METHODS = (*PRESETS, "ista", "global")
 MAX_CHANNELS = 4096
 _HOLE_REACH = 2 * FILL_DEPTH + FILL_REACH
 
@@ -39,74 +34,64 @@ class Regions(NamedTuple):
     denoised: Window  # the method's core: flux is balanced over it
     block: Window  # what the method reads
     levelled: Window  # what local noise levels are measured on
-    read: Window  # what holes are found and filled from
+    read: Window  # what holes are found and patched from
 
 
 @dataclass(frozen=True)
 class Job:
     """Everything about a run that is known before the image is read. Make one with `create`."""
 
-    shape: tuple[int, ...]
+    layout: Layout
     dtype: np.dtype
-    axes: str
-    method: Method
-    noise: NoiseModel | str | None
-    nodata: float | None
-    strength: float
-    device: str
-    bands: tuple[int, ...] | None
-    guess_fill: bool
-    hot_pixels: bool
+    settings: Settings  # with the axes and the device named, and the bands as sorted indices
 
     @classmethod
-    def create(
-        cls,
-        shape: Sequence[int],
-        dtype: DTypeLike,
-        *,
-        axes: str | None = None,
-        method: str | Method | None = None,
-        sigma: Any = None,
-        noise: NoiseModel | str | None = None,
-        nodata: float | None = None,
-        strength: float = 1.0,
-        device: str | None = None,
-        bands: Sequence[int] | None = None,
-        guess_fill: bool = True,
-        hot_pixels: bool = False,
-    ) -> Self:
-        """Check the options of `sparsenb.denoise` against an array's shape and dtype."""
+    def create(cls, shape: Sequence[int], dtype: DTypeLike, settings: Settings | None = None) -> Self:
+        """Check the settings against an array's shape and dtype."""
+        settings = settings or Settings()
         if np.dtype(dtype).kind not in "iuf":
             raise InputError(f"cannot denoise {np.dtype(dtype)} values: only real numbers are supported")
         if any(math.isnan(side) for side in shape):
             raise InputError("the array's size is unknown: call compute_chunk_sizes() on it first")
-        layout = Layout(tuple(map(int, shape)), resolve_axes(shape, axes))
+        layout = Layout(tuple(map(int, shape)), resolve_axes(shape, settings.axes, settings.channel_axis))
         if 0 in layout.shape:
             raise InputError(f"the image is empty: its shape is {layout.shape}")
         channels = math.prod(layout.canonical_shape[-5:-3])
         if channels > MAX_CHANNELS:
             raise InputError(f"{channels} channels and bands exceed the limit of {MAX_CHANNELS}: check axes")
-        if not (isinstance(strength, numbers.Real) and (strength == 0 or 1e-6 <= float(strength) <= 1e6)):
-            raise InputError(f"strength must be 0, or a number from 1e-6 to 1e6, not {strength!r}")
-        if not (nodata is None or isinstance(nodata, numbers.Real)):
-            raise InputError(f"nodata must be a number, not {nodata!r}")
-        return cls(
-            layout.shape,
-            np.dtype(dtype),
-            layout.axes,
-            _method(method),
-            _noise(sigma, noise, channels),
-            None if nodata is None or math.isnan(nodata) else np.asarray(nodata).item(),
-            float(strength),
-            choose(device).name,
-            None if bands is None else _bands(bands, channels),
-            bool(guess_fill),
-            bool(hot_pixels),
+        if isinstance(settings.noise, NoiseModel):
+            settings.noise.for_channels(channels)
+        settled = replace(
+            settings,
+            axes=layout.axes,
+            channel_axis=None,
+            device=choose(settings.device).name,
+            bands=None if settings.bands is None else _band_indices(settings.bands, channels),
         )
+        return cls(layout, np.dtype(dtype), settled)
 
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.shape, self.axes)
+    def with_settings(self, settings: Settings) -> Self:
+        return self.create(self.shape, self.dtype, settings)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def axes(self) -> str:
+        return self.layout.axes
+
+    @property
+    def method(self) -> Method:
+        return self.settings.method
+
+    @property
+    def device(self) -> str:
+        return str(self.settings.device)
+
+    def is_chosen(self, band: int) -> bool:
+        """Whether the band with this index, counted over C and then S, is to be denoised."""
+        return self.settings.bands is None or band in self.settings.bands
 
     @property
     def result_dtype(self) -> np.dtype:
@@ -137,7 +122,10 @@ class Job:
 
     @property
     def _repair_reach(self) -> int:
-        return tiling.round_up(_HOLE_REACH * (1 + self.hot_pixels) + HOT_PIXEL_REACH * self.hot_pixels, CELL)
+        reach = _HOLE_REACH
+        if self.settings.hot_pixels:  # holes are patched again after the repair
+            reach += HOT_PIXEL_REACH + _HOLE_REACH
+        return tiling.round_up(reach, CELL)
 
     def window(self, core: Window) -> Window:
         """The most that `core` reads."""
@@ -156,46 +144,9 @@ class Job:
             core, denoised, block, around, tiling.grow(around, (0, repair, repair), (1, 1, 1), shape)
         )
 
-    def describe(self) -> dict[str, Any]:
-        """Every setting that changes the result, as JSON values."""
-        return {
-            "axes": self.axes,
-            "method": self.method.describe(),
-            "noise": self.noise.to_dict() if isinstance(self.noise, NoiseModel) else self.noise or "estimate",
-            "nodata": self.nodata if self.nodata is None or math.isfinite(self.nodata) else str(self.nodata),
-            "strength": self.strength,
-            "device": self.device,
-            "bands": None if self.bands is None else list(self.bands),
-            "guess_fill": self.guess_fill,
-            "hot_pixels": self.hot_pixels,
-        }
 
-
-def _method(method: str | Method | None) -> Method:
-    if isinstance(method, Method):
-        return method
-    if method not in (None, *METHODS):
-        raise InputError(f"method must be one of {', '.join(METHODS)} or a method object, not {method!r}")
-    return Ista() if method == "ista" else Global() if method == "global" else Learned(method or "balanced")
-
-
-def _noise(sigma: Any, noise: NoiseModel | str | None, channels: int) -> NoiseModel | str | None:
-    if sigma is not None and noise is not None:
-        raise InputError("pass sigma or noise, not both")
-    if sigma is not None:
-        try:
-            noise = NoiseModel.gaussian(sigma)
-        except InputError as error:
-            raise InputError(f"cannot use sigma={sigma!r}: {error}") from None
-    if isinstance(noise, NoiseModel):
-        noise.for_channels(channels)
-    elif not (noise is None or (isinstance(noise, str) and noise == "speckle")):
-        raise InputError(f'noise must be a NoiseModel or "speckle", not {noise!r}')
-    return noise
-
-
-def _bands(bands: Sequence[int], channels: int) -> tuple[int, ...]:
-    try:
-        return tuple(sorted({range(channels)[operator.index(band)] for band in bands}))
-    except (TypeError, IndexError):
-        raise InputError(f"bands must list indices from 0 to {channels - 1}, not {bands!r}") from None
+def _band_indices(bands: Sequence[int | str], channels: int) -> list[int]:
+    indices = [band for band in bands if isinstance(band, int) and -channels <= band < channels]
+    if len(indices) < len(bands):
+        raise InputError(f"bands must list indices from 0 to {channels - 1}, not {list(bands)!r}")
+    return sorted({index % channels for index in indices})

@@ -16,7 +16,7 @@ from sparsenb.support.array_types import Floats
 _MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so that it stays positive
 
 
-class Band:
+class BandSteps:
     """Takes the (planes, Y, X) pixels of `regions.read`, and offers them to a method as `Planes`.
 
     Planes are prepared as they are asked for, so a deep stack is never held as floats. Call `finish` last.
@@ -30,11 +30,11 @@ class Band:
         self._missing = plan.missing.find(self._pixels, None if mask is None else device.put(mask), self._xp)
         self.shape = shape_of(regions.block)
         self.empty = self._missing is not None and bool(self._cut(self._missing, regions.core).all())
-        if self._missing is None and not job.hot_pixels:  # the margin for repairs is not needed
+        if self._missing is None and not job.settings.hot_pixels:  # the margin for repairs is not needed
             self._pixels, self._window = self._cut(self._pixels, regions.levelled), regions.levelled
         # What `finish` needs of `regions.denoised`. Preparing a plane fills in its level and its repairs.
         self._repaired = self._cut(self._pixels, regions.denoised)
-        if job.hot_pixels:
+        if job.settings.hot_pixels:
             self._repaired = self._repaired.astype(np.result_type(self._pixels.dtype, np.float32))
         self._level = self._xp.empty(self._repaired.shape, np.float32) if plan.noise.levels else None
 
@@ -46,7 +46,10 @@ class Band:
         regions, noise, xp = self._regions, self._plan.noise, self._xp
         pixels, missing = self._pixels[planes], None if self._missing is None else self._missing[planes]
         stable, window = self._stabilise(pixels, missing), self._window
-        if self._job.hot_pixels and (repaired := repair_hot_pixels(pixels, stable, missing, xp)) is not None:
+        if (
+            self._job.settings.hot_pixels
+            and (repaired := repair_hot_pixels(pixels, stable, missing, xp)) is not None
+        ):
             stable = self._stabilise(repaired, missing)
             self._keep(repaired, planes, window, self._repaired)
         if noise.levels:

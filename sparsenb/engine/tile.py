@@ -10,7 +10,7 @@ from sparsenb.engine import sizing
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.plan import BandPlan, Group, Plan, ReadWindow
 from sparsenb.engine.spectral import BANDS_AT_ONCE, BandBasis
-from sparsenb.engine.steps import Band
+from sparsenb.engine.steps import BandSteps
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose, home_of
@@ -37,10 +37,10 @@ def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: 
         leading = within(piece[:-4], inner[:-4])  # independent images and channels, which have no halo
         for index in np.ndindex(tiling.shape_of(leading)):
             at = tuple(part.start + step for part, step in zip(leading, index, strict=True))
-            source = _Source(values[at], None if mask is None else mask[at], outer[-3:])
+            channel_pixels = _ChannelPixels(values[at], None if mask is None else mask[at], outer[-3:])
             out = layout.view(result)[(*at, slice(None), *within(piece[-3:], inner[-3:]))]
             with np.errstate(all="ignore"):  # missing pixels may hold anything
-                _denoise_channel(plan, inner[-5].start + at[-1], source, piece[-4:], out)
+                _denoise_channel(plan, inner[-5].start + at[-1], channel_pixels, piece[-4:], out)
 
     pieces = list(tiling.split(core, sizing.work_shape(job, tiling.shape_of(core), threads), job.alignment))
     if threads == 1 or len(pieces) == 1:
@@ -55,7 +55,7 @@ def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: 
     return np.ma.MaskedArray(result, hidden, fill_value=pixels.fill_value)
 
 
-class _Source(NamedTuple):
+class _ChannelPixels(NamedTuple):
     """(bands, planes, Y, X) pixels and their mask, and where they lie in the image."""
 
     pixels: Any
@@ -67,27 +67,32 @@ class _Source(NamedTuple):
         return self.pixels[place], None if self.mask is None else self.mask[place]
 
 
-def _denoise_channel(plan: Plan, channel: int, source: _Source, core: Window, out: Any) -> None:
-    waiting, count = dict(zip(range(core[0].start, core[0].stop), out, strict=True)), len(source.pixels)
+def _denoise_channel(
+    plan: Plan, channel: int, channel_pixels: _ChannelPixels, core: Window, out: Any
+) -> None:
+    waiting, count = (
+        dict(zip(range(core[0].start, core[0].stop), out, strict=True)),
+        len(channel_pixels.pixels),
+    )
     for group in plan.groups[channel]:
         if waiting.keys() & group.bands:
             plans = [plan.bands[channel * count + index] for index in group.bands]
-            for index, band, noise in _noise_in_group(plan.job, group, plans, source, core[1:]):
+            for index, band, noise in _noise_in_group(plan.job, group, plans, channel_pixels, core[1:]):
                 if index in waiting:
                     band.finish(noise, waiting.pop(index))
     for index, target in waiting.items():
-        target[...] = source.cut(index, core[1:])[0]
+        target[...] = channel_pixels.cut(index, core[1:])[0]
 
 
 def _noise_in_group(
-    job: Job, group: Group, plans: Sequence[BandPlan], source: _Source, core: Window
-) -> Iterator[tuple[int, Band, Floats]]:
+    job: Job, group: Group, plans: Sequence[BandPlan], channel_pixels: _ChannelPixels, core: Window
+) -> Iterator[tuple[int, BandSteps, Floats]]:
     """Each band with its noise, or none if the core has no valid pixel."""
     first = plans[0].noise
     method = Replicated(job.method, first.replication) if first.replication else job.method
     regions = job.regions(core, method, bool(first.levels))
     bands = [
-        Band(job, plan, regions, *source.cut(i, regions.read))
+        BandSteps(job, plan, regions, *channel_pixels.cut(i, regions.read))
         for i, plan in zip(group.bands, plans, strict=True)
     ]
     if all(band.empty for band in bands):
@@ -110,7 +115,9 @@ def _noise_in_group(
     yield from zip(group.bands, bands, noises, strict=True)
 
 
-def _components(basis: BandBasis, bands: Sequence[Band], regions: Regions, ops: Any) -> tuple[Floats, Floats]:
+def _components(
+    basis: BandBasis, bands: Sequence[BandSteps], regions: Regions, ops: Any
+) -> tuple[Floats, Floats]:
     """The components with the whole halo, and the bands without it. These pass through a few at a time."""
     components = ops.zeros(len(basis.axes), *tiling.shape_of(regions.block))
     stable = ops.empty(len(bands), *tiling.shape_of(regions.denoised))

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.files.conversion import Conversion
-from sparsenb.files.inputs import Options
+from sparsenb.files.inputs import Request
 from sparsenb.files.pools import Pool, Threads
 from sparsenb.io.location import Location, PathLike, absolute, is_url
 from sparsenb.io.reading import forget_sources, image_files, read_source
@@ -100,12 +100,23 @@ def denoise_file(
     >>> tifffile.imread(sparsenb.denoise_file(folder + "/in.tif", folder + "/out.tif")).dtype
     dtype('float32')
     """
-    settings = {"method": method, "sigma": sigma, "noise": noise, "strength": strength, "device": device}
-    settings |= {"guess_fill": guess_fill, "hot_pixels": hot_pixels}
-    options = Options(axes=axes, nodata=nodata, bands=bands, mask=mask, series=series, settings=settings)
+    request = Request.of(
+        method=method,
+        sigma=sigma,
+        noise=noise,
+        axes=axes,
+        nodata=nodata,
+        strength=strength,
+        device=device,
+        bands=bands,
+        guess_fill=guess_fill,
+        hot_pixels=hot_pixels,
+        mask=mask,
+        series=series,
+    )
     path = _local(output)
     with _releasing_files():
-        conversion = Conversion(input, path, options, dtype, format)
+        conversion = Conversion(input, path, request, dtype, format)
         with _pool(scheduler, threads, memory) as pool:
             conversion.run(pool, overwrite=overwrite, restart=restart, progress=progress)
     return path
@@ -141,7 +152,7 @@ def denoise_files(
     """
     paths = [inputs] if isinstance(inputs, str | Path) else list(inputs)  # type: ignore[arg-type]
     files = list(dict.fromkeys(file for path in paths for file in image_files(path)))
-    folder, settled = _local(folder), Options.of(**options)
+    folder, request = _local(folder), Request.of(**options)
     _check_batch(files, folder)
     outputs: dict[Path, Location] = {}
     started: set[Location] = set()
@@ -155,7 +166,7 @@ def denoise_files(
         output = folder / name_in_folder(source, source.name, format)
         if outputs.setdefault(output, source.files[0]) != source.files[0]:
             raise InputError(f"{output.name} is also the output of {outputs[output].name}")
-        conversion = Conversion(file.url, output, settled, dtype, format)
+        conversion = Conversion(file.url, output, request, dtype, format)
         if not overwrite and _is_done(output, conversion):
             logger.info("%s is already done", output.name)
             return None

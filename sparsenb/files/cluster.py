@@ -14,8 +14,8 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.files.layout import TASK_BYTES
+from sparsenb.files.passes import Pass
 from sparsenb.files.pools import Task, memory_bytes
-from sparsenb.files.steps import Step
 from sparsenb.io.location import PathLike, is_url
 from sparsenb.version import __version__
 
@@ -42,7 +42,7 @@ def connected(scheduler: PathLike | Client, memory: int | str | None) -> Iterato
         yield Cluster(client, memory)
 
 
-def _run_task(task: Task, shipped: tuple[str, Sequence[Step]]) -> None:
+def _run_task(task: Task, shipped: tuple[str, Sequence[Pass]]) -> None:
     version, steps = shipped
     if version != __version__:  # of a worker that joined after the check
         raise SparsenbError(f"a worker has sparsenb {__version__}, and the client {version}")
@@ -86,7 +86,7 @@ class Cluster:
             if fault:
                 raise InputError(f"the worker at {address} {fault}")
 
-    def run(self, steps: Sequence[Step], tasks: Iterable[Task]) -> Generator[Task, None, None]:
+    def run(self, steps: Sequence[Pass], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         """Keeps a few tasks per thread submitted, so that the scheduler's load is the same for any image."""
         name = f"sparsenb-{uuid.uuid4().hex}"
         # A task and not scattered data, so that it is made again if its worker dies.

@@ -13,8 +13,9 @@ import numpy as np
 from dask.utils import format_bytes
 from numpy.typing import DTypeLike
 
+from sparsenb.engine.notes import log_doubts
 from sparsenb.errors import InputError
-from sparsenb.files.inputs import Options, open_inputs
+from sparsenb.files.inputs import Request, open_inputs
 from sparsenb.files.layout import SMALL_BYTES, choose_tile
 from sparsenb.files.part import Part
 from sparsenb.files.pools import Pool
@@ -47,18 +48,15 @@ class Conversion:
     """Making one reads only metadata, and refuses what cannot be done."""
 
     def __init__(
-        self, path: PathLike, output: Path, options: Options, dtype: DTypeLike | None, format: str | None
+        self, path: PathLike, output: Path, request: Request, dtype: DTypeLike | None, format: str | None
     ) -> None:
         if format is not None and format not in FORMATS:
             raise InputError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
         self.dtype = _dtype_name(dtype)
-        self.source, inputs, chosen = open_inputs(path, options)
+        self.source, inputs, chosen = open_inputs(path, request)
         self.workspace = Workspace(output)
         self.files = inputs[0].files()
-        parts = {
-            at: Part(inputs[at], inputs[at].image(), inputs[at].job(options.settings))
-            for at in sorted(chosen)
-        }
+        parts = {at: Part(inputs[at], inputs[at].image(), inputs[at].job()) for at in sorted(chosen)}
 
         dtypes = {part.output(self.dtype).dtype.name for part in parts.values()}
         described = replace(self.source, images=[part.image for part in parts.values()])
@@ -69,18 +67,18 @@ class Conversion:
             if at in chosen:
                 continue
             if self.kind.mirrors(self.source) or (
-                self.kind.holds_several and options.series is None and image.copied in (PREVIEW, PALETTE)
+                self.kind.holds_several and request.series is None and image.copied in (PREVIEW, PALETTE)
             ):
                 parts[at] = Part(inputs[at], replace(image, copied=image.copied or "not chosen"), None)
-            elif options.series is None:
+            elif request.series is None:
                 self.left_out.append(f"array {image.name}")
         self.parts = [parts[at] for at in sorted(parts)]
         self._writer(output)
-        settings = [[part.input.index, part.job and part.job.describe()] for part in self.parts]
+        settings = [[part.input.index, part.job and part.job.settings.describe()] for part in self.parts]
         self.identity = {
             "version of sparsenb": __version__,
             "input": _digest([inputs[0].source.fingerprint, inputs[0].mask and inputs[0].mask.fingerprint]),
-            "settings": _digest([settings, self.format, self.dtype, options.nodata]),
+            "settings": _digest([settings, self.format, self.dtype, request.settings.nodata]),
         }
         self.key = _digest(self.identity)
 
@@ -139,7 +137,7 @@ class Conversion:
             steps = [pyramid[level] for pyramid in pyramids if level < len(pyramid)]
             run_round(pool, steps, _TITLES.get(level) if progress else None)
         results = [
-            [step.stage.pixels() for step in pyramid] or [part.image.pixels]
+            [step.store.pixels() for step in pyramid] or [part.image.pixels]
             for part, pyramid in zip(self.parts, pyramids, strict=True)
         ]
         if sum(levels[0].nbytes for levels in results) > 2**30:
@@ -176,8 +174,8 @@ class Conversion:
                 logger.info("%s", note)
             if part.plan:
                 several = len(self.parts) > 1
-                part.plan.log_doubts(
-                    f"{self.source.name}: {part.image.name}" if several else self.source.name
+                log_doubts(
+                    part.plan, f"{self.source.name}: {part.image.name}" if several else self.source.name
                 )
         features = [
             *(name for image in writer.source.images for name in image.features()),

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from sparsenb.engine.job import Job
-from sparsenb.engine.plan import Plan, make_plan
+from sparsenb.engine.plan import Plan
+from sparsenb.engine.planning import make_plan
 from sparsenb.files.inputs import Input
 from sparsenb.files.layout import half_tile, needs_unpacking
-from sparsenb.files.stage import Stage
-from sparsenb.files.steps import Copy, Denoise, Halve, Step
+from sparsenb.files.passes import Copy, Denoise, Halve, Pass
+from sparsenb.files.tile_store import TileStore
 from sparsenb.files.values import nodata_as
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, Shape
@@ -27,15 +28,15 @@ class Part:
     input: Input
     image: Image
     job: Job | None
-    unpacked: Stage | None = None
+    unpacked: TileStore | None = None
     plan: Plan | None = None
 
-    def unpacking(self, tile: Shape, folder: Path) -> list[Step]:
+    def unpacking(self, tile: Shape, folder: Path) -> list[Pass]:
         """The step that makes a faster copy of the input, if it needs one."""
         pixels = self.image.pixels
         if self.job is None or not needs_unpacking(self.job, pixels, tile):
             return []
-        self.unpacked = Stage(folder, pixels.shape, pixels.dtype, pixels.block_shape())
+        self.unpacked = TileStore(folder, pixels.shape, pixels.dtype, pixels.block_shape())
         return [Copy(self.unpacked, self.input)]
 
     def make_plan(self) -> None:
@@ -73,17 +74,17 @@ class Part:
             image, pixels=replace(image.pixels, dtype=dtype), nodata=nodata, has_classes=has_classes
         )
 
-    def steps(self, writer: Writer, number: int, tile: Shape, folder: Path) -> list[Step]:
+    def steps(self, writer: Writer, number: int, tile: Shape, folder: Path) -> list[Pass]:
         """One for each level of the writer's image, and none if it can read that from the input."""
         image, copied = writer.source.images[number], self.copied_bands()
         if self.plan is None and writer.levels(image) == 1 and writer.target(number, 0) is None:
             return []
 
-        def stage(level: int, cores: Shape) -> Stage:
+        def store(level: int, cores: Shape) -> TileStore:
             shape, target = level_shape(image, level), writer.target(number, level)
-            return Stage(folder / f"tiles-{number}-{level}", shape, image.dtype, cores, target)
+            return TileStore(folder / f"tiles-{number}-{level}", shape, image.dtype, cores, target)
 
-        full = larger = stage(0, tile)
+        full = larger = store(0, tile)
         unit = writer.chunks(image) or tuple(512 if letter in "YX" else 1 for letter in image.axes)
         halvings: list[Halve] = []
         matching = 0
@@ -96,8 +97,8 @@ class Part:
                 cores = replace(image.pixels, shape=level_shape(image, level)).block_shape(
                     _HALVED_BYTES, unit
                 )
-            halvings.append(Halve(stage(level, cores), larger, image.axes, image.nodata, copied))
-            larger = halvings[-1].stage
+            halvings.append(Halve(store(level, cores), larger, image.axes, image.nodata, copied))
+            larger = halvings[-1].store
         if self.plan is None:
             return [Copy(full, self.input), *halvings]
         return [

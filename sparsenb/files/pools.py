@@ -12,7 +12,7 @@ from dask.utils import parse_bytes
 
 from sparsenb.errors import InputError
 from sparsenb.files.layout import TASK_BYTES
-from sparsenb.files.steps import Step
+from sparsenb.files.passes import Pass
 from sparsenb.geometry.tiling import Window
 
 Task = tuple[int, Window]
@@ -27,7 +27,7 @@ class Pool(Protocol):
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         """Refuse to start if the tasks could not read the inputs or write to the folder."""
 
-    def run(self, steps: Sequence[Step], tasks: Iterable[Task]) -> Generator[Task, None, None]:
+    def run(self, steps: Sequence[Pass], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         """Call the numbered step on each core, and yield each task as it finishes."""
 
 
@@ -58,7 +58,7 @@ class Threads:
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         pass
 
-    def run(self, steps: Sequence[Step], tasks: Iterable[Task]) -> Generator[Task, None, None]:
+    def run(self, steps: Sequence[Pass], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         waiting, running = iter(tasks), dict[Future[None], Task]()
         try:
             while True:

@@ -1,7 +1,7 @@
 """Any window of one plane, before and after denoising, computed on demand for the viewer and the report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from sparsenb.api import job_for
 from sparsenb.engine.job import Job
-from sparsenb.engine.plan import Plan, ReadWindow, plan_from_sample
+from sparsenb.engine.plan import Plan, ReadWindow
+from sparsenb.engine.planning import plan_from_sample
 from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.settings import Settings
 from sparsenb.engine.tile import denoise_tile
-from sparsenb.files.inputs import Options, open_inputs
+from sparsenb.files.inputs import Request, open_inputs
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.io.location import PathLike
 from sparsenb.kernels.jit import thread_count
+from sparsenb.support.array_types import AnyArray
 
 
 class Pair(NamedTuple):
@@ -39,9 +42,9 @@ class Preview:
     threads: int = field(default_factory=thread_count)
 
     @classmethod
-    def of_array(cls, image: Any, **options: Any) -> Self:
+    def of_array(cls, image: AnyArray, *, mask: AnyArray = None, **options: Any) -> Self:
         """The preview of `denoise(image, **options)`."""
-        job, array = job_for(image, **options)
+        job, array = job_for(image, Settings.of(**options).with_computed_noise(), mask)
         dims = [str(dim) for dim in getattr(image, "dims", job.axes)]
         named = [dim for dim, letter in zip(dims, job.axes, strict=True) if letter in "CS"]
         labels = getattr(image, "coords", {}).get(named[0]) if len(named) == 1 else None
@@ -49,12 +52,12 @@ class Preview:
         return cls(str(getattr(image, "name", None) or "image"), job, array.__getitem__, dims, names)
 
     @classmethod
-    def of_file(cls, path: PathLike, options: Options) -> list[Self]:
+    def of_file(cls, path: PathLike, request: Request) -> list[Self]:
         """A preview of each image of the file that would be denoised."""
-        source, inputs, chosen = open_inputs(path, options)
+        source, inputs, chosen = open_inputs(path, request)
         previews = []
         for index in sorted(chosen):
-            image, job = inputs[index].to_denoise(), inputs[index].job(options.settings)
+            image, job = inputs[index].to_denoise(), inputs[index].job()
             name = source.name if len(inputs) == 1 else f"{source.name}: {image.name}"
             previews.append(cls(name, job, image.read_masked, job.axes, image.names))
         return previews
@@ -71,17 +74,12 @@ class Preview:
     def plan(self) -> Plan:
         return plan_from_sample(self.job, self._sample)
 
-    def job_with(self, **changes: Any) -> Job:
-        """The job with other options, such as `method`."""
-        return Job.create(
-            **{option.name: getattr(self.job, option.name) for option in fields(self.job)} | changes
-        )
-
     def plan_with(self, **changes: Any) -> Plan:
         """The plan for other options, without estimating the noise again."""
         if not changes:
             return self.plan
-        return plan_from_sample(self.job_with(noise=self.plan.noise, **changes), self._sample)
+        settings = self.job.settings.changed(noise=self.plan.noise, **changes)
+        return plan_from_sample(self.job.with_settings(settings), self._sample)
 
     def channel_of(self, core: Window) -> int:
         """The index into a plan's bands."""

@@ -12,8 +12,9 @@ import jinja2
 import numpy as np
 
 from sparsenb import plot
+from sparsenb.engine.notes import notes_on
 from sparsenb.errors import InputError, require
-from sparsenb.files.inputs import Options
+from sparsenb.files.inputs import Request
 from sparsenb.files.preview import Preview
 from sparsenb.files.workspace import check_output
 from sparsenb.io.location import PathLike
@@ -46,14 +47,14 @@ def write_report(image: Any, path: PathLike, *, overwrite: bool = False, **optio
 
 
 def prepare_file_report(
-    path: PathLike, input: PathLike, output: PathLike, options: Options, *, overwrite: bool = False
+    path: PathLike, input: PathLike, output: PathLike, request: Request, *, overwrite: bool = False
 ) -> Callable[[], Path]:
     """Check now that a report on `denoise_file` can be written, and return the call that writes it."""
     _figure_class()
     check_output(Path(path).absolute(), read_source(input).files, overwrite)
     if Path(path).resolve().is_relative_to(Path(output).resolve()):
         raise InputError("the report needs a path of its own, apart from the output")
-    return lambda: _write(Path(path), Preview.of_file(input, options))
+    return lambda: _write(Path(path), Preview.of_file(input, request))
 
 
 def _write(path: Path, previews: Sequence[Preview]) -> Path:
@@ -70,8 +71,9 @@ def _image_section(preview: Preview) -> dict[str, Any]:
         "name": preview.name,
         "plan": preview.plan,
         "channels": [_channel_section(preview, index) for index in shown_channels(preview)],
+        "notes": notes_on(preview.plan),
         "methods": methods_paragraph(preview.plan),
-        "settings": json.dumps(preview.job.describe(), indent=1),
+        "settings": json.dumps(preview.job.settings.describe(), indent=1),
     }
 
 

@@ -16,14 +16,14 @@ _LEARNED = (
 
 def methods_paragraph(plan: Plan) -> str:
     job, channels = plan.job, plan.noise.channels
-    name = job.method.describe()["name"]
-    origin = "estimated from the data" if job.noise in (None, "speckle") else "given"
+    name, strength = job.method.describe()["name"], job.settings.strength
+    origin = "estimated from the data" if job.settings.noise in (None, "speckle") else "given"
     if len(set(channels)) == 1:
         noise = f"The noise model was {origin}: {replace(channels[0], note='')}"
     else:
         noise = f"A noise model was {origin} for each of the {len(channels)} channels"
     sentences = {
-        f'Data were denoised with sparsenb {__version__} (method "{name}", strength {job.strength:g})': True,
+        f'Data were denoised with sparsenb {__version__} (method "{name}", strength {strength:g})': True,
         noise: True,
         "The variance was stabilised first, and the result was returned to the original units": any(
             channel.kind not in ("none", "gaussian") for channel in channels
@@ -34,6 +34,6 @@ def methods_paragraph(plan: Plan) -> str:
             group.basis for groups in plan.groups for group in groups
         ),
         "Channels were denoised separately": len(plan.groups) > 1,
-        "Isolated hot pixels were replaced": job.hot_pixels,
+        "Isolated hot pixels were replaced": job.settings.hot_pixels,
     }
     return " ".join(f"{sentence}." for sentence, applies in sentences.items() if applies)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.engine.job import METHODS
+from sparsenb.engine.notes import notes_on
+from sparsenb.engine.settings import METHODS
 from sparsenb.errors import SparsenbError, require
 from sparsenb.files.preview import Pair, Preview
 from sparsenb.geometry.tiling import Window
@@ -58,12 +59,17 @@ class Explorer:
             if side > (FIRST_SIDE if axis in self._plane_axes else 1)
         }
         self._first_method = next(
-            (name for name in METHODS if preview.job_with(method=name).method == job.method), _YOUR_METHOD
+            (name for name, method in METHODS.items() if method == job.method), _YOUR_METHOD
         )
         choices = list(dict.fromkeys([*METHODS, self._first_method]))
         self.method = pn.widgets.Select(label="Method", options=choices, value=self._first_method, width=130)
         self.strength = pn.widgets.FloatSlider(
-            label="Strength", value=job.strength, start=0, end=max(2, job.strength), step=0.05, width=180
+            label="Strength",
+            value=job.settings.strength,
+            start=0,
+            end=max(2, job.settings.strength),
+            step=0.05,
+            width=180,
         )
         self.call, self.status = (pn.pane.Str(sizing_mode="stretch_width", margin=(2, 10)) for _ in range(2))
         self._source = models.ColumnDataSource()
@@ -166,7 +172,7 @@ class Explorer:
         changes: dict[str, Any] = {}
         if self.method.value != self._first_method:
             changes["method"] = self.method.value
-        if self.strength.value != self._preview.job.strength:
+        if self.strength.value != self._preview.job.settings.strength:
             changes["strength"] = round(self.strength.value, 6)
         if (core, changes) == self._shown:
             return
@@ -184,7 +190,7 @@ class Explorer:
             self.call.object = self._describe_call(changes, core)
             timing = "{} × {} pixels in {:.2f} s".format(*pair.noisy.shape, time.perf_counter() - started)
             self.status.object = "\n".join(
-                [f"{heading}: {noise}", *plan.notes, f"{self._preview.name}: {timing}"]
+                [f"{heading}: {noise}", *notes_on(plan), f"{self._preview.name}: {timing}"]
             )
         self._shown = core, changes
 

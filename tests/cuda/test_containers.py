@@ -34,7 +34,7 @@ def test_only_the_noise_sample_visits_the_host(cupy, monkeypatch):
     if type(get).__name__ != "function":
         pytest.skip("only the stand-in for CuPy can be watched")
     monkeypatch.setattr(cupy.ndarray, "get", lambda array: downloads.append(array.size) or get(array))
-    monkeypatch.setattr("sparsenb.engine.plan.sample_windows", lambda layout: [np.s_[0:4, 0:4]])
+    monkeypatch.setattr("sparsenb.engine.planning.sample_windows", lambda layout: [np.s_[0:4, 0:4]])
     for values, call in CALLS.values():
         call(cupy.asarray(values))
     assert downloads == [16]

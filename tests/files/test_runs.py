@@ -15,8 +15,9 @@ from scipy import ndimage
 
 import sparsenb
 from sparsenb.engine.job import Job
+from sparsenb.engine.settings import Settings
 from sparsenb.files import layout
-from sparsenb.files.stage import Stage
+from sparsenb.files.tile_store import TileStore
 from sparsenb.files.workspace import Workspace
 from sparsenb.io.pixels import Pixels
 from tests.files.helpers import noisy, refusal, run, write_geotiff
@@ -35,14 +36,14 @@ def saves(monkeypatch):
     class Saves(list):
         limit, error = None, None
 
-    def save(self, core, values, original=Stage.save):
+    def save(self, core, values, original=TileStore.save):
         if len(done) == done.limit:
             raise done.error
         original(self, core, values)
         done.append(core)
 
     done = Saves()
-    monkeypatch.setattr(Stage, "save", save)
+    monkeypatch.setattr(TileStore, "save", save)
     monkeypatch.setattr("sparsenb.files.conversion.choose_tile", lambda *_: ((1, 48, 160), 0))
     return done
 
@@ -153,7 +154,7 @@ def test_wide_strips_are_decoded_once(small_tiles, monkeypatch, capsys):
     ],
 )
 def test_tiles_are_whole_chunks_within_the_memory_limit(shape, axes, written):
-    job = Job.create(shape, np.uint16, axes=axes)
+    job = Job.create(shape, np.uint16, Settings.of(axes=axes))
     stored = Pixels(shape, np.dtype(np.uint16), (1,) * len(shape), None)
     tile, needed = layout.choose_tile(job, stored, written, 2**29, 2)
     assert 4 * np.prod(layout.window_shape(job, tile)) < needed <= 2**29

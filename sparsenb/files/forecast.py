@@ -3,11 +3,11 @@
 import math
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from sparsenb.engine.plan import Plan, make_plan
+from sparsenb.engine.plan import Plan
+from sparsenb.engine.planning import make_plan
 from sparsenb.engine.sizing import tile_shape, window_shape
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
@@ -19,7 +19,7 @@ from sparsenb.io.pixels import Shape
 
 
 @dataclass(frozen=True)
-class Survey:
+class Forecast:
     image: Image
     plan: Plan
     tile: Shape
@@ -29,9 +29,9 @@ class Survey:
     output_bytes: int
 
 
-def survey(input: Input, settings: dict[str, Any], pool: Pool) -> Survey:
+def forecast(input: Input, pool: Pool) -> Forecast:
     """Make the plan, and time it on a part in the middle of the image."""
-    image, job = input.to_denoise(), input.job(settings)
+    image, job = input.to_denoise(), input.job()
     plan = make_plan(job, image.read_masked)
     tile, task_bytes = choose_tile(job, image.pixels, None, pool.task_bytes, pool.threads)
     count = tile_count(job.shape, tile)
@@ -49,4 +49,4 @@ def survey(input: Input, settings: dict[str, Any], pool: Pool) -> Survey:
     busy = min(pool.threads, count)
     output_bytes = math.prod(job.shape) * np.dtype(job.result_dtype).itemsize
     memory_bytes = BASE_BYTES + busy * min(task_bytes, 16 * output_bytes)
-    return Survey(image, plan, tile, count, per_sample * samples / busy, memory_bytes, output_bytes)
+    return Forecast(image, plan, tile, count, per_sample * samples / busy, memory_bytes, output_bytes)

@@ -1,4 +1,4 @@
-"""The tasks. Each step fills a stage, one core per call, and can be pickled."""
+"""The tasks. Each step fills a store, one core per call, and can be pickled."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,26 +8,26 @@ import numpy as np
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
-from sparsenb.files.stage import Stage
+from sparsenb.files.tile_store import TileStore
 from sparsenb.files.values import halved, stored_as, with_exact_copies
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.pixels import Array, broadcast_window, forget_chunks
 
 
-class Step(Protocol):
+class Pass(Protocol):
     @property
-    def stage(self) -> Stage: ...
+    def store(self) -> TileStore: ...
 
     def __call__(self, core: Window) -> None: ...
 
 
 @dataclass(frozen=True)
 class Copy:
-    stage: Stage
+    store: TileStore
     input: Input
 
     def __call__(self, core: Window) -> None:
-        self.stage.save(core, self.input.image().pixels.read(core))
+        self.store.save(core, self.input.image().pixels.read(core))
         forget_chunks()
 
 
@@ -35,8 +35,8 @@ class Copy:
 class Halve:
     """The next level of a pyramid."""
 
-    stage: Stage
-    larger: Stage
+    store: TileStore
+    larger: TileStore
     axes: str
     nodata: float | None
     copied_bands: Array | None
@@ -54,7 +54,7 @@ class Halve:
             slice(part.start // 2, (part.stop + 1) // 2) if letter in "YX" else part
             for letter, part in zip(self.axes, window, strict=True)
         )
-        self.stage.save(core, half := halved(values, self.axes, self.nodata, _part(self.copied_bands, core)))
+        self.store.save(core, half := halved(values, self.axes, self.nodata, _part(self.copied_bands, core)))
         return core, half
 
 
@@ -65,9 +65,9 @@ class Denoise:
     `halvings` are the next levels whose tiles match this one's. They are made while it is in memory.
     """
 
-    stage: Stage
+    store: TileStore
     input: Input
-    unpacked: Stage | None
+    unpacked: TileStore | None
     plan: Plan
     copied_bands: Array | None
     halvings: tuple[Halve, ...]
@@ -77,8 +77,8 @@ class Denoise:
         values = denoise_tile(self.plan, image.read_masked, core)
         if not np.can_cast(image.dtype, values.dtype):
             values = with_exact_copies(values, image.pixels.read(core))
-        values = stored_as(values, image, self.stage.dtype, _part(self.copied_bands, core))
-        self.stage.save(core, values)
+        values = stored_as(values, image, self.store.dtype, _part(self.copied_bands, core))
+        self.store.save(core, values)
         for halving in self.halvings:
             core, values = halving.save_half_of(core, values)
 

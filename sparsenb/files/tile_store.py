@@ -15,7 +15,7 @@ from sparsenb.support.atomic import replacing
 
 
 @dataclass(frozen=True)
-class Stage:
+class TileStore:
     """An array that is written tile by tile, with one file for each finished tile.
 
     The file holds the tile's pixels, or is empty if they went to a `target`. No two tasks share a file, which
