@@ -66,8 +66,8 @@ def denoise(
 
     Returns
     -------
-    The same kind of array, lazy if the input is, in the input's units: float64 for float64, and otherwise
-    float32. Missing pixels keep their values.
+    The same kind of array, lazy if the input is, in the input's units: float32, or float64 for float64 and
+    for integers of 32 or 64 bits. Missing pixels keep their values.
 
     Examples
     --------

@@ -43,7 +43,7 @@ def test_tiny_and_thin_shapes(shape, options):
 )
 def test_any_values_give_finite_results_where_they_were_finite(image, blind):
     result = denoise(image, sigma=None if blind else 1)
-    assert result.dtype == (np.float64 if image.dtype.kind == "f" and image.itemsize > 4 else np.float32)
+    assert result.dtype == (np.float32 if image.itemsize <= 2 or image.dtype.str[1:] == "f4" else np.float64)
     np.testing.assert_array_equal(np.isfinite(result), np.isfinite(image))
 
 
@@ -51,7 +51,23 @@ def test_any_values_give_finite_results_where_they_were_finite(image, blind):
 @pytest.mark.parametrize("counts", [False, True])
 def test_dtypes_give_the_same_bits(dtype, counts):
     image = rng().poisson(60 * cells((128, 128)) + 1) if counts else SMALL_INTEGERS
-    np.testing.assert_array_equal(denoise(image.astype(dtype)), denoise(image.astype("f4")))
+    as_floats = image.astype("f8" if dtype in ("u4", "i8") else "f4")
+    np.testing.assert_array_equal(denoise(image.astype(dtype)), denoise(as_floats), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset"), [("i4", -(2**30)), ("u4", 2**32 - 999), (">i4", 2**30), ("i8", 2**45)]
+)
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+def test_large_integers_keep_their_bits(dtype, offset, wrap):
+    clean = 100 * cells((70, 90))
+    bands = (np.array([noisy(clean, 8, seed) for seed in range(2)]).round().astype("i8") + offset).astype(
+        dtype
+    )
+    result = np.asarray(denoise(wrap(bands), axes="SYX", bands=[0]))
+    assert rms(result[0] - offset - clean) < 4
+    np.testing.assert_array_equal(result[1].astype(dtype), bands[1])
+    np.testing.assert_array_equal(np.asarray(denoise(wrap(bands), strength=0)).astype(dtype), bands)
 
 
 def test_layouts_give_the_same_bits_and_are_left_alone(tmp_path):

@@ -95,7 +95,8 @@ class Job:
 
     @property
     def result_dtype(self) -> np.dtype:
-        return np.dtype(np.float64 if self.dtype.kind == "f" and self.dtype.itemsize > 4 else np.float32)
+        """float32 if that holds every value of the input's dtype, and otherwise float64."""
+        return np.dtype(np.float32 if np.can_cast(self.dtype, np.float32) else np.float64)
 
     @property
     def flux_spacing(self) -> int:

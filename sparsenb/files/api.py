@@ -71,7 +71,7 @@ def denoise_file(
     series
         The number or name of the one image to denoise, in a file that has several.
     dtype
-        Round and clip to this type, or to the input's with "same". By default the result is float32.
+        Round and clip to this type, or to the input's with "same". By default, the float type of `denoise`.
     overwrite
         Replace an existing output. The input is never replaced.
     restart

@@ -66,8 +66,7 @@ class Part:
         image, has_classes = self.image, self.copied_bands() is not None
         if self.job is None or wanted == "same":
             return replace(image, has_classes=has_classes)
-        # 32-bit flags need float64.
-        result = np.result_type(self.job.result_dtype, image.dtype if has_classes else np.float32)
+        result = self.job.result_dtype
         dtype = np.dtype(wanted or (kind.default_dtype(image.dtype, result) if kind else result))
         nodata, *_ = (nodata_as(marker, dtype) for marker in (image.nodata, *image.also_missing))
         return replace(

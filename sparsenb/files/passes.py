@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
 from sparsenb.files.tile_store import TileStore
-from sparsenb.files.values import halved, stored_as, with_exact_copies
+from sparsenb.files.values import halved, stored_as
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.pixels import Array, broadcast_window, forget_chunks
 
@@ -75,8 +73,6 @@ class Denoise:
     def __call__(self, core: Window) -> None:
         image = self.input.to_denoise(self.unpacked)
         values = denoise_tile(self.plan, image.read_masked, core)
-        if not np.can_cast(image.dtype, values.dtype):
-            values = with_exact_copies(values, image.pixels.read(core))
         values = stored_as(values, image, self.store.dtype, _part(self.copied_bands, core))
         self.store.save(core, values)
         for halving in self.halvings:

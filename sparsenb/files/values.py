@@ -20,13 +20,6 @@ def nodata_as(nodata: float | None, dtype: np.dtype) -> float | None:
     return stored
 
 
-def with_exact_copies(result: Array, original: Array) -> Array:
-    """The result as float64, with all digits of the pixels that passed through: float32 has 24 bits."""
-    values = np.ma.getdata(result)
-    exact = np.where(values == original.astype(values.dtype), original.astype(float), values)
-    return np.ma.MaskedArray(exact, np.ma.getmask(result))
-
-
 def stored_as(result: Array, image: Image, dtype: np.dtype, exact: Array | None = None) -> Array:
     """Round and clip a result, such that valid pixels stay valid and missing ones missing.
 
