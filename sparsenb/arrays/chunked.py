@@ -32,7 +32,7 @@ _LARGEST_TILE = 2**26
 def plan_for(job: Job, array: da.Array) -> Delayed:
     """One task, fed by the sample's windows and by any noise model that is still to be computed."""
     windows = [array[window].rechunk(-1) for window in sample_windows(job.layout)]
-    models = []
+    models: list[Any] = []
     if isinstance(job.settings.noise, Delayed):
         models.append(job.settings.noise)
         job = job.with_settings(replace(job.settings, noise=None))
