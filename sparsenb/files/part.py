@@ -9,6 +9,7 @@ import numpy as np
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.planning import make_plan
+from sparsenb.files.dither import Dither
 from sparsenb.files.inputs import Input
 from sparsenb.files.layout import half_tile, needs_unpacking
 from sparsenb.files.passes import Copy, Denoise, Halve, Pass
@@ -96,7 +97,9 @@ class Part:
                 cores = replace(image.pixels, shape=level_shape(image, level)).block_shape(
                     _HALVED_BYTES, unit
                 )
-            halvings.append(Halve(store(level, cores), larger, image.axes, image.nodata, copied))
+            halvings.append(
+                Halve(store(level, cores), larger, image.axes, image.nodata, copied, Dither.of(image, level))
+            )
             larger = halvings[-1].store
         if self.plan is None:
             return [Copy(full, self.input), *halvings]

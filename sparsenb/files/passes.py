@@ -5,11 +5,12 @@ from typing import Protocol
 
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.tile import denoise_tile
+from sparsenb.files.dither import Dither
 from sparsenb.files.inputs import Input
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.values import halved, stored_as
-from sparsenb.geometry.tiling import Window
-from sparsenb.io.pixels import Array, broadcast_window, forget_chunks
+from sparsenb.geometry.tiling import Window, within
+from sparsenb.io.pixels import Array, forget_chunks
 
 
 class Pass(Protocol):
@@ -38,6 +39,7 @@ class Halve:
     axes: str
     nodata: float | None
     copied_bands: Array | None
+    dither: Dither
 
     def __call__(self, core: Window) -> None:
         window = tuple(
@@ -52,7 +54,8 @@ class Halve:
             slice(part.start // 2, (part.stop + 1) // 2) if letter in "YX" else part
             for letter, part in zip(self.axes, window, strict=True)
         )
-        self.store.save(core, half := halved(values, self.axes, self.nodata, _part(self.copied_bands, core)))
+        half = halved(values, core, self.axes, self.nodata, self.copied_bands, self.dither)
+        self.store.save(core, half)
         return core, half
 
 
@@ -71,13 +74,15 @@ class Denoise:
     halvings: tuple[Halve, ...]
 
     def __call__(self, core: Window) -> None:
-        image = self.input.to_denoise(self.unpacked)
-        values = denoise_tile(self.plan, image.read_masked, core)
-        values = stored_as(values, image, self.store.dtype, _part(self.copied_bands, core))
+        values = self._denoised(core)
         self.store.save(core, values)
         for halving in self.halvings:
             core, values = halving.save_half_of(core, values)
 
-
-def _part(flags: Array | None, core: Window) -> Array | None:
-    return None if flags is None else flags[broadcast_window(flags.shape, core)]
+    def _denoised(self, core: Window) -> Array:
+        image, window = self.input.to_denoise(self.unpacked), self.plan.job.window(core)
+        pixels = image.read_masked(window)
+        result = denoise_tile(self.plan, lambda _: pixels, core)
+        return stored_as(
+            result, pixels[within(core, window)], core, image, self.store.dtype, self.copied_bands
+        )
