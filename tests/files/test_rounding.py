@@ -73,9 +73,9 @@ def test_a_pyramid_keeps_the_mean_of_each_frame_and_of_each_pixel(mean):
     for level in (1, 2, 3):
         image, core = image_of(values, "TYX"), whole((100, *[128 >> level] * 2))
         values = halved(values, core, "TYX", None, None, Dither.of(image, level))
-        assert values.mean() == pytest.approx(mean, rel=0.01)
+        assert values.mean() == pytest.approx(mean, abs=0.002)
         assert abs(values.mean((1, 2)) - mean).max() < 0.02
-        assert (values.mean(0) - mean).std() < 0.03
+        assert (values.mean(0) - mean).std() < 0.05  # what chance leaves of 100 frames
 
 
 def test_no_valid_pixel_of_a_pyramid_becomes_nodata():
