@@ -1,4 +1,3 @@
-import hashlib
 import os
 from pathlib import Path
 
@@ -7,11 +6,6 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.cluster"]
 ROOT = Path(__file__).resolve().parents[1]
-
-# Numba's cache misses an edit to a callee in another file, so key it on all of them.
-_sources = sorted((ROOT / "sparsenb" / "kernels").rglob("*.py"))
-_digest = hashlib.sha256(b"".join(path.read_bytes() for path in _sources)).hexdigest()[:12]
-os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / "build" / "numba" / _digest))
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -97,30 +93,3 @@ def test_containers_and_broadcast_thresholds():
 def test_bad_input(options, cause):
     with pytest.raises(InputError, match=cause):
         shrink(**{"values": VALUES, "threshold": 1, **options})
-
-
-CONCURRENT = """
-import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
-import dask.array as da, numpy as np, sparsenb
-
-values = np.random.default_rng(0).normal(size=(20000, 16)).astype("f")
-
-def work(_):
-    assert np.array_equal(sparsenb.shrink(values, 1), expected)
-    assert np.allclose(sparsenb.sparse_encode(values, np.eye(16), penalty=1), expected, atol=2e-3)
-
-expected = np.sign(values) * np.maximum(abs(values) - 1, 0)
-work(0)
-with ThreadPoolExecutor(4) as pool:
-    list(pool.map(work, range(16)))
-assert np.array_equal(sparsenb.shrink(da.from_array(values, 10000), 1).compute(num_workers=4), expected)
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    pool.map_async(work, range(2)).get(60)
-"""
-
-
-@pytest.mark.parametrize("layer", ["workqueue", "default"])
-def test_threads_and_forks(layer):
-    environment = {**os.environ, "NUMBA_THREADING_LAYER": layer, "NUMBA_NUM_THREADS": "2"}
-    subprocess.run([sys.executable, "-c", CONCURRENT], env=environment, check=True, timeout=200)

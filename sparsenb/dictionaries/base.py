@@ -4,17 +4,21 @@ import hashlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from sparsenb.errors import InputError
+from sparsenb.support.array_types import AnyArray, Doubles, Shape
+
+PatchShape: TypeAlias = int | Shape  # one side stands for a square
+AnyAtoms: TypeAlias = Any  # what a user may pass: a `Dictionary`, or what makes one
 
 
-def checked_patch_shape(patch_shape: Any) -> tuple[int, ...]:
+def checked_patch_shape(patch_shape: PatchShape) -> Shape:
     """A side, for a square, or a sequence of sides, as a tuple."""
-    sides = (patch_shape, patch_shape) if np.ndim(patch_shape) == 0 else tuple(patch_shape)
+    sides = tuple(patch_shape) if np.iterable(patch_shape) else (patch_shape, patch_shape)
     if not sides or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
         raise InputError(f"a patch's sides must be positive integers, not {patch_shape!r}")
     return tuple(int(side) for side in sides)
@@ -43,11 +47,11 @@ class Dictionary:
     array([3., 1., 1., 1.])
     """
 
-    atoms: NDArray[np.float64] = field(repr=False)
-    patch_shape: tuple[int, ...]
+    atoms: Doubles = field(repr=False)
+    patch_shape: Shape
     name: str
 
-    def __init__(self, atoms: ArrayLike, patch_shape: Any = None, name: str = "matrix") -> None:
+    def __init__(self, atoms: ArrayLike, patch_shape: PatchShape | None = None, name: str = "matrix") -> None:
         values = np.asarray(atoms)
         if values.dtype.kind not in "biuf" or values.ndim < 2 or not values.size:
             raise InputError(
@@ -69,7 +73,7 @@ class Dictionary:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.atoms, self.patch_shape, self.name)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.atoms, dtype, copy=copy)
 
     def __len__(self) -> int:
@@ -103,11 +107,11 @@ class Dictionary:
         unit = self.atoms / np.where(norms > 0, norms, 1)
         return float(np.abs(np.triu(unit @ unit.T, 1)).max())
 
-    def synthesis(self, codes: ArrayLike) -> NDArray[np.float64]:
+    def synthesis(self, codes: ArrayLike) -> Doubles:
         """The (..., d) signals that (..., k) codes stand for."""
         return _multiply(codes, self.atoms, "codes")
 
-    def analysis(self, signals: ArrayLike) -> NDArray[np.float64]:
+    def analysis(self, signals: ArrayLike) -> Doubles:
         """The (..., k) inner products of (..., d) signals with every atom: the adjoint of `synthesis`."""
         return _multiply(signals, self.atoms.T, "signals")
 
@@ -117,7 +121,7 @@ def as_dictionary(atoms: ArrayLike) -> Dictionary:
     return atoms if isinstance(atoms, Dictionary) else Dictionary(atoms)
 
 
-def _multiply(values: Any, matrix: NDArray[np.float64], label: str) -> NDArray[np.float64]:
+def _multiply(values: AnyArray, matrix: Doubles, label: str) -> Doubles:
     if np.shape(values)[-1:] != matrix.shape[:1]:
         raise InputError(
             f"{label} must have a last axis of {len(matrix)}, but their shape is {np.shape(values)}"

@@ -5,12 +5,10 @@ defined in frequency on the periodic patch.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sparsenb.dictionaries.base import Dictionary
 from sparsenb.dictionaries.frames import check_side, import_pywt
-
-Array = NDArray[np.float64]
+from sparsenb.support.array_types import Doubles
 
 
 def contourlet(side: int = 16) -> Dictionary:
@@ -25,7 +23,7 @@ def contourlet(side: int = 16) -> Dictionary:
     """
     check_side(side, "Contourlets", smallest=8, dyadic=True)
     coarse, size = np.eye(side * side), side
-    bands: list[Array] = []
+    bands: list[Doubles] = []
     while size > 4:
         halve = import_pywt().dwt(np.eye(size), "sym4", "periodization", axis=0)[0]
         reduction = np.kron(halve, halve)
@@ -36,7 +34,7 @@ def contourlet(side: int = 16) -> Dictionary:
     return Dictionary(np.vstack([coarse, *bands]), side, "contourlet")
 
 
-def directional_basis(side: int, directions: int) -> Array:
+def directional_basis(side: int, directions: int) -> Doubles:
     """An orthonormal basis in `directions` equal groups, each within one wedge of the frequency plane."""
     down, across = np.meshgrid(*[2 * np.pi * np.fft.fftfreq(side)] * 2, indexing="ij")
     fan = _half_band((np.cos(across) - np.cos(down)) / 2)  # passes the mostly vertical frequencies
@@ -61,6 +59,6 @@ def directional_basis(side: int, directions: int) -> Array:
     return np.concatenate([vertical, horizontal]).reshape(side * side, -1)
 
 
-def _half_band(side_of_edge: Array) -> Array:
+def _half_band(side_of_edge: Doubles) -> Doubles:
     """Passes where its argument, in [−1, 1], is positive. Its square and its mirror's sum to 2."""
     return np.sqrt(2) * np.sin(np.pi / 4 * (1 + np.tanh(4 * side_of_edge)))

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
+from sparsenb.dictionaries.base import Dictionary, PatchShape, checked_patch_shape
 from sparsenb.errors import InputError
 
 
-def dct(patch_shape: int | tuple[int, ...] = 8) -> Dictionary:
+def dct(patch_shape: PatchShape = 8) -> Dictionary:
     """The orthonormal DCT-II basis, with the constant atom first.
 
     Examples
@@ -22,7 +22,7 @@ def dct(patch_shape: int | tuple[int, ...] = 8) -> Dictionary:
     return Dictionary(reduce(np.kron, (_cosines(side, side) for side in shape)), shape, "dct")
 
 
-def overcomplete_dct(patch_shape: int | tuple[int, ...] = 8, *, redundancy: float = 2) -> Dictionary:
+def overcomplete_dct(patch_shape: PatchShape = 8, *, redundancy: float = 2) -> Dictionary:
     """Cosines at `redundancy` times as many frequencies along each axis as the DCT has.
 
     Every atom has unit norm. The first is constant and the others have zero mean, so `.atoms[1:]` suits

@@ -1,16 +1,16 @@
-"""Fourier, wavelet, ridgelet and curvelet frames on square patches, and unions of dictionaries."""
+"""Fourier, wavelet, ridgelet and curvelet frames on square patches."""
 
 import itertools
-from typing import Any
+from types import ModuleType
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from sparsenb.dictionaries.base import Dictionary, as_dictionary
+from sparsenb.dictionaries.base import Dictionary
+from sparsenb.dictionaries.operations import unit_norm, without_zeros
 from sparsenb.errors import InputError, require
+from sparsenb.support.array_types import Doubles
 
 MAX_SIDE = 64  # atoms are stored densely, so memory grows with the side's fourth power
-_VANISHING = 1e-6
 
 
 def check_side(side: int, kind: str, *, smallest: int = 2, dyadic: bool = False) -> None:
@@ -23,7 +23,7 @@ def check_side(side: int, kind: str, *, smallest: int = 2, dyadic: bool = False)
         )
 
 
-def import_pywt() -> Any:
+def import_pywt() -> ModuleType:
     return require("pywt", extra="dictionaries", purpose="A wavelet or contourlet dictionary")
 
 
@@ -49,7 +49,7 @@ def fourier(side: int = 8, *, redundancy: int = 2) -> Dictionary:
             phase = 2 * np.pi / count * np.tensordot(frequency, positions, 1)
             weight = (1 if frequency == mirror else np.sqrt(2)) / count
             atoms += [weight * np.cos(phase), weight * np.sin(phase)]
-    return Dictionary(_without_zeros(np.array(atoms)), name="fourier")
+    return Dictionary(without_zeros(np.array(atoms)), name="fourier")
 
 
 def wavelet(side: int = 8, *, family: str = "haar", levels: int = 2, undecimated: bool = True) -> Dictionary:
@@ -122,44 +122,9 @@ def curvelet(side: int = 16) -> Dictionary:
     transform = curvelets.UDCT((side, side), angular_wedges_config=np.column_stack([wedges, wedges]))
     responses = np.array([transform.vect(transform.forward(impulse)) for impulse in _impulses(side)]).T
     atoms = np.stack([responses.real, responses.imag], axis=1).reshape(-1, side, side)
-    return Dictionary(_without_zeros(atoms), name="curvelet")
+    return Dictionary(without_zeros(atoms), name="curvelet")
 
 
-def unit_norm(dictionary: ArrayLike) -> Dictionary:
-    """The same atoms at unit length, so that one penalty means the same for each. Zero atoms are dropped.
-
-    Examples
-    --------
-    >>> unit_norm([[3, 4], [0, 0]]).atoms
-    array([[0.6, 0.8]])
-    """
-    source = as_dictionary(dictionary)
-    atoms = _without_zeros(source.atoms)
-    return Dictionary(atoms / np.linalg.norm(atoms, axis=1, keepdims=True), source.patch_shape, source.name)
-
-
-def union(*dictionaries: ArrayLike) -> Dictionary:
-    """The atoms of several dictionaries, at unit length, with those that they share kept once.
-
-    Examples
-    --------
-    >>> len(union(fourier(8), wavelet(8, undecimated=False)))
-    320
-    """
-    parts = [unit_norm(dictionary) for dictionary in dictionaries]
-    if len(shapes := {part.patch_shape for part in parts}) != 1:
-        raise InputError(f"a union needs dictionaries of one patch shape, not {sorted(shapes)}")
-    atoms = parts[0].atoms
-    for part in parts[1:]:
-        atoms = np.vstack([atoms, part.atoms[np.abs(part.atoms @ atoms.T).max(axis=1) < 1 - 1e-9]])
-    return Dictionary(atoms, shapes.pop(), " + ".join(part.name for part in parts))
-
-
-def _impulses(side: int) -> NDArray[np.float64]:
+def _impulses(side: int) -> Doubles:
     """One patch per pixel. A transform's responses to them are its atoms, transposed."""
     return np.eye(side * side).reshape(-1, side, side)
-
-
-def _without_zeros(atoms: NDArray[np.float64]) -> NDArray[np.float64]:
-    lengths = np.linalg.norm(atoms.reshape(len(atoms), -1), axis=1)
-    return atoms[lengths > _VANISHING * lengths.max()]

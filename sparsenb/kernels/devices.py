@@ -5,12 +5,16 @@ import importlib.util
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from sparsenb.errors import InputError, MissingExtraError, SparsenbError
-from sparsenb.support.array_types import on_gpu
+from sparsenb.support.array_types import (
+    AnyArray,
+    Array,
+    ArrayModule,
+    on_gpu,
+)
 
 _INSTALL = 'run pip install ".[cuda13]" in the sparsenb checkout, or ".[cuda12]" for a CUDA 12 driver'
 
@@ -20,13 +24,13 @@ class Device:
     """The CPU or a GPU. Their kernel modules of the same name have the same functions."""
 
     name: str
-    arrays: Any  # NumPy or CuPy
+    arrays: ArrayModule  # NumPy or CuPy
     working_bytes: int  # what one call may take for temporary arrays
 
     def kernels(self, module: str) -> ModuleType:
         return importlib.import_module(f"sparsenb.kernels.{self.name}.{module}")
 
-    def put(self, values: Any) -> Any:
+    def put(self, values: AnyArray) -> Array:
         """`values` on this device, copied only if they are elsewhere."""
         if on_gpu(values):
             return values.get() if self.name == "cpu" else self.arrays.asarray(values)
@@ -39,15 +43,17 @@ class Device:
 CPU = Device("cpu", np, 32 << 20)
 
 
-def home_of(values: Any) -> Device:
+def home_of(values: AnyArray) -> Device:
     return _cuda() if on_gpu(values) else CPU
 
 
-def choose(name: str | None, values: Any = None) -> Device:
+def choose(name: str | None, values: AnyArray = None) -> Device:
     """The device of that name or, for None, the one that holds `values`."""
     if name not in (None, "cpu", "cuda"):
         raise InputError(f"device must be 'cpu' or 'cuda', not {name!r}")
-    return home_of(values) if name is None else _cuda() if name == "cuda" else CPU
+    if name is None:
+        return home_of(values)
+    return _cuda() if name == "cuda" else CPU
 
 
 @cache

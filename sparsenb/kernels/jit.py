@@ -1,56 +1,81 @@
-"""The one place that sets how kernels are compiled."""
+"""The one place that sets how kernels are compiled, and when they may use Numba's threads."""
 
+import hashlib
 import logging
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numba
-from numba.core import event
+from numba.core import caching, compiler
+
+Function: TypeAlias = Callable[..., Any]
+Compiled: TypeAlias = Any  # a Numba dispatcher
 
 # Full fastmath gives a loop's vector body and scalar tail different bits, so results would follow the tiling.
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_threading_layer = threading.Lock()
+_first_process = os.getpid()
 
 
-class _FirstCompileNotice(event.Listener):
-    """Explains the pause of a first call. Numba sends this event only when its cache has no answer."""
-
-    given = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].__module__.startswith("sparsenb."):
-            self.given = True
-            logging.getLogger("sparsenb").warning("sparsenb is compiling its kernels for this machine, once.")
-
-    def on_end(self, ended: Any) -> None:
-        pass
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger("sparsenb").warning("sparsenb is compiling its kernels for this machine, once.")
 
 
-event.register("numba:compile", _FirstCompileNotice())
+class _AnnouncingCompiler(compiler.Compiler):
+    """Explains the pause of a first call. Numba makes a compiler only when its cache has no answer."""
+
+    def define_pipelines(self) -> list[object]:
+        _announce_compiling()
+        return super().define_pipelines()
 
 
-def _cached(dispatcher: Any) -> Any:
+@cache
+def _sources_digest() -> str:
+    sources = sorted(path for path in Path(__file__).parent.rglob("*.py") if path.parent.name != "cuda")
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class _CacheFiles(caching.CompileResultCacheImpl):
+    """Named after all the kernels' sources, since Numba would miss a change to a callee in another file."""
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}.{_sources_digest()}"
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _CacheFiles
+
+
+def _entry_point(function: Function, parallel: bool) -> Compiled:
+    dispatcher = numba.njit(parallel=parallel, pipeline_class=_AnnouncingCompiler, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no writable cache folder: compile in each process instead
-        dispatcher.enable_caching()
+        dispatcher._cache = _Cache(function)
     return dispatcher
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Function) -> Compiled:
     """Compile a serial entry point, which any thread may call."""
-    return _cached(numba.njit(**_OPTIONS)(function))
+    return _entry_point(function, parallel=False)
 
 
-def parallel_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a `prange` entry point. Some threading layers abort if two threads call these at once."""
-    return _cached(numba.njit(parallel=True, **_OPTIONS)(function))
+def parallel_kernel(function: Function) -> Compiled:
+    """Compile a `prange` entry point, to be called only where `claim_threads` grants it."""
+    return _entry_point(function, parallel=True)
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Function) -> Compiled:
     """Compile a function that only kernels call. Leaving out its Python wrapper shortens the first call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def formula(function: Callable[..., Any]) -> Any:
+def formula(function: Function) -> Compiled:
     """Compile a small function that is always inlined into its caller."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
@@ -58,3 +83,18 @@ def formula(function: Callable[..., Any]) -> Any:
 def thread_count() -> int:
     """Threads to use, as set by `numba.set_num_threads` or `NUMBA_NUM_THREADS`."""
     return int(numba.get_num_threads())
+
+
+@contextmanager
+def claim_threads(wanted: bool) -> Iterator[bool]:
+    """Whether the block may call a parallel kernel. If not, it calls the serial one, and waits for nobody.
+
+    Numba's workqueue layer aborts when two threads enter it, and GNU OpenMP kills a forked child that does.
+    """
+    may_be_forked = os.getpid() != _first_process or multiprocessing.parent_process() is not None
+    granted = wanted and not may_be_forked and _threading_layer.acquire(blocking=False)
+    try:
+        yield granted
+    finally:
+        if granted:
+            _threading_layer.release()

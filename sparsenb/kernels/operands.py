@@ -1,35 +1,45 @@
 """What the Lasso kernels of every device are given."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cpu.matmul import multiply
+from sparsenb.kernels.cpu.matmul import ROWS, multiply
 from sparsenb.kernels.cpu.simd import LANES, aligned_copy, aligned_zeros
-from sparsenb.kernels.formulas.shrinkage import Rule
+from sparsenb.kernels.formulas.shrinkage import Number, Rule
 from sparsenb.kernels.jit import kernel
+from sparsenb.support.array_types import Doubles, Floats, Shape
 
 COORDINATE, ISTA, FISTA = range(3)
 SOLVERS = {"coordinate": COORDINATE, "ista": ISTA, "fista": FISTA}
 ATOM_GROUP = 4 * LANES
+BATCH = 4 * ROWS  # signals that a CPU codes together
 
 
 class Frame(NamedTuple):
     """Unit-norm float32 atoms, padded with zeros to `ATOM_GROUP` rows and `LANES` columns."""
 
-    atoms: Any
-    transposed: Any
-    gram: Any  # for the coordinate solvers; empty otherwise
+    atoms: Floats
+    transposed: Floats
+    gram: Floats  # for the coordinate solvers; empty otherwise
 
 
 class Solver(NamedTuple):
     """How to iterate, and when to stop."""
 
     kind: int
-    step: Any  # the gradient step, at most 1 / upper frame bound
-    tolerance: Any  # on the violation of any atom's optimality condition
+    step: Number  # the gradient step, at most 1 / upper frame bound
+    tolerance: Number  # on the violation of any atom's optimality condition
     max_steps: int
+
+
+class Penalty(NamedTuple):
+    """An ℓ1 penalty on atoms of any length, as the frame's unit atoms bear it."""
+
+    weights: Floats  # for each atom, and padded as they are
+    norms: Floats  # what turns a unit atom's coefficient back into the given atom's
+    floor: Number  # as in a `Rule`
 
 
 class PatchCoder(NamedTuple):
@@ -38,34 +48,34 @@ class PatchCoder(NamedTuple):
     frame: Frame
     solver: Solver
     rule: Rule
-    weights: Any  # each atom's penalty
-    dead_zones: Any  # each atom's largest correlation that shrinks to zero
+    weights: Floats  # each atom's penalty
+    dead_zones: Floats  # each atom's largest correlation that shrinks to zero
     codes_mean: bool  # whether the atoms must explain the patch's mean too
-    window: Any  # the weight of each pixel of a patch
-    crowding: Any  # how fast a patch's weight falls with the atoms that it uses
+    window: Floats  # the weight of each pixel of a patch
+    crowding: Number  # how fast a patch's weight falls with the atoms that it uses
 
 
-class Grid(NamedTuple):
+class PatchGrid(NamedTuple):
     """Patches in a (planes, Y, X) array. Every field has one number for each axis."""
 
-    patch: tuple[int, ...]
-    stride: tuple[int, ...]
-    first: tuple[int, ...]  # where the first patch starts
-    counts: tuple[int, ...]
+    patch: Shape
+    stride: Shape
+    first: Shape  # where the first patch starts
+    counts: Shape
 
 
 def rounded_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def padded(values: NDArray[Any], *shape: int) -> NDArray[np.float32]:
+def padded(values: NDArray[np.number], *shape: int) -> Floats:
     """`values` in the corner of an aligned float32 array of zeros."""
     result = aligned_zeros(*shape)
     result[tuple(slice(side) for side in values.shape)] = values
     return result
 
 
-def make_frame(unit_atoms: NDArray[np.float64], solver_kind: int) -> Frame:
+def make_frame(unit_atoms: Doubles, solver_kind: int) -> Frame:
     count, size = unit_atoms.shape
     atoms = padded(unit_atoms, rounded_up(count, ATOM_GROUP), rounded_up(size, LANES))
     transposed = aligned_copy(atoms.T)
@@ -76,5 +86,5 @@ def make_frame(unit_atoms: NDArray[np.float64], solver_kind: int) -> Frame:
 
 
 @kernel
-def _fill_gram(atoms: Any, transposed: Any, gram: Any) -> None:
+def _fill_gram(atoms: Floats, transposed: Floats, gram: Floats) -> None:
     multiply(atoms, len(gram), transposed, gram)

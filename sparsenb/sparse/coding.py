@@ -1,64 +1,30 @@
 """The Lasso, for many signals at once."""
 
-import warnings
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
-
 import numpy as np
-from numpy.typing import NDArray
 
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
 from sparsenb.errors import InputError
-from sparsenb.kernels.devices import CPU, choose, home_of
+from sparsenb.kernels.devices import CPU, choose
 from sparsenb.kernels.jit import thread_count
-from sparsenb.kernels.operands import COORDINATE, SOLVERS, Frame, Solver, make_frame, padded
-from sparsenb.support.array_types import on_gpu
+from sparsenb.kernels.operands import SOLVERS
+from sparsenb.sparse.lasso import LARGEST_VALUE, Convergence, Lasso
+from sparsenb.support.array_types import AnyArray, Array, on_gpu
 from sparsenb.support.checks import check_choice, check_number, real_array
-
-MOST_GRAM_ATOMS = 16384  # a Gram matrix of 1 GiB
-_ACTIVE_SET_PASSES, _DEFAULT_STEPS = 10_000, 200_000
-_FEWEST_PER_CALL = 24
-_LARGEST_VALUE = 1e30  # leaves float32 room for sums
-
-
-class Convergence(NamedTuple):
-    """How `sparse_encode` fared. Each field has one value for each signal, in the signals' kind of array."""
-
-    converged: Any
-    steps: Any
-    objective: Any
-    gap: Any  # the duality gap: the objective is at most this far above its minimum
-
-
-def prepare(unit_atoms: NDArray[np.float64], solver: str) -> tuple[Frame, np.float32]:
-    """The kernels' form of unit-norm atoms, and the gradient step that is safe for them."""
-    kind = SOLVERS[solver]
-    if kind != COORDINATE:
-        # Rounding up hides the last bits, which follow the threads that LAPACK had.
-        bound = np.ceil(Dictionary(unit_atoms).frame_bounds[1] * 256 - 0.01) / 256
-        return make_frame(unit_atoms, kind), np.float32(1 / max(bound, 1))
-    if len(unit_atoms) > MOST_GRAM_ATOMS:
-        raise InputError(
-            f'solver="coordinate" takes up to {MOST_GRAM_ATOMS} atoms, not {len(unit_atoms)}: use "fista"'
-        )
-    return make_frame(unit_atoms, kind), np.float32(1)
 
 
 def sparse_encode(
-    signals: Any,
-    atoms: Any,
+    signals: AnyArray,
+    atoms: Dictionary | Array,
     *,
     penalty: float,
     solver: str = "coordinate",
     nonnegative: bool = False,
-    initial: Any = None,
+    initial: AnyArray | None = None,
     tolerance: float = 1e-3,
     max_steps: int | None = None,
     report: bool = False,
     device: str | None = None,
-) -> Any:
+) -> AnyArray | tuple[AnyArray, Convergence]:
     """For each signal, the code c that minimises ½‖signal − c @ atoms‖² + penalty·‖c‖₁.
 
     Parameters
@@ -98,104 +64,21 @@ def sparse_encode(
     array([[2., 0.]], dtype=float32)
     """
     check_choice("solver", solver, SOLVERS)
-    check_number("penalty", penalty, 0, _LARGEST_VALUE)
+    check_number("penalty", penalty, 0, LARGEST_VALUE)
     check_number("tolerance", tolerance, 0, 1)
     if max_steps is not None:
         check_number("max_steps", max_steps, 0, 2**30, whole=True)
     labelled = hasattr(signals, "dims")
     dictionary = as_dictionary(CPU.put(atoms) if on_gpu(atoms) else atoms)
-    device = choose(device, signals.data if labelled and hasattr(signals, "data") else signals).name
-    lasso = _Lasso(dictionary, penalty, solver, nonnegative, tolerance, max_steps, report, device)
-    results = (_encode_labelled if labelled else _encode_array)(signals, initial, lasso)
-    return (results[0], Convergence(*results[1:])) if report else results[0]
+    unlabelled = getattr(signals, "data", signals) if labelled else signals
+    device = choose(device, unlabelled).name
+    lasso = Lasso(dictionary, penalty, solver, nonnegative, tolerance, max_steps, report, device)
+    encode = _encode_labelled if labelled else _encode_array
+    codes, *fields = encode(signals, initial, lasso)
+    return (codes, Convergence(*fields)) if report else codes
 
 
-@dataclass(frozen=True)
-class _Lasso:
-    dictionary: Dictionary
-    penalty: float
-    solver: str
-    nonnegative: bool
-    tolerance: float
-    max_steps: int | None
-    report: bool
-    device: str
-
-    @cached_property
-    def norms(self) -> NDArray[np.float64]:
-        norms = np.linalg.norm(self.dictionary.atoms, axis=1)
-        return np.where(norms > 0, norms, norms.max() or 1)
-
-    @property
-    def step_limit(self) -> int:
-        if self.max_steps is not None:
-            return int(self.max_steps)
-        return _ACTIVE_SET_PASSES if (self.solver, self.device) == ("coordinate", "cpu") else _DEFAULT_STEPS
-
-    def solve(self, signals: Any, initial: Any, threads: int) -> Any:
-        """The (..., k) codes. With `report`, each is followed by the fields of its `Convergence`."""
-        (count, size), limit = self.dictionary.atoms.shape, self.step_limit
-        device, home = choose(self.device), home_of(signals)
-        kernels, arrays = device.kernels("coding"), device.arrays
-        rows = real_array("signals", signals).reshape(-1, size)
-        starts = None if initial is None else initial.reshape(-1, count)
-        frame, step = prepare(self.dictionary.atoms / self.norms[:, None], self.solver)
-        weights = padded(self.penalty / self.norms, len(frame.atoms))
-        solver = Solver(SOLVERS[self.solver], step, np.float32(self.tolerance) * weights[:count].min(), limit)
-        floor, norms = np.float32(0 if self.nonnegative else -np.inf), device.put(np.float32(self.norms))
-        width = count + self.report * len(Convergence._fields)
-        result = home.arrays.empty((len(rows), width), np.float64 if self.report else np.float32)
-
-        def run(part: slice) -> int:
-            own = _checked("signals", device.put(rows[part]))
-            batch = arrays.zeros((len(own), frame.atoms.shape[1]), np.float32)
-            codes, steps = arrays.zeros((len(own), len(weights)), np.float32), arrays.empty(len(own), np.intp)
-            batch[:, :size] = own
-            if starts is not None:
-                codes[:, :count] = np.maximum(_checked("initial", device.put(starts[part])), floor) * norms
-            kernels.encode(batch, frame, weights, floor, solver, codes, steps)
-            codes = np.divide(codes[:, :count], norms, out=result[part, :count] if device is home else None)
-            if device is not home:
-                result[part, :count] = home.put(codes)
-            if self.report:
-                own, codes, steps = map(CPU.put, (own, codes, steps))  # the report needs float64
-                fields = steps <= limit, steps.clip(0, limit), *self._objective_and_gap(own, codes)
-                result[part, count:] = home.put(np.stack(fields, 1))
-            return int((steps > limit).sum())
-
-        length = max(kernels.CODES_PER_CALL // max(frame.atoms.shape), _FEWEST_PER_CALL)
-        parts = [slice(start, start + length) for start in range(0, len(rows), length)]
-        if threads > 1 and len(parts) > 1:
-            with ThreadPoolExecutor(threads) as pool:
-                unfinished = sum(pool.map(run, parts))
-        else:
-            unfinished = sum(map(run, parts))
-        if unfinished and self.max_steps is None and not self.report:
-            warnings.warn(
-                f"{unfinished} signals did not converge in {limit} steps", RuntimeWarning, stacklevel=4
-            )
-        return result.reshape(*signals.shape[:-1], width)
-
-    def _objective_and_gap(self, signals: Any, codes: Any) -> tuple[Any, Any]:
-        atoms, codes = self.dictionary.atoms, codes.astype(np.float64)
-        residuals = signals - codes @ atoms
-        energy = (residuals**2).sum(axis=1)
-        objective = energy / 2 + self.penalty * abs(codes).sum(axis=1)
-        # The residual, scaled until no atom's correlation with it exceeds the penalty, is a dual point.
-        correlations = residuals @ atoms.T
-        top = (correlations if self.nonnegative else abs(correlations)).max(axis=1)
-        scale = self.penalty / np.maximum(top, self.penalty or 1)
-        dual = scale * (residuals * signals).sum(axis=1) - scale**2 * energy / 2
-        return objective, np.maximum(objective - dual, 0)
-
-
-def _checked(name: str, values: Any) -> Any:
-    if not max(float(values.max()), -float(values.min())) < _LARGEST_VALUE:
-        raise InputError(f"{name} must be finite and below {_LARGEST_VALUE:g}, with none masked")
-    return values
-
-
-def _encode_array(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
+def _encode_array(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> tuple[AnyArray, ...]:
     count, size = lasso.dictionary.atoms.shape
     signals = real_array("signals", signals)
     if signals.shape[-1:] != (size,):
@@ -218,19 +101,19 @@ def _encode_array(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
     return result[..., :count].astype(np.float32), converged > 0, steps.astype(np.intp), objective, gap
 
 
-def _encode_lazily(signals: Any, initial: Any, lasso: _Lasso) -> Any:
+def _encode_lazily(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> AnyArray:
     import dask.array as da
 
     signals = signals.rechunk({-1: -1})
     rows = signals.chunks[:-1]
     if initial is not None:
         initial = da.asarray(initial).rechunk((*rows, -1))
-    width = len(lasso.dictionary) + lasso.report * len(Convergence._fields)
-    meta = signals._meta.astype(np.float64 if lasso.report else np.float32)
-    return da.map_blocks(_Lasso.solve, lasso, signals, initial, 1, chunks=(*rows, (width,)), meta=meta)
+    chunks = *rows, (lasso.result_width,)
+    meta = signals._meta.astype(lasso.result_dtype)
+    return da.map_blocks(Lasso.solve, lasso, signals, initial, threads=1, chunks=chunks, meta=meta)
 
 
-def _encode_labelled(signals: Any, initial: Any, lasso: _Lasso) -> tuple[Any, ...]:
+def _encode_labelled(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> tuple[AnyArray, ...]:
     import xarray as xr
 
     if not isinstance(signals, xr.DataArray):

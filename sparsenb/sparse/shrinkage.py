@@ -2,7 +2,6 @@
 
 from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from sparsenb.errors import InputError
 from sparsenb.kernels.devices import choose, home_of
 from sparsenb.kernels.formulas.shrinkage import Rule
 from sparsenb.kernels.jit import thread_count
+from sparsenb.support.array_types import AnyArray, Array
 from sparsenb.support.checks import check_choice, check_number, real_array
 
 KINDS = ("soft", "nonnegative", "firm", "lp")
@@ -18,14 +18,14 @@ LP_POWER = 0.5
 
 
 def shrink(
-    values: Any,
-    threshold: Any,
+    values: AnyArray,
+    threshold: AnyArray,
     kind: str = "soft",
     *,
     p: float | None = None,
     slope: float | None = None,
     device: str | None = None,
-) -> Any:
+) -> AnyArray:
     """Shrink every value towards zero.
 
     Parameters
@@ -69,39 +69,47 @@ def shrink(
         raise InputError(
             f"a threshold of shape {threshold.shape} does not fit values of shape {values.shape}"
         )
-    dtype = np.dtype(np.float64 if values.dtype.kind == "f" and values.dtype.itemsize >= 8 else np.float32)
+    wide = values.dtype.kind == "f" and values.dtype.itemsize >= 8
+    dtype = np.dtype(np.float64 if wide else np.float32)
     work = partial(_shrink_array, rule=rule, dtype=dtype, device_name=choose(device, values).name)
     if hasattr(values, "dask"):
         import dask.array as da
 
         axes = tuple(range(values.ndim))
-        own_axes, meta = axes[values.ndim - threshold.ndim :], values._meta.astype(dtype)
+        own_axes = axes[values.ndim - threshold.ndim :]
+        meta = values._meta.astype(dtype)
         return da.blockwise(work, axes, values, axes, da.asarray(threshold), own_axes, meta=meta)
     return work(values, threshold, threads=thread_count())[()]
 
 
 def _shrink_array(
-    values: Any, threshold: Any, rule: Rule, dtype: Any, device_name: str, threads: int = 1
-) -> Any:
-    device, home, values = choose(device_name), home_of(values), real_array("values", values)
+    values: Array,
+    threshold: Array,
+    rule: Rule,
+    dtype: np.dtype,
+    device_name: str,
+    threads: int = 1,
+) -> Array:
+    device, home = choose(device_name), home_of(values)
+    values = real_array("values", values)
     weights = home_of(threshold).put(threshold).astype(dtype)
     if not ((weights >= 0) & (weights < np.inf)).all():
         raise InputError("threshold must be finite and not negative")
     if weights.size != 1:
         weights = np.broadcast_to(weights, values.shape)
     result = home.arrays.empty(values.shape, dtype)
-    out, flat, weights = result.reshape(-1), values.astype(dtype, copy=False).ravel(), weights.ravel()
-    kernels, rule = device.kernels("shrink"), Rule(*map(dtype.type, rule))
+    out = result.reshape(-1)
+    flat, weights = values.astype(dtype, copy=False).ravel(), weights.ravel()
+    kernels = device.kernels("shrink")
+    rule = Rule(*map(dtype.type, rule))
     if device is home:
         kernels.shrink(device.put(flat), device.put(weights), rule, out, threads)
         return result
     length = device.working_bytes // (3 * dtype.itemsize)
     for start in range(0, len(flat), length):
         part = slice(start, start + length)
-        shrunk, own = (
-            device.arrays.empty(len(flat[part]), dtype),
-            weights[part] if len(weights) > 1 else weights,
-        )
+        own = weights[part] if len(weights) > 1 else weights
+        shrunk = device.arrays.empty(len(flat[part]), dtype)
         kernels.shrink(device.put(flat[part]), device.put(own), rule, shrunk, threads)
         out[part] = home.put(shrunk)
     return result

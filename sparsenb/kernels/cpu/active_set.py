@@ -8,51 +8,52 @@ sizes are positive.
 A small ridge keeps the inverse finite for dependent atoms. It only damps steps, so the optimum is unchanged.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sparsenb.kernels.cpu.matmul import ROWS, multiply
+from sparsenb.kernels.cpu.matmul import multiply
 from sparsenb.kernels.cpu.reductions import largest, peak, total, where_greater
-from sparsenb.kernels.cpu.simd import LANES, aligned_zeros, load, splat, store
-from sparsenb.kernels.formulas.shrinkage import HALF, INFINITY, ONE, TWO, ZERO, resolution
-from sparsenb.kernels.jit import formula, helper, kernel
-from sparsenb.kernels.operands import ATOM_GROUP, Frame, Solver, rounded_up
+from sparsenb.kernels.cpu.simd import LANES, Vector, aligned_zeros, load, splat, store
+from sparsenb.kernels.formulas.shrinkage import HALF, INFINITY, ONE, TWO, ZERO, Number, resolution
+from sparsenb.kernels.jit import formula, helper
+from sparsenb.kernels.operands import ATOM_GROUP, BATCH, Frame, Penalty, Solver, rounded_up
+from sparsenb.support.array_types import Floats, Integers
 
-_BATCH = 4 * ROWS
 _ENTRIES_PER_PASS = 4
 _FIRST_RIDGE, _RIDGE_GROWTH = np.array([1e-6, 4], np.float32)
 _TINY = np.float32(1e-37)
 
 
-class _Support(NamedTuple):
+class Support(NamedTuple):
     """The atoms in use. The first six arrays have a slot for each, and zeros after the last."""
 
-    atoms: Any
-    signs: Any
-    sizes: Any
-    inverse: Any
-    push: Any
-    response: Any  # inverse @ push
-    limits: Any  # for every atom, the correlation at which it enters
-    residual: Any  # for every atom, its correlation with the residual
+    atoms: NDArray[np.uintp]
+    signs: Floats
+    sizes: Floats
+    inverse: Floats
+    push: Floats
+    response: Floats  # inverse @ push
+    limits: Floats  # for every atom, the correlation at which it enters
+    residual: Floats  # for every atom, its correlation with the residual
+    correlations: Floats  # of each signal of the batch, with every atom
 
 
-def encode(
-    signals: Any, frame: Frame, weights: Any, floor: Any, solver: Solver, codes: Any, steps: Any
-) -> None:
+def make_supports(frame: Frame, penalty: Penalty, workers: int) -> Support:
+    """An empty support for each worker, along a first axis of every array."""
     count, size = frame.atoms.shape
     slots = rounded_up(min(count, 2 * size) + 2, LANES)
-    signs, sizes, push, response = aligned_zeros(4, slots)
-    limits, residual = aligned_zeros(2, count)
-    limits[:] = weights
-    inverse = aligned_zeros(slots, slots)
-    support = _Support(np.zeros(slots, np.uintp), signs, sizes, inverse, push, response, limits, residual)
-    _encode(signals, frame, weights, floor, solver, codes, steps, support, aligned_zeros(_BATCH, count))
+    atoms, inverse = np.zeros((workers, slots), np.uintp), aligned_zeros(workers, slots, slots)
+    signs, sizes, push, response = aligned_zeros(4, workers, slots)
+    limits, residual = aligned_zeros(2, workers, count)
+    limits[:] = penalty.weights
+    correlations = aligned_zeros(workers, BATCH, count)
+    return Support(atoms, signs, sizes, inverse, push, response, limits, residual, correlations)
 
 
 @formula
-def _add_outer(support: Any, used: int, scale: Any) -> None:
+def _add_outer(support: Support, used: int, scale: Number) -> None:
     inverse, response = support.inverse, support.response
     for column in range(0, used, LANES):
         factor = load(response, column) * scale
@@ -62,7 +63,7 @@ def _add_outer(support: Any, used: int, scale: Any) -> None:
 
 
 @formula
-def _respond(support: Any, used: int) -> Any:
+def _respond(support: Support, used: int) -> tuple[Number, Number, int]:
     """Fill `response`. Returns push·response, and the rate and slot of the fastest falling size."""
     inverse, push = support.inverse, support.push
     explained = rates = starts = splat(0)
@@ -83,7 +84,7 @@ def _respond(support: Any, used: int) -> Any:
 
 
 @formula
-def _drop(support: Any, used: int, slot: int, weights: Any) -> None:
+def _drop(support: Support, used: int, slot: int, weights: Floats) -> None:
     """Take an atom out, and move the last one into its slot."""
     inverse, last = support.inverse, used - 1
     support.limits[support.atoms[slot]] = weights[support.atoms[slot]]
@@ -100,7 +101,7 @@ def _drop(support: Any, used: int, slot: int, weights: Any) -> None:
 
 
 @formula
-def _overlaps(support: Any, used: int, gram: Any, atom: Any) -> Any:
+def _overlaps(support: Support, used: int, gram: Floats, atom: np.uintp) -> Number:
     """Set `push` to the atom's row of the Gram matrix. Returns its correlation with the current synthesis."""
     for slot in range(used):
         support.push[slot] = gram[atom, support.atoms[slot]] * support.signs[slot]
@@ -111,7 +112,9 @@ def _overlaps(support: Any, used: int, gram: Any, atom: Any) -> Any:
 
 
 @formula
-def _slide(support: Any, used: int, weights: Any, slope: Any, ridge: Any, entering: bool) -> Any:
+def _slide(
+    support: Support, used: int, weights: Floats, slope: Number, ridge: Number, entering: bool
+) -> tuple[int, Number, Number]:
     """Move the sizes against the response to `push` until `slope` is used up, dropping those that reach zero.
 
     Returns the atoms still used, the distance moved, and the curvature along the last stretch.
@@ -139,7 +142,9 @@ def _slide(support: Any, used: int, weights: Any, slope: Any, ridge: Any, enteri
 
 
 @formula
-def _price(support: Any, used: int, gram: Any, correlations: Any, start: int, flip: Any) -> Any:
+def _price(
+    support: Support, used: int, gram: Floats, correlations: Floats, start: int, flip: Number
+) -> tuple[Vector, Vector]:
     """Fill `residual`. Returns each lane's worst violation, and the start of the vector that holds it."""
     worst = starts = here = splat(0)
     for column in range(0, len(gram), ATOM_GROUP):
@@ -164,35 +169,52 @@ def _price(support: Any, used: int, gram: Any, correlations: Any, start: int, fl
 
 @formula
 def _enter(
-    support: Any, used: int, weights: Any, atom: Any, sign: Any, size: Any, slope: Any, ridge: Any
-) -> Any:
+    support: Support,
+    used: int,
+    weights: Floats,
+    atom: np.uintp,
+    sign: Number,
+    size: Number,
+    slope: Number,
+    ridge: Number,
+) -> tuple[int, bool]:
     """Add the atom whose overlaps are in `push`. Returns the atoms used, and whether the inverse is sound."""
     for at in range(0, used, LANES):
         store(support.push, at, load(support.push, at) * sign)
     used, distance, curvature = _slide(support, used, weights, slope, ridge, True)
     support.atoms[used], support.signs[used], support.sizes[used] = atom, sign, size + distance
-    support.limits[atom], support.response[used] = INFINITY, -ONE
+    support.limits[atom] = INFINITY  # it cannot enter twice
+    support.response[used] = -ONE
     _add_outer(support, used + 1, ONE / curvature)
     return used + 1, curvature > ZERO
 
 
 @formula
-def _release(support: Any, used: int, weights: Any, code: Any) -> None:
+def _release(support: Support, used: int, weights: Floats, code: Floats) -> None:
     """Write the support into `code`, and empty it."""
     for slot in range(used):
         atom = support.atoms[slot]
-        code[atom], support.limits[atom] = support.sizes[slot] * support.signs[slot], weights[atom]
+        code[atom] = support.sizes[slot] * support.signs[slot]
+        support.limits[atom] = weights[atom]
         support.sizes[slot] = support.push[slot] = support.response[slot] = ZERO
         for at in range(0, used, LANES):
             store(support.inverse, slot * len(support.inverse) + at, splat(0))
 
 
 @helper
-def _solve(
-    support: Any, gram: Any, correlations: Any, weights: Any, flip: Any, code: Any, ridge: Any, stop: Any
+def _run(
+    support: Support,
+    gram: Floats,
+    correlations: Floats,
+    weights: Floats,
+    flip: Number,
+    code: Floats,
+    ridge: Number,
+    tolerance: Number,
+    max_passes: int,
 ) -> tuple[int, bool]:
     """Returns the passes taken, and whether the inverse stayed sound. Either way, `code` is updated."""
-    (tolerance, max_passes), room = stop, len(support.sizes) - 2
+    room = len(support.sizes) - 2
     used, passes, sound = 0, 0, True
     if peak(code, 0, len(code)) > ZERO:
         for known in range(len(code)):
@@ -220,9 +242,12 @@ def _solve(
         if drift > max(tolerance, HALF * violation) or used == room:
             left = _slide(support, used, weights, ONE, ridge, False)[0]
             sound = drift < TWO * last_drift
-            used, last_drift = left, min(drift, last_drift) if left == used else INFINITY
+            last_drift = min(drift, last_drift) if left == used else INFINITY
+            used = left
             continue
-        settled, last_drift, bar = ridge == _FIRST_RIDGE, INFINITY, HALF * max(tolerance, violation)
+        settled = ridge == _FIRST_RIDGE  # a larger ridge damps each entry, which leaves the others adrift
+        last_drift = INFINITY
+        bar = HALF * max(tolerance, violation)
         for entry in range(_ENTRIES_PER_PASS):
             atom = np.uintp(index)
             residual = correlations[atom] - _overlaps(support, used, gram, atom)
@@ -240,31 +265,41 @@ def _solve(
     return passes, sound
 
 
-@kernel
-def _encode(
-    signals: Any,
-    frame: Any,
-    weights: Any,
-    floor: Any,
-    solver: Any,
-    codes: Any,
-    steps: Any,
-    support: Any,
-    batch: Any,
+@formula
+def solve(
+    signals: Floats,
+    frame: Frame,
+    penalty: Penalty,
+    solver: Solver,
+    codes: Floats,
+    steps: Integers,
+    supports: Support,
+    worker: int,
 ) -> None:
-    size = signals.shape[1]
-    flip = -ONE if floor < ZERO else ZERO
+    """Improve the codes of at most `BATCH` signals."""
+    support = Support(
+        supports.atoms[worker],
+        supports.signs[worker],
+        supports.sizes[worker],
+        supports.inverse[worker],
+        supports.push[worker],
+        supports.response[worker],
+        supports.limits[worker],
+        supports.residual[worker],
+        supports.correlations[worker],
+    )
+    size, gram, weights = signals.shape[1], frame.gram, penalty.weights
+    flip = -ONE if penalty.floor < ZERO else ZERO  # what a negative correlation counts for
+    multiply(signals, len(signals), frame.transposed, support.correlations)
     for row in range(len(signals)):
-        if row % _BATCH == 0:
-            multiply(signals[row:], min(_BATCH, len(signals) - row), frame.transposed, batch)
-        finest = resolution(peak(signals, row * size, size), size)
-        tolerance, ridge, sound = max(solver.tolerance, finest), _FIRST_RIDGE, False
+        tolerance = max(solver.tolerance, resolution(peak(signals, row * size, size), size))
+        ridge, done = _FIRST_RIDGE, False
         steps[row] = 0
-        while not sound and steps[row] <= solver.max_steps:
+        while not done and steps[row] <= solver.max_steps:
             # Rounding builds up in the inverse, so a long run starts again from where it got to.
             allowed = min(solver.max_steps - steps[row], 2 * len(support.sizes))
-            correlations, stop = batch[row % _BATCH], (tolerance, allowed)
-            passes, sound = _solve(support, frame.gram, correlations, weights, flip, codes[row], ridge, stop)
+            correlations, code = support.correlations[row], codes[row]
+            passes, sound = _run(support, gram, correlations, weights, flip, code, ridge, tolerance, allowed)
             steps[row] += passes
             ridge = max(HALF * ridge, _FIRST_RIDGE) if sound else ridge * _RIDGE_GROWTH
-            sound = sound and passes <= allowed
+            done = sound and passes <= allowed

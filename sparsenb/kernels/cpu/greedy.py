@@ -1,43 +1,45 @@
 """Coordinate-wise shrinkage under any `Rule`: each step goes to the atom furthest from its optimum."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sparsenb.kernels.cpu.reductions import any_nonzero, largest, where_greater
 from sparsenb.kernels.cpu.simd import LANES, aligned_copy, load, splat, store
-from sparsenb.kernels.formulas.shrinkage import ZERO, shrunk
+from sparsenb.kernels.formulas.shrinkage import ZERO, Number, Rule, shrunk
 from sparsenb.kernels.jit import formula
+from sparsenb.support.array_types import Floats
 
 
 class Bounds(NamedTuple):
     """For each atom, the range of its correlation with the residual in which its coefficient stays put."""
 
-    low: Any
-    high: Any
-    idle_low: Any  # the range while the coefficient is zero
-    idle_high: Any
+    low: Floats
+    high: Floats
+    idle_low: Floats  # the range while the coefficient is zero
+    idle_high: Floats
 
 
-def make_bounds(dead_zones: Any, floor: float) -> Bounds:
+def make_bounds(dead_zones: Floats, floor: float) -> Bounds:
     low = -dead_zones if floor < 0 else np.full_like(dead_zones, -np.inf)
     return Bounds(*(aligned_copy(bound) for bound in (low, dead_zones, low, dead_zones)))
 
 
 @formula
-def list_support(code: Any, support: Any) -> int:
+def list_support(code: Floats, support: NDArray[np.uintp]) -> int:
     """Write the atoms that `code` uses into `support`, and return how many there are."""
     used = 0
     for start in range(0, len(code), LANES):
         if any_nonzero(load(code, start)):
             for atom in range(start, start + LANES):
                 support[used] = atom
-                used += code[np.uintp(atom)] != ZERO
+                used += code[np.uintp(atom)] != ZERO  # with no branch: a zero's place is written over
     return used
 
 
 @formula
-def _scan(correlations: Any, gram: Any, atom: int, move: Any, bounds: Any) -> Any:
+def _scan(correlations: Floats, gram: Floats, atom: int, move: Number, bounds: Bounds) -> tuple[Number, int]:
     """Take an atom's move out of the correlations. Returns the worst violation, and whose it is."""
     worst = starts = here = splat(0)
     for at in range(0, len(gram), LANES):
@@ -52,21 +54,21 @@ def _scan(correlations: Any, gram: Any, atom: int, move: Any, bounds: Any) -> An
 
 @formula
 def descend(
-    correlations: Any,
-    gram: Any,
-    weights: Any,
-    rule: Any,
-    stop: Any,
-    code: Any,
-    support: Any,
+    correlations: Floats,
+    gram: Floats,
+    weights: Floats,
+    rule: Rule,
+    tolerance: Number,
+    max_steps: int,
+    code: Floats,
+    support: NDArray[np.uintp],
     used: int,
-    bounds: Any,
+    bounds: Bounds,
 ) -> int:
     """Improve `code`, given the residual's `correlations` and the first `used` atoms of `support`.
 
-    `stop` is the tolerance and the most steps. Returns how many atoms `support` then lists.
+    Returns how many atoms `support` then lists.
     """
-    tolerance, max_steps = stop
     for slot in range(used):  # a warm start's coefficients are not known to be optimal, so each gets a visit
         bounds.low[support[slot]] = np.inf
     index, move = 0, ZERO
@@ -81,7 +83,8 @@ def descend(
         if new != ZERO:
             bounds.low[atom] = bounds.high[atom] = correlations[atom] - move
             support[used] = atom
-            used += old == ZERO
+            entered = old == ZERO
+            used += entered
         elif old != ZERO:
             bounds.low[atom], bounds.high[atom] = bounds.idle_low[atom], bounds.idle_high[atom]
             used -= 1

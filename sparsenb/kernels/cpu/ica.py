@@ -1,17 +1,16 @@
 """The one pass over the data that each step of ICA needs."""
 
-from typing import Any
-
 import numpy as np
 
 from sparsenb.kernels.cpu.matmul import multiply, multiply_runs
 from sparsenb.kernels.jit import kernel
+from sparsenb.support.array_types import Doubles, Floats
 
 _BLOCK = 96  # rows whose sources stay in the first-level cache
 
 
 @kernel
-def score_sums(white: Any, weights: Any, widths: Any, products: Any, slopes: Any) -> None:
+def score_sums(white: Floats, weights: Floats, widths: Floats, products: Doubles, slopes: Doubles) -> None:
     """Add gᵀ·white to `products` and Σg' to `slopes`, for g = y / sqrt(widths² + y²), y = white @ weights.
 
     The first three arrays are C-contiguous float32, padded with columns to a multiple of `LANES`.

@@ -3,15 +3,18 @@
 BLAS gives no such promise, so it must not touch a tile's pixels.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.core.codegen import get_host_cpu_features
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from sparsenb.kernels.cpu.simd import (
     LANES,
+    Context,
+    Lowering,
     emit_call,
     emit_data,
     emit_load,
@@ -20,6 +23,7 @@ from sparsenb.kernels.cpu.simd import (
     llvm_vector,
 )
 from sparsenb.kernels.jit import formula, helper
+from sparsenb.support.array_types import Floats
 
 ROWS = 6
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -28,7 +32,14 @@ _WIDTHS = (64, 48, 32, 16) if "+avx512f" in _FEATURES.split(",") else (16,)
 _WIDEST = _WIDTHS[0]
 
 
-def _emit_tile(builder: Any, width: int, sources: Any, targets: Any, weights: Any, sizes: Any) -> None:
+def _emit_tile(
+    builder: ir.IRBuilder,
+    width: int,
+    sources: Sequence[ir.Value],
+    targets: Sequence[ir.Value],
+    weights: ir.Value,
+    sizes: Sequence[ir.Value],
+) -> None:
     runs, run_length, run_step, columns = sizes
     starts = [columns.type(start) for start in range(0, width, LANES)]
     zero = ir.Constant(llvm_vector(LANES), None)
@@ -48,10 +59,12 @@ def _emit_tile(builder: Any, width: int, sources: Any, targets: Any, weights: An
 
 
 @intrinsic
-def _tile(_: Any, x: Any, weights: Any, out: Any, place: Any, sizes: Any) -> Any:
+def _tile(
+    _: Context, x: types.Type, weights: types.Type, out: types.Type, place: types.Type, sizes: types.Type
+) -> Lowering:
     """Up to six rows by `width` columns. Rows past the last repeat it, so nothing needs padding."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
         x, weights, out = (emit_data(context, builder, signature.args[i], args[i]) for i in range(3))
         x_at, x_step, out_at, last_row, column, width = cgutils.unpack_tuple(builder, args[3])
         sizes = cgutils.unpack_tuple(builder, args[4])
@@ -68,7 +81,15 @@ def _tile(_: Any, x: Any, weights: Any, out: Any, place: Any, sizes: Any) -> Any
 
 @helper
 def multiply_runs(
-    x: Any, x_at: int, x_step: int, rows: int, runs: int, run_step: int, weights: Any, out: Any, out_at: int
+    x: Floats,
+    x_at: int,
+    x_step: int,
+    rows: int,
+    runs: int,
+    run_step: int,
+    weights: Floats,
+    out: Floats,
+    out_at: int,
 ) -> None:
     """Multiply `rows` rows that lie scattered in `x` by `weights`, into consecutive rows at `out_at`.
 
@@ -87,7 +108,7 @@ def multiply_runs(
 
 
 @formula
-def multiply(x: Any, rows: int, weights: Any, out: Any) -> None:
+def multiply(x: Floats, rows: int, weights: Floats, out: Floats) -> None:
     """`out[:rows] = x[:rows] @ weights`, under the conditions of `multiply_runs`."""
     zero, one = types.intp(0), types.intp(1)  # literals would compile another copy
     multiply_runs(x, zero, weights.shape[0], rows, one, zero, weights, out, zero)

@@ -1,21 +1,21 @@
 """The two steps of online dictionary learning that follow the coding of a batch."""
 
-from typing import Any
-
 import numpy as np
 
+from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.jit import kernel
+from sparsenb.support.array_types import Floats
 
 
 @kernel
-def accumulate(codes: Any, signals: Any, overlaps: Any, targets: Any) -> None:
+def accumulate(codes: Floats, signals: Floats, overlaps: Floats, targets: Floats) -> None:
     """Add codesᵀ·codes to `overlaps` and codesᵀ·signals to `targets`, visiting only the atoms in use."""
     used = np.empty(codes.shape[1], np.uintp)
     for row in range(len(codes)):
         code, signal, count = codes[row], signals[row], 0
         for atom in range(len(code)):
             used[count] = atom
-            count += code[atom] != 0
+            count += code[atom] != 0  # with no branch to mispredict: a zero's place is written over
         for first in used[:count]:
             weight = code[first]
             for second in used[:count]:
@@ -25,7 +25,7 @@ def accumulate(codes: Any, signals: Any, overlaps: Any, targets: Any) -> None:
 
 
 @kernel
-def improve_atoms(atoms: Any, overlaps: Any, targets: Any, floor: Any) -> None:
+def improve_atoms(atoms: Floats, overlaps: Floats, targets: Floats, floor: Number) -> None:
     """Give each atom in turn the unit vector, with no entry below `floor`, that best fits the codes."""
     count, size = atoms.shape
     best = np.empty(size, atoms.dtype)

@@ -1,54 +1,53 @@
 """ISTA and FISTA, on a batch of signals that each stop in their own time."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cpu.matmul import ROWS, multiply
+from sparsenb.kernels.cpu.matmul import multiply
 from sparsenb.kernels.cpu.reductions import largest, peak, total
 from sparsenb.kernels.cpu.simd import LANES, aligned_zeros, load, splat, store
-from sparsenb.kernels.formulas.shrinkage import ONE, ZERO, Rule, momentum, resolution, shrunk, stepped_slope
-from sparsenb.kernels.jit import formula, helper, kernel
-from sparsenb.kernels.operands import FISTA, Frame, Solver
-
-BATCH = 4 * ROWS
+from sparsenb.kernels.formulas.shrinkage import (
+    ONE,
+    ZERO,
+    Number,
+    Rule,
+    momentum,
+    resolution,
+    shrunk,
+    stepped_slope,
+)
+from sparsenb.kernels.jit import formula, helper
+from sparsenb.kernels.operands import BATCH, FISTA, Frame, Solver
+from sparsenb.support.array_types import Floats, Integers
 
 
 class Scratch(NamedTuple):
-    """A row for each signal that is still iterating."""
+    """For each worker, a row for each signal that is still iterating."""
 
-    rows: Any  # which signal it is
-    ages: Any  # its steps since the momentum was last reset
-    points: Any
-    residuals: Any
-    gradients: Any
+    rows: Integers  # which signal it is
+    ages: Integers  # its steps since the momentum was last reset
+    points: Floats
+    residuals: Floats
+    gradients: Floats
 
 
-def make_scratch(frame: Frame) -> Scratch:
+def make_scratch(frame: Frame, workers: int) -> Scratch:
     count, size = frame.atoms.shape
-    rows, ages = np.zeros((2, BATCH), np.intp)
-    return Scratch(
-        rows, ages, aligned_zeros(BATCH, count), aligned_zeros(BATCH, size), aligned_zeros(BATCH, count)
-    )
-
-
-def encode(
-    signals: Any, frame: Frame, weights: Any, floor: Any, solver: Solver, codes: Any, steps: Any
-) -> None:
-    _encode(signals, frame, weights, Rule(floor=floor), solver, codes, steps, make_scratch(frame))
-
-
-@kernel
-def _encode(
-    signals: Any, frame: Any, weights: Any, rule: Any, solver: Any, codes: Any, steps: Any, scratch: Any
-) -> None:
-    for row in range(0, len(signals), BATCH):
-        iterate(signals[row : row + BATCH], frame, weights, rule, solver, codes[row:], steps[row:], scratch)
+    rows, ages = np.zeros((2, workers, BATCH), np.intp)
+    points, gradients = aligned_zeros(2, workers, BATCH, count)
+    return Scratch(rows, ages, points, aligned_zeros(workers, BATCH, size), gradients)
 
 
 @formula
 def _shrink_step(
-    point: Any, gradient: Any, weights: Any, step: Any, slope: Any, power: Any, floor: Any
+    point: Floats,
+    gradient: Floats,
+    weights: Floats,
+    step: Number,
+    slope: Number,
+    power: Number,
+    floor: Number,
 ) -> None:
     """Overwrite `gradient` with the next code."""
     for atom in range(len(point)):
@@ -59,14 +58,25 @@ def _shrink_step(
 
 @helper
 def iterate(
-    signals: Any, frame: Any, weights: Any, rule: Any, solver: Any, codes: Any, steps: Any, scratch: Any
+    signals: Floats,
+    frame: Frame,
+    weights: Floats,
+    rule: Rule,
+    solver: Solver,
+    codes: Floats,
+    steps: Integers,
+    scratch: Scratch,
+    worker: int,
 ) -> None:
     """Improve the codes of at most `BATCH` signals, under any `Rule`."""
-    (count, size), live = frame.atoms.shape, len(signals)
-    rows, ages, points, residuals, gradients = scratch
+    count, size = frame.atoms.shape
+    live = len(signals)
+    rows, ages, points = scratch.rows[worker], scratch.ages[worker], scratch.points[worker]
+    residuals, gradients = scratch.residuals[worker], scratch.gradients[worker]
     slope = stepped_slope(rule.slope, solver.step)
     for row in range(live):
-        rows[row], ages[row], steps[row] = row, 0, solver.max_steps + 1
+        rows[row], ages[row] = row, 0
+        steps[row] = solver.max_steps + 1  # unless it converges
         for at in range(0, count, LANES):
             store(points, row * count + at, load(codes, row * count + at))
     for taken in range(1, solver.max_steps + 1):
@@ -88,14 +98,16 @@ def iterate(
                 move = load(update, at) - load(point, at)
                 moves = max(abs(move), moves)
                 agreement += move * (load(update, at) - load(codes, row * count + at))
-            age = ages[slot] + 1 if solver.kind == FISTA and total(agreement) > ZERO else 0
+            keeps_momentum = solver.kind == FISTA and total(agreement) > ZERO
+            age = ages[slot] + 1 if keeps_momentum else 0
             inertia = momentum(age)
             for at in range(0, count, LANES):
                 code = load(update, at)
                 store(points, kept * count + at, code + inertia * (code - load(codes, row * count + at)))
                 store(codes, row * count + at, code)
             finest = resolution(peak(signals, row * size, size), size)
-            if largest(moves, splat(0))[0] <= max(solver.step * solver.tolerance, finest):
+            largest_move = largest(moves, splat(0))[0]
+            if largest_move <= max(solver.step * solver.tolerance, finest):
                 steps[row] = taken
             else:
                 rows[kept], ages[kept] = row, age

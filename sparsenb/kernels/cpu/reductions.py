@@ -1,16 +1,19 @@
 """Selection and reduction across the lanes of a vector."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
 from numba.core import types
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from sparsenb.kernels.cpu.simd import LANES, emit_splat, load, splat, vector
-from sparsenb.kernels.jit import formula
+from sparsenb.kernels.cpu.simd import LANES, Context, Lowering, emit_splat, load, splat, vector
+from sparsenb.kernels.formulas.shrinkage import Number
+from sparsenb.kernels.jit import Function, formula
+from sparsenb.support.array_types import Floats
 
 
-def _emit_fold(builder: Any, value: Any, combine: Any) -> Any:
+def _emit_fold(builder: ir.IRBuilder, value: ir.Value, combine: Function) -> ir.Value:
     """Combine halves until one number is left, in an order that no compiler may change."""
     lanes = LANES
     while lanes > 1:
@@ -22,28 +25,36 @@ def _emit_fold(builder: Any, value: Any, combine: Any) -> Any:
 
 
 @intrinsic
-def total(_: Any, values: Any) -> Any:
+def total(_: Context, values: types.Type) -> Lowering:
     """The sum of the lanes."""
-    return types.float32(vector), lambda context, builder, signature, args: _emit_fold(
-        builder, args[0], builder.fadd
-    )
+
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        return _emit_fold(builder, args[0], builder.fadd)
+
+    return types.float32(vector), emit
 
 
 @intrinsic
-def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+def where_greater(_: Context, a: types.Type, b: types.Type, yes: types.Type, no: types.Type) -> Lowering:
     """`yes` in the lanes where a > b, and `no` in the others."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
 
     return vector(vector, vector, vector, vector), emit
 
 
 @intrinsic
-def largest(_: Any, values: Any, starts: Any) -> Any:
+def largest(_: Context, values: types.Type, starts: types.Type) -> Lowering:
     """The largest of `values`, and its lane's number plus that lane of `starts`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         top = _emit_fold(builder, args[0], lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
         # Unordered, so that some lane matches even if one holds NaN.
         hits = builder.fcmp_unordered("==", args[0], emit_splat(builder, top))
@@ -56,8 +67,10 @@ def largest(_: Any, values: Any, starts: Any) -> Any:
 
 
 @intrinsic
-def any_nonzero(_: Any, values: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def any_nonzero(_: Context, values: types.Type) -> Lowering:
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         hits = builder.bitcast(builder.fcmp_ordered("!=", args[0], args[0].type(None)), ir.IntType(LANES))
         return builder.icmp_unsigned("!=", hits, hits.type(0))
 
@@ -65,7 +78,7 @@ def any_nonzero(_: Any, values: Any) -> Any:
 
 
 @formula
-def peak(values: Any, start: int, size: int) -> Any:
+def peak(values: Floats, start: int, size: int) -> Number:
     """The largest magnitude among `size` values, a multiple of `LANES`."""
     best = splat(0)
     for at in range(start, start + size, LANES):

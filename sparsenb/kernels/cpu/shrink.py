@@ -1,37 +1,38 @@
 """Shrinkage of every value of an array."""
 
-import multiprocessing
-import os
-import threading
-from typing import Any
-
 import numba
+import numpy as np
+from numpy.typing import NDArray
 
-from sparsenb.kernels.formulas.shrinkage import ONE, Rule, shrunk
-from sparsenb.kernels.jit import formula, kernel, parallel_kernel
+from sparsenb.kernels.formulas.shrinkage import ONE, Number, Rule, shrunk
+from sparsenb.kernels.jit import claim_threads, formula, kernel, parallel_kernel
 
 _RUN = 1 << 14
 _FEWEST_FOR_THREADS = 1 << 17
-# Numba's workqueue layer aborts when two threads enter it, and GNU OpenMP kills a forked child that does.
-_threading_layer = threading.Lock()
-_first_process = os.getpid()
 
 
-def shrink(values: Any, weights: Any, rule: Rule, out: Any, threads: int) -> None:
+def shrink(
+    values: NDArray[np.floating],
+    weights: NDArray[np.floating],
+    rule: Rule,
+    out: NDArray[np.floating],
+    threads: int,
+) -> None:
     """Shrink flat `values` into `out`, by one weight for all or one for each."""
-    may_be_forked = os.getpid() != _first_process or multiprocessing.parent_process() is not None
-    worthwhile = threads > 1 and len(values) >= _FEWEST_FOR_THREADS
-    if worthwhile and not may_be_forked and _threading_layer.acquire(blocking=False):
-        try:
-            _shrink_in_parallel(values, weights, rule.slope, rule.power, rule.floor, out)
-        finally:
-            _threading_layer.release()
-    else:
-        _shrink(values, weights, rule.slope, rule.power, rule.floor, out)
+    with claim_threads(threads > 1 and len(values) >= _FEWEST_FOR_THREADS) as parallel:
+        run = _shrink_in_parallel if parallel else _shrink
+        run(values, weights, rule.slope, rule.power, rule.floor, out)
 
 
 @formula
-def _loop(values: Any, weights: Any, slope: Any, power: Any, floor: Any, out: Any) -> None:
+def _loop(
+    values: NDArray[np.floating],
+    weights: NDArray[np.floating],
+    slope: Number,
+    power: Number,
+    floor: Number,
+    out: NDArray[np.floating],
+) -> None:
     if len(weights) == 1:
         weight = weights[0]
         for at in range(len(values)):
@@ -42,7 +43,14 @@ def _loop(values: Any, weights: Any, slope: Any, power: Any, floor: Any, out: An
 
 
 @kernel
-def _shrink(values: Any, weights: Any, slope: Any, power: Any, floor: Any, out: Any) -> None:
+def _shrink(
+    values: NDArray[np.floating],
+    weights: NDArray[np.floating],
+    slope: Number,
+    power: Number,
+    floor: Number,
+    out: NDArray[np.floating],
+) -> None:
     if power == ONE:  # a constant power lets the loop vectorise
         _loop(values, weights, slope, ONE, floor, out)
     else:
@@ -50,7 +58,14 @@ def _shrink(values: Any, weights: Any, slope: Any, power: Any, floor: Any, out: 
 
 
 @parallel_kernel
-def _shrink_in_parallel(values: Any, weights: Any, slope: Any, power: Any, floor: Any, out: Any) -> None:
+def _shrink_in_parallel(
+    values: NDArray[np.floating],
+    weights: NDArray[np.floating],
+    slope: Number,
+    power: Number,
+    floor: Number,
+    out: NDArray[np.floating],
+) -> None:
     for run in numba.prange(-(-len(values) // _RUN)):
         start, stop = run * _RUN, (run + 1) * _RUN
         own = weights if len(weights) == 1 else weights[start:stop]

@@ -6,14 +6,25 @@ serves scalars too. Offsets count elements from the start of an array's data, an
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
+
+from sparsenb.kernels.jit import Function
+from sparsenb.support.array_types import Floats
+
+Vector: TypeAlias = Any  # a value of the type `vector`, inside a kernel
+Context: TypeAlias = Any  # Numba's, for typing or for lowering
+Lowering: TypeAlias = tuple[
+    Signature, Function
+]  # what an intrinsic returns: its types, and what emits its code
 
 LANES = 16
 _CACHE_LINE = 64
@@ -29,11 +40,11 @@ vector = _VectorType()
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
+    def __init__(self, manager: DataModelManager, numba_type: types.Type) -> None:
         super().__init__(manager, numba_type, llvm_vector(LANES))
 
 
-def aligned_empty(*shape: int) -> NDArray[np.float32]:
+def aligned_empty(*shape: int) -> Floats:
     """A float32 array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape)
     buffer = np.empty(size + LANES, np.float32)
@@ -41,14 +52,14 @@ def aligned_empty(*shape: int) -> NDArray[np.float32]:
     return buffer[start : start + size].reshape(shape)
 
 
-def aligned_zeros(*shape: int) -> NDArray[np.float32]:
+def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line."""
     zeros = aligned_empty(*shape)
     zeros.fill(0)
     return zeros
 
 
-def aligned_copy(values: NDArray[Any]) -> NDArray[np.float32]:
+def aligned_copy(values: NDArray[np.number]) -> Floats:
     """`values` as float32, starting on a cache line."""
     copy = aligned_empty(*values.shape)
     copy[...] = values
@@ -59,26 +70,26 @@ def llvm_vector(lanes: int) -> ir.VectorType:
     return ir.VectorType(ir.FloatType(), lanes)
 
 
-def emit_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+def emit_data(context: Context, builder: ir.IRBuilder, array_type: types.Type, array: ir.Value) -> ir.Value:
     return context.make_array(array_type)(context, builder, array).data
 
 
-def emit_load(builder: Any, data: Any, offset: Any, lanes: int = LANES) -> Any:
+def emit_load(builder: ir.IRBuilder, data: ir.Value, offset: ir.Value, lanes: int = LANES) -> ir.Value:
     address = builder.bitcast(builder.gep(data, [offset]), llvm_vector(lanes).as_pointer())
     return builder.load(address, align=4)
 
 
-def emit_store(builder: Any, data: Any, offset: Any, value: Any) -> None:
+def emit_store(builder: ir.IRBuilder, data: ir.Value, offset: ir.Value, value: ir.Value) -> None:
     builder.store(value, builder.bitcast(builder.gep(data, [offset]), value.type.as_pointer()), align=4)
 
 
-def emit_splat(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+def emit_splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int = LANES) -> ir.Value:
     blank = ir.Constant(llvm_vector(lanes), ir.Undefined)
     first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
 
 
-def emit_call(builder: Any, name: str, *operands: Any) -> Any:
+def emit_call(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
     """Call the LLVM intrinsic `name` on vectors of one type."""
     kind = operands[0].type
     shape = ir.FunctionType(kind, [kind] * len(operands))
@@ -86,35 +97,39 @@ def emit_call(builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(function, operands)
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+def _as_vector(context: Context, builder: ir.IRBuilder, value: ir.Value, kind: types.Type) -> ir.Value:
     return value if kind == vector else emit_splat(builder, context.cast(builder, value, kind, types.float32))
 
 
 @intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
+def load(_: Context, array: types.Type, offset: types.Type) -> Lowering:
     """The 16 values at `offset`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         return emit_load(builder, emit_data(context, builder, signature.args[0], args[0]), args[1])
 
     return vector(array, types.intp), emit
 
 
 @intrinsic
-def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+def store(_: Context, array: types.Type, offset: types.Type, value: types.Type) -> Lowering:
     """Write a vector at `offset`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
         emit_store(builder, emit_data(context, builder, signature.args[0], args[0]), args[1], args[2])
 
     return types.void(array, types.intp, vector), emit
 
 
 @intrinsic
-def store_square(_: Any, array: Any, offset: Any, pitch: Any, value: Any) -> Any:
+def store_square(
+    _: Context, array: types.Type, offset: types.Type, pitch: types.Type, value: types.Type
+) -> Lowering:
     """Write a vector as a 4×4 square, whose rows are `pitch` apart."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def emit(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
         data = emit_data(context, builder, signature.args[0], args[0])
         for row in range(4):
             lanes = ir.Constant(ir.VectorType(ir.IntType(32), 4), list(range(4 * row, 4 * row + 4)))
@@ -125,23 +140,27 @@ def store_square(_: Any, array: Any, offset: Any, pitch: Any, value: Any) -> Any
 
 
 @intrinsic
-def splat(_: Any, number: Any) -> Any:
+def splat(_: Context, number: types.Type) -> Lowering:
     """A number in every lane."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         return _as_vector(context, builder, args[0], signature.args[0])
 
     return vector(number), emit
 
 
-def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
+def _define(function: Function, arity: int, emit: Function) -> None:
     """Teach Numba `function` on vectors. Lowering it directly, unlike `overload`, compiles nothing."""
 
-    def result(*kinds: Any) -> Any:
+    def result(*kinds: types.Type) -> types.Type | None:
         numeric = all(kind == vector or isinstance(kind, types.Number) for kind in kinds)
         return vector if numeric and vector in kinds else None
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def lower(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
         pairs = zip(args, signature.args, strict=True)
         return emit(builder, *(_as_vector(context, builder, value, kind) for value, kind in pairs))
 
@@ -154,11 +173,11 @@ def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
             lower_builtin(function, *kinds)(lower)
 
 
-def _arithmetic(name: str) -> Callable[..., Any]:
+def _arithmetic(name: str) -> Function:
     return lambda builder, a, b: getattr(builder, name)(a, b, flags=("contract",))
 
 
-def _pick(comparison: str) -> Callable[..., Any]:
+def _pick(comparison: str) -> Function:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 

@@ -1,7 +1,6 @@
 """Code the patches of an image. Then each pixel gathers its residuals, in a fixed order, without atomics."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numba import float32
@@ -19,8 +18,9 @@ from sparsenb.kernels.cuda.solvers import (
     solve,
 )
 from sparsenb.kernels.formulas import shrinkage as formulas
-from sparsenb.kernels.formulas.shrinkage import ONE, ZERO
-from sparsenb.kernels.operands import Grid, PatchCoder
+from sparsenb.kernels.formulas.shrinkage import ONE, ZERO, Number, Rule
+from sparsenb.kernels.operands import PatchCoder, PatchGrid, Solver
+from sparsenb.support.array_types import Array, Shape
 
 MARGIN = 0
 KEEPS_RESIDUALS = True  # of every patch, until they are gathered
@@ -28,10 +28,11 @@ _patch_weight = from_formula(formulas.patch_weight)
 
 
 def sum_residuals(
-    image: Any, grid: Grid, coder: PatchCoder, codes: Any, corner: tuple[int, ...]
-) -> tuple[Any, Any]:
+    image: Array, grid: PatchGrid, coder: PatchCoder, codes: Array, corner: Shape
+) -> tuple[Array, Array]:
     """As on the CPU."""
-    patches, warm = math.prod(grid.counts), codes.size > 0
+    patches = math.prod(grid.counts)
+    warm = codes.size > 0
     residuals = arrays.empty((patches, coder.window.size), "float32")
     shares = arrays.empty(patches, "float32")
     codes = codes if warm else arrays.empty((1, 1, 1, 1), "float32")
@@ -39,7 +40,7 @@ def sum_residuals(
     options = int(warm), int(coder.codes_mean), coder.crowding
     offsets = arrays.asarray(np.ravel_multi_index(np.indices(grid.patch), image.shape).ravel())
     launch_groups(
-        _code, patches, *model, image, offsets, tuple(grid), options, codes, corner, residuals, shares
+        _code, patches, *model, image, offsets, tuple(grid), *options, codes, corner, residuals, shares
     )
     sums, weights = arrays.empty_like(image), arrays.empty_like(image)
     launch_each(
@@ -49,7 +50,7 @@ def sum_residuals(
 
 
 @device_function
-def _mean(values: Any, pixels: int) -> Any:
+def _mean(values: Array, pixels: int) -> Number:
     own = ZERO
     for at in range(cuda.threadIdx.x, GROUP * pixels, THREADS):
         own += values[at]
@@ -57,13 +58,13 @@ def _mean(values: Any, pixels: int) -> Any:
 
 
 @device_function
-def _read(image: Any, offsets: Any, grid: Any, place: Any, codes_mean: int, signals: Any) -> None:
+def _read(
+    image: Array, offsets: Array, grid: PatchGrid, place: Shape, codes_mean: int, signals: Array
+) -> None:
     _, stride, first, _ = grid
-    z, y, x = (
-        first[0] + place[0] * stride[0],
-        first[1] + place[1] * stride[1],
-        first[2] + place[2] * stride[2],
-    )
+    z = first[0] + place[0] * stride[0]
+    y = first[1] + place[1] * stride[1]
+    x = first[2] + place[2] * stride[2]
     start = (z * image.shape[1] + y) * image.shape[2] + x
     pixels, base, spread = len(offsets), image[z, y, x], ZERO
     for at in range(cuda.threadIdx.x, len(signals), THREADS):
@@ -77,15 +78,33 @@ def _read(image: Any, offsets: Any, grid: Any, place: Any, codes_mean: int, sign
 
 
 @kernel
-def _code(  # type: ignore[no-untyped-def]
-    atoms, transposed, gram, weights, dead_zones, rule, solver, overflow, first,
-    image, offsets, grid, options, codes, corner, residuals, shares,
-) -> None:  # fmt: skip
+def _code(
+    atoms: Array,
+    transposed: Array,
+    gram: Array,
+    weights: Array,
+    dead_zones: Array,
+    rule: Rule,
+    solver: Solver,
+    overflow: Array,
+    first: int,
+    image: Array,
+    offsets: Array,
+    grid: PatchGrid,
+    warm: int,
+    codes_mean: int,
+    crowding: Number,
+    codes: Array,
+    corner: Shape,
+    residuals: Array,
+    shares: Array,
+) -> None:
     group = group_arrays(overflow, atoms.shape[0], atoms.shape[1])
-    (warm, codes_mean, crowding), (patches, pixels) = options, residuals.shape
+    patches, pixels = residuals.shape
     own_residuals, own_codes, thread = group[1], group[2], cuda.threadIdx.x
     patch = own_signal(first)
-    real, place = patch < patches, unravel(min(patch, patches - 1), grid[3])
+    real = patch < patches  # a group's spare threads repeat the last patch, and store nothing
+    place = unravel(min(patch, patches - 1), grid[3])
     plane, row, column = corner[0] + place[0], corner[1] + place[1], corner[2] + place[2]
     _read(image, offsets, grid, place, codes_mean, group[0])
     for at in range(thread, len(own_codes), THREADS):
@@ -105,14 +124,19 @@ def _code(  # type: ignore[no-untyped-def]
 
 
 @device_function
-def _covering(position: int, grid: Any, axis: int) -> Any:
+def _covering(position: int, grid: PatchGrid, axis: int) -> tuple[int, int, int]:
     """Along an axis, the range of the patches that hold `position`, and its offset from the first patch."""
-    patch, stride, offset = grid[0][axis], grid[1][axis], position - grid[2][axis]
-    return max((offset - patch) // stride + 1, 0), min(offset // stride + 1, grid[3][axis]), offset
+    patch, stride, first, counts = grid
+    offset = position - first[axis]
+    start = max((offset - patch[axis]) // stride[axis] + 1, 0)
+    stop = min(offset // stride[axis] + 1, counts[axis])
+    return start, stop, offset
 
 
 @kernel
-def _gather(count: int, residuals: Any, shares: Any, window: Any, grid: Any, sums: Any, weights: Any) -> None:
+def _gather(
+    count: int, residuals: Array, shares: Array, window: Array, grid: PatchGrid, sums: Array, weights: Array
+) -> None:
     if cuda.grid(1) >= count:
         return
     patch, stride, _, counts = grid
@@ -122,11 +146,9 @@ def _gather(count: int, residuals: Any, shares: Any, window: Any, grid: Any, sum
     for plane in range(planes[0], planes[1]):
         for row in range(rows[0], rows[1]):
             for column in range(columns[0], columns[1]):
-                dz, dy, dx = (
-                    planes[2] - plane * stride[0],
-                    rows[2] - row * stride[1],
-                    columns[2] - column * stride[2],
-                )
+                dz = planes[2] - plane * stride[0]
+                dy = rows[2] - row * stride[1]
+                dx = columns[2] - column * stride[2]
                 number = (plane * counts[1] + row) * counts[2] + column
                 weight = shares[number] * window[dz, dy, dx]
                 total += weight * residuals[number, (dz * patch[1] + dy) * patch[2] + dx]

@@ -4,14 +4,22 @@ The group's arrays interleave its signals, so value i of signal s is at i·GROUP
 through them by `THREADS` thus stays with one signal, and no two threads meet in a bank of shared memory.
 """
 
-from typing import Any
+from typing import TypeAlias
 
 from numba import float32, int32
 
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, launch
 from sparsenb.kernels.formulas import shrinkage as formulas
-from sparsenb.kernels.formulas.shrinkage import INFINITY, ZERO
+from sparsenb.kernels.formulas.shrinkage import INFINITY, ZERO, Number, Rule
+from sparsenb.kernels.jit import Compiled
 from sparsenb.kernels.operands import COORDINATE, FISTA, Frame, Solver
+from sparsenb.support.array_types import Array, Floats
+
+# Named tuples reach a kernel as plain ones.
+Model: TypeAlias = tuple[
+    Array, Array, Array, Array, Array
+]  # a `Frame`, then the atoms' weights and dead zones
+Group: TypeAlias = tuple[Array, Array, Array, Array, Array]  # as from `group_arrays`
 
 GROUP, THREADS = 4, 32
 _MOST_SHARED_FLOATS = 11_000  # under the 48 KiB that every GPU grants
@@ -23,25 +31,32 @@ _resolution, _stepped_slope = from_formula(formulas.resolution), from_formula(fo
 
 
 def launch_groups(
-    function: Any,
+    function: Compiled,
     signals: int,
     frame: Frame,
-    penalties: tuple[Any, Any],
-    rule: Any,
+    penalties: tuple[Floats, Floats],
+    rule: Rule,
     solver: Solver,
-    *arguments: Any,
+    *arguments: object,
 ) -> None:
     """Launch a kernel that calls `solve`. `penalties` are the atoms' weights and dead zones."""
     count, size = frame.atoms.shape
-    floats, groups = GROUP * (2 * size + 3 * count), -(-signals // GROUP)
-    shared = floats <= _MOST_SHARED_FLOATS
-    most = groups if shared else min(groups, _MOST_OVERFLOWING_BLOCKS)
-    overflow = arrays.empty(1 if shared else most * floats, "float32")
+    groups = -(-signals // GROUP)
+    group_floats = GROUP * (2 * size + 3 * count)
+    shared_floats = _MAILBOXES * THREADS
+    if group_floats <= _MOST_SHARED_FLOATS:
+        shared_floats += group_floats
+        most_blocks = groups
+        overflow = arrays.empty(1, "float32")
+    else:
+        most_blocks = min(groups, _MOST_OVERFLOWING_BLOCKS)
+        overflow = arrays.empty(most_blocks * group_floats, "float32")
     gram = frame.gram if solver.kind == COORDINATE else frame.atoms  # unused, but no array may be empty
     model = [arrays.asarray(values) for values in (frame.atoms, frame.transposed, gram, *penalties)]
-    common, floats = (*model, tuple(rule), tuple(solver), overflow), _MAILBOXES * THREADS + shared * floats
-    for first in range(0, groups, most):
-        launch(function, min(most, groups - first), THREADS, *common, first, *arguments, shared_floats=floats)
+    common = *model, tuple(rule), tuple(solver), overflow
+    for first in range(0, groups, most_blocks):
+        blocks = min(most_blocks, groups - first)
+        launch(function, blocks, THREADS, *common, first, *arguments, shared_floats=shared_floats)
 
 
 @device_function
@@ -50,7 +65,7 @@ def own_signal(first_group: int) -> int:
 
 
 @device_function
-def group_arrays(overflow: Any, count: int, size: int) -> Any:
+def group_arrays(overflow: Array, count: int, size: int) -> Group:
     """Signals, residuals, codes, correlations and a spare. In shared memory, unless they overflow it."""
     pixels, atoms = GROUP * size, GROUP * count
     memory = cuda.shared.array(0, float32)[_MAILBOXES * THREADS :]
@@ -67,14 +82,14 @@ def group_arrays(overflow: Any, count: int, size: int) -> Any:
 
 
 @device_function
-def _post(value: Any, mail: Any) -> None:
+def _post(value: Number, mail: Array) -> None:
     cuda.syncthreads()
     mail[cuda.threadIdx.x] = value
     cuda.syncthreads()
 
 
 @device_function
-def signal_sum(value: Any) -> Any:
+def signal_sum(value: Number) -> Number:
     """The sum of `value` over the threads of this thread's signal."""
     mail, result = cuda.shared.array(0, float32), ZERO
     _post(value, mail)
@@ -84,7 +99,7 @@ def signal_sum(value: Any) -> Any:
 
 
 @device_function
-def signal_max(value: Any) -> Any:
+def signal_max(value: Number) -> Number:
     mail, result = cuda.shared.array(0, float32), ZERO
     _post(value, mail)
     for at in range(0, THREADS, GROUP):
@@ -93,7 +108,7 @@ def signal_max(value: Any) -> Any:
 
 
 @device_function
-def _multiply(left: Any, matrix: Any, out: Any) -> None:
+def _multiply(left: Array, matrix: Array, out: Array) -> None:
     """`out = left @ matrix`. A thread keeps two columns of every signal in registers."""
     depth, columns = matrix.shape
     sums = cuda.local.array((2, GROUP), float32)
@@ -116,19 +131,17 @@ def _multiply(left: Any, matrix: Any, out: Any) -> None:
 
 
 @device_function
-def _find_residuals(codes: Any, atoms: Any, signals: Any, residuals: Any) -> None:
+def _find_residuals(codes: Array, atoms: Array, signals: Array, residuals: Array) -> None:
     _multiply(codes, atoms, residuals)
     for at in range(cuda.threadIdx.x, len(signals), THREADS):
         residuals[at] = signals[at] - residuals[at]
 
 
 @device_function
-def _descend(model: Any, rule: Any, tolerance: Any, max_steps: int, group: Any) -> int:
+def _descend(model: Model, rule: Rule, tolerance: Number, max_steps: int, group: Group) -> int:
     """Each step shrinks the coefficient that is furthest from its optimum."""
     atoms, transposed, gram, weights, dead_zones = model
-    _, residuals, codes, correlations, settled = (
-        group  # settled: the correlation at which a coefficient stays put
-    )
+    _, residuals, codes, correlations, settled = group  # settled: where a coefficient's correlation rests
     slope, power, floor = rule
     # Two sets of offers, used in turn, make one barrier a step enough.
     mail = cuda.shared.array(0, float32)
@@ -139,7 +152,8 @@ def _descend(model: Any, rule: Any, tolerance: Any, max_steps: int, group: Any) 
         settled[at] = INFINITY
     atom, move, taken = 0, ZERO, 0
     for step in range(max_steps + 1):
-        worst, own, turn = ZERO, 0, step % 2 * THREADS
+        worst, own = ZERO, 0
+        turn = step % 2 * THREADS
         for at in range(thread, len(codes), THREADS):
             value = correlations[at] - move * gram[atom, at // GROUP]
             correlations[at] = value
@@ -170,11 +184,12 @@ def _descend(model: Any, rule: Any, tolerance: Any, max_steps: int, group: Any) 
 
 
 @device_function
-def _iterate(model: Any, rule: Any, solver: Any, tolerance: Any, group: Any) -> int:
+def _iterate(model: Model, rule: Rule, solver: Solver, tolerance: Number, group: Group) -> int:
     """ISTA or FISTA. A signal that is done waits for the others of its group."""
     atoms, transposed, _, weights, _ = model
     signals, residuals, codes, updates, points = group
-    (slope, power, floor), (kind, step, _, max_steps) = rule, solver
+    slope, power, floor = rule
+    kind, step, _, max_steps = solver
     thread, slope = cuda.threadIdx.x, _stepped_slope(slope, step)
     for at in range(thread, len(codes), THREADS):
         points[at] = codes[at]
@@ -194,7 +209,8 @@ def _iterate(model: Any, rule: Any, solver: Any, tolerance: Any, group: Any) -> 
         if taken > max_steps:
             inertia = _momentum(age)
             for at in range(thread, len(codes), THREADS):
-                points[at], codes[at] = updates[at] + inertia * (updates[at] - codes[at]), updates[at]
+                points[at] = updates[at] + inertia * (updates[at] - codes[at])
+                codes[at] = updates[at]
             taken = number if done else taken
         if not cuda.syncthreads_or(int32(taken > max_steps)):
             break
@@ -203,15 +219,17 @@ def _iterate(model: Any, rule: Any, solver: Any, tolerance: Any, group: Any) -> 
 
 
 @device_function
-def solve(model: Any, rule: Any, solver: Any, warm: bool, group: Any) -> int:
+def solve(model: Model, rule: Rule, solver: Solver, warm: bool, group: Group) -> int:
     """Improve the group's codes, and leave its residuals. Returns the steps that this thread's signal took.
 
     Before and after, a thread may touch only its own values. Unless `warm`, the codes must be zeros.
     """
-    (kind, step, tolerance, max_steps), signals, residuals = solver, group[0], group[1]
+    kind, step, tolerance, max_steps = solver
+    signals, residuals = group[0], group[1]
     peak = ZERO
     for at in range(cuda.threadIdx.x, len(signals), THREADS):
-        peak, residuals[at] = max(peak, abs(signals[at])), signals[at]
+        peak = max(peak, abs(signals[at]))
+        residuals[at] = signals[at]
     finest = _resolution(signal_max(peak), len(signals) // GROUP)
     if kind != COORDINATE:
         return _iterate(model, rule, solver, max(step * tolerance, finest), group)

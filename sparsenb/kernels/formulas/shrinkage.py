@@ -5,11 +5,13 @@ literal would promote a GPU's arithmetic to float64. Given float64, the formulas
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from sparsenb.kernels.jit import formula, helper
+
+Number: TypeAlias = Any  # one float inside a kernel: float32, unless its caller works in float64
 
 ZERO, HALF, ONE, TWO, INFINITY = np.array([0, 0.5, 1, 2, np.inf], np.float32)
 _ROUNDING = np.float32(2e-7)
@@ -20,19 +22,19 @@ _NEWTON_PRECISION = np.float32(1e-4)  # of the last step taken, so the error is 
 class Rule(NamedTuple):
     """The shape of a penalty. A `power` other than 1 selects ℓp shrinkage, and 1 selects firm shrinkage."""
 
-    slope: Any = ONE
-    power: Any = ONE
-    floor: Any = -INFINITY  # 0 for non-negative results
+    slope: Number = ONE
+    power: Number = ONE
+    floor: Number = -INFINITY  # 0 for non-negative results
 
 
 @formula
-def firm(size: Any, threshold: Any, slope: Any) -> Any:
+def firm(size: Number, threshold: Number, slope: Number) -> Number:
     """Zero up to `threshold`, then `slope` until it meets the identity. A slope of 1 is soft thresholding."""
     return min(size, slope * max(size - threshold, ZERO))
 
 
 @formula
-def dead_zone(weight: Any, power: Any) -> Any:
+def dead_zone(weight: Number, power: Number) -> Number:
     """The largest size that shrinks to zero."""
     if power >= ONE:
         return weight if power == ONE else ZERO * weight
@@ -41,7 +43,7 @@ def dead_zone(weight: Any, power: Any) -> Any:
 
 
 @helper
-def lp(size: Any, weight: Any, power: Any) -> Any:
+def lp(size: Number, weight: Number, power: Number) -> Number:
     """Shrinkage for the penalty weight·xᵖ, where 0 < p ≤ 2."""
     if size <= dead_zone(weight, power):
         return ZERO
@@ -62,7 +64,7 @@ def lp(size: Any, weight: Any, power: Any) -> Any:
 
 
 @formula
-def shrunk(value: Any, weight: Any, slope: Any, power: Any, floor: Any) -> Any:
+def shrunk(value: Number, weight: Number, slope: Number, power: Number, floor: Number) -> Number:
     """`value` under the `Rule` (slope, power, floor)."""
     size = abs(max(value, floor))
     size = firm(size, weight, slope) if power == ONE else lp(size, weight, power)
@@ -70,24 +72,24 @@ def shrunk(value: Any, weight: Any, slope: Any, power: Any, floor: Any) -> Any:
 
 
 @formula
-def stepped_slope(slope: Any, step: Any) -> Any:
+def stepped_slope(slope: Number, step: Number) -> Number:
     """The slope of firm shrinkage for the same penalty, times a gradient `step` of at most 1."""
     return ONE / (ONE - step * (ONE - ONE / slope))
 
 
 @formula
-def momentum(age: int) -> Any:
+def momentum(age: int) -> Number:
     """FISTA's share of the last move that is repeated, `age` steps after a restart."""
     return max(ONE - (ONE + TWO) / (np.float32(age) + TWO), ZERO)
 
 
 @formula
-def patch_weight(atoms_used: int, crowding: Any) -> Any:
+def patch_weight(atoms_used: int, crowding: Number) -> Number:
     """A patch's say in the average. Each atom that it uses lets more noise through."""
     return ONE / (ONE + crowding * np.float32(atoms_used))
 
 
 @formula
-def resolution(peak: Any, size: int) -> Any:
+def resolution(peak: Number, size: int) -> Number:
     """The smallest correlation that float32 resolves, in a signal of `size` values that reach `peak`."""
     return _ROUNDING * math.sqrt(np.float32(size)) * peak

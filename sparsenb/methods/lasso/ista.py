@@ -1,13 +1,13 @@
 """The per-patch MAP estimator."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sparsenb.methods.lasso.patch_grid import Box
-from sparsenb.methods.lasso.patch_model import PatchModel, Sweeper
+from sparsenb.methods.lasso.patch_model import PatchModel
+from sparsenb.methods.lasso.sweeper import Sweeper
+from sparsenb.support.array_types import Array, Doubles, Integers
 from sparsenb.support.checks import check_choice
 
 _KAISER_BETA = 1.5
@@ -64,11 +64,11 @@ class Ista(PatchModel):
         check_choice("aggregation", self.aggregation, ("weighted", "plain"))
         super().__post_init__()
 
-    def _noise_in_box(self, image: Any, origin: Any, box: Box, sweeper: Sweeper) -> Any:
+    def _noise_in_box(self, image: Array, origin: Integers, box: Box, sweeper: Sweeper) -> Array:
         sums, weights = sweeper.sum_residuals(image, origin, box)
         return sums / weights
 
-    def _weighting(self) -> tuple[NDArray[np.float64], float]:
+    def _weighting(self) -> tuple[Doubles, float]:
         if self.aggregation == "plain":
             return np.ones(self._sides), 0
         planes, rows, columns = (np.kaiser(side, _KAISER_BETA) for side in self._sides)

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sparsenb.methods.lasso.patch_grid import Box
-from sparsenb.methods.lasso.patch_model import PatchModel, Sweeper
+from sparsenb.methods.lasso.patch_model import PatchModel
+from sparsenb.methods.lasso.sweeper import Sweeper
+from sparsenb.support.array_types import Array, Doubles, Integers
 from sparsenb.support.checks import check_number
 
 
@@ -47,7 +47,7 @@ class Global(PatchModel):
         super().__post_init__()
 
     @property
-    def _halo(self) -> Any:
+    def _halo(self) -> Integers:
         return self.rounds * (self._sides - 1)
 
     def _bytes(self, box: Box, sweeper: Sweeper) -> int:
@@ -58,7 +58,7 @@ class Global(PatchModel):
         """The pixels that a round must update for the later rounds to read."""
         return box.grown((self.rounds - 1 - number) * (self._sides - 1), sweeper.image_shape)
 
-    def _noise_in_box(self, image: Any, origin: Any, box: Box, sweeper: Sweeper) -> Any:
+    def _noise_in_box(self, image: Array, origin: Integers, box: Box, sweeper: Sweeper) -> Array:
         mu = np.float32(self.fidelity * np.prod(self._sides / self._strides))
         known = box.grown(self._halo, sweeper.image_shape)
         patches = sweeper.patches(self._round_box(box, 0, sweeper))
@@ -69,10 +69,11 @@ class Global(PatchModel):
             estimate = image[known.slices(origin)] - noise
             sums, coverage = sweeper.sum_residuals(estimate, known.start, target, codes, patches.start)
             # y − f for f = (μy + Σ syntheses) / (μ + coverage), a synthesis being a patch less its residual.
-            noise, known = (coverage * noise[target.slices(known.start)] + sums) / (mu + coverage), target
+            noise = (coverage * noise[target.slices(known.start)] + sums) / (mu + coverage)
+            known = target
         return noise
 
-    def _weighting(self) -> tuple[NDArray[np.float64], float]:
+    def _weighting(self) -> tuple[Doubles, float]:
         return np.ones(self._sides), 0
 
     def _default_threshold(self, slope: float) -> float:
