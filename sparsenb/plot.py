@@ -1,17 +1,23 @@
 """Matplotlib plots. Each draws on the axes it is given, or on a new pyplot figure, and returns the axes."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from sparsenb.dictionaries.base import as_dictionary
+from sparsenb.dictionaries.base import AnyAtoms, as_dictionary
 from sparsenb.errors import InputError, require
-from sparsenb.learn.priors import Prior, excess_kurtosis, fit_prior, sample_coefficients
+from sparsenb.learn.coefficients import sample_coefficients
+from sparsenb.learn.kurtosis import excess_kurtosis
+from sparsenb.learn.priors import Prior, fit_prior
 from sparsenb.learn.rows import as_array, as_floats
 from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.support.array_types import AnyArray, Doubles
+
+Axes: TypeAlias = Any  # Matplotlib's, which is optional
+AxesRow: TypeAlias = Any  # a sequence of them
 
 MOST_PIXELS = 1 << 26
 MISSING_COLOUR = "#3b6ea5"
@@ -19,7 +25,7 @@ _MOST_CHANNELS = 10
 _SPECTRUM_SIDE = 32
 
 
-def comparison(noisy: Any, denoised: Any, *, axs: Any = None) -> Any:
+def comparison(noisy: AnyArray, denoised: AnyArray, *, axs: AxesRow | None = None) -> AxesRow:
     """One plane before and after, on the same grey scale, and what was removed. Missing pixels are blue.
 
     Examples
@@ -44,7 +50,7 @@ def comparison(noisy: Any, denoised: Any, *, axs: Any = None) -> Any:
     return axs
 
 
-def grey_limits(noisy: NDArray[Any], denoised: NDArray[Any]) -> list[tuple[float, float]]:
+def grey_limits(noisy: NDArray[np.number], denoised: NDArray[np.number]) -> list[tuple[float, float]]:
     """Black and white for the noisy, denoised and removed pixels."""
     step = math.isqrt(noisy.size >> 16) | 1  # odd, so as to meet every colour of a mosaic
     before, after = noisy[::step, ::step], denoised[::step, ::step]
@@ -58,7 +64,9 @@ def grey_limits(noisy: NDArray[Any], denoised: NDArray[Any]) -> list[tuple[float
     return [greys, greys, (-3 * spread, 3 * spread)]
 
 
-def noise(model: NoiseModel, *, signal_range: tuple[float, float] | None = None, axs: Any = None) -> Any:
+def noise(
+    model: NoiseModel, *, signal_range: tuple[float, float] | None = None, axs: AxesRow | None = None
+) -> AxesRow:
     """The noise's standard deviation against the signal, and its power spectrum, for up to ten channels.
 
     Examples
@@ -81,17 +89,16 @@ def noise(model: NoiseModel, *, signal_range: tuple[float, float] | None = None,
     return axs
 
 
-def radial_spectrum(autocovariance: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def radial_spectrum(autocovariance: Doubles) -> tuple[Doubles, Doubles]:
     """Frequencies, and the mean power at each, from a square table of lags with lag 0 at its centre."""
     power = np.abs(np.fft.fft2(autocovariance, (_SPECTRUM_SIDE, _SPECTRUM_SIDE)))
     steps = np.fft.fftfreq(_SPECTRUM_SIDE) * _SPECTRUM_SIDE
     rings = np.arange(_SPECTRUM_SIDE // 2 + 1)
-    return rings / _SPECTRUM_SIDE, ndimage.mean(
-        power, np.hypot(steps[:, None], steps).round().astype(int), rings
-    )
+    ring_of = np.hypot(steps[:, None], steps).round().astype(int)
+    return rings / _SPECTRUM_SIDE, ndimage.mean(power, ring_of, rings)
 
 
-def atoms(dictionary: ArrayLike, *, count: int = 256, ax: Any = None) -> Any:
+def atoms(dictionary: ArrayLike, *, count: int = 256, ax: Axes | None = None) -> Axes:
     """Up to `count` atoms, taken evenly, each at full contrast. An atom's planes lie side by side.
 
     Examples
@@ -117,7 +124,13 @@ def atoms(dictionary: ArrayLike, *, count: int = 256, ax: Any = None) -> Any:
     return ax
 
 
-def coefficients(values: Any, *, dictionary: Any = None, prior: Prior | None = None, ax: Any = None) -> Any:
+def coefficients(
+    values: AnyArray,
+    *,
+    dictionary: AnyAtoms | None = None,
+    prior: Prior | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """A histogram on a log scale, with the fitted prior and a Gaussian of the same variance.
 
     `values` and `dictionary` are as for `fit_prior`. Large inputs are sampled.
@@ -143,12 +156,12 @@ def coefficients(values: Any, *, dictionary: Any = None, prior: Prior | None = N
     return ax
 
 
-def _new_axes(count: int, size: tuple[float, float], **options: Any) -> Any:
+def _new_axes(count: int, size: tuple[float, float], **options: object) -> Axes | AxesRow:
     pyplot = require("matplotlib.pyplot", extra="plot", purpose="Plotting")
     return pyplot.subplots(1, count, figsize=size, layout="constrained", **options)[1]
 
 
-def _plane(image: Any) -> NDArray[np.float64]:
+def _plane(image: AnyArray) -> Doubles:
     array = as_array(image)
     if array.ndim != 2 or not 0 < array.size <= MOST_PIXELS:
         raise InputError(

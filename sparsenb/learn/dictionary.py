@@ -1,16 +1,15 @@
 """A dictionary learned from signals, or straight from a noisy image."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from sparsenb.dictionaries.base import Dictionary, checked_patch_shape
-from sparsenb.dictionaries.frames import unit_norm
+from sparsenb.dictionaries.base import Dictionary, PatchShape, checked_patch_shape
+from sparsenb.dictionaries.operations import unit_norm
 from sparsenb.errors import InputError
 from sparsenb.learn.online import train
 from sparsenb.learn.patches import sample_patches
-from sparsenb.learn.rows import features_last, sample_rows
+from sparsenb.learn.rows import Reals, Samples, features_last, sample_rows
+from sparsenb.support.array_types import AnyArray, Floats
 from sparsenb.support.checks import check_number
 
 MAX_ATOMS = 16_384
@@ -20,12 +19,12 @@ _PENALTY_IN_SIGMAS = 3.0
 
 
 def learn_dictionary(
-    signals: Any,
+    signals: AnyArray,
     n_atoms: int = 256,
     *,
     penalty: float | None = None,
     nonnegative: bool = False,
-    patch: int | tuple[int, ...] | None = None,
+    patch: PatchShape | None = None,
     sigma: float | None = None,
     axes: str | None = None,
     nodata: float | None = None,
@@ -85,7 +84,8 @@ def learn_dictionary(
         rows = sample_patches(signals, patch, axes=axes, nodata=nodata, keep_mean=nonnegative, seed=seed)
     if nonnegative and not (rows > 0).any():
         raise InputError("non-negative atoms need signals with positive values")
-    rows = rows[(rows > 0 if nonnegative else rows).any(axis=1)]
+    codable = rows > 0 if nonnegative else rows != 0
+    rows = rows[codable.any(axis=1)]
     if len(rows) < n_atoms:
         raise InputError(
             f"{n_atoms} atoms need as many complete, non-zero signals, and there are {len(rows)}"
@@ -111,7 +111,7 @@ def learn_dictionary(
     return Dictionary(atoms, None if patch is None else checked_patch_shape(patch), "learned")
 
 
-def _sample_signals(array: Any, rng: np.random.Generator) -> NDArray[Any]:
+def _sample_signals(array: Samples, rng: np.random.Generator) -> Reals:
     if not 1 <= array.shape[1] <= MAX_LENGTH:
         raise InputError(
             f"signals may have 1 to {MAX_LENGTH:,} values, not {array.shape[1]:,}: for an image, give a patch"
@@ -119,7 +119,7 @@ def _sample_signals(array: Any, rng: np.random.Generator) -> NDArray[Any]:
     return sample_rows(array, max(_SAMPLE_VALUES // array.shape[1], MAX_ATOMS), rng)
 
 
-def _image_penalty(patches: NDArray[np.float32], sigma: float | None) -> float:
+def _image_penalty(patches: Floats, sigma: float | None) -> float:
     variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(patches[:20_000].T))).clip(0)
     if sigma is None:  # an image adds little to the weakest principal directions of its patches
         sigma = np.sqrt(variances[len(variances) // 4])
@@ -127,7 +127,7 @@ def _image_penalty(patches: NDArray[np.float32], sigma: float | None) -> float:
     return max(_PENALTY_IN_SIGMAS * sigma, 0.5 * np.sqrt(variances[:-1].sum() / len(variances)))
 
 
-def _first_atoms(initial: Any, shape: tuple[int, int], nonnegative: bool) -> NDArray[np.float32]:
+def _first_atoms(initial: ArrayLike, shape: tuple[int, int], nonnegative: bool) -> Floats:
     values = np.asarray(initial)
     atoms = unit_norm(values.clip(0) if nonnegative else values).atoms
     if atoms.shape != shape:

@@ -6,10 +6,8 @@ weight, that minimise its asymptotic error.
 """
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sparsenb.errors import InputError
 from sparsenb.kernels.cpu.ica import score_sums
@@ -18,15 +16,14 @@ from sparsenb.kernels.operands import padded, rounded_up
 from sparsenb.learn.covariance import peak_signs
 from sparsenb.learn.linear import LinearModel
 from sparsenb.learn.pca import Whitening
-from sparsenb.learn.rows import batches, sample_rows
+from sparsenb.learn.rows import Reals, Samples, batches, sample_rows
+from sparsenb.support.array_types import Doubles, Floats
 
 MAX_ROWS = 1_000_000
 _FIRST_PASS_ROWS_PER_SOURCE = 1000
 _WIDTHS = (1.0, 0.1, 0.3, 4.0)
 _WIDTH_ROWS = 20_000
 _MOMENTUM, _PLAIN_STEPS = 0.85, 8
-
-Matrix = NDArray[np.float64]
 
 
 @dataclass(eq=False)
@@ -68,7 +65,7 @@ class ICA(LinearModel):
     tol: float = 1e-4
     seed: int = 0
 
-    def _fit(self, array: Any) -> None:
+    def _fit(self, array: Samples) -> None:
         if self.max_iter < 1:
             raise InputError(f"max_iter must be 1 or more, not {self.max_iter}")
         rng = np.random.default_rng(self.seed)
@@ -90,29 +87,31 @@ class ICA(LinearModel):
         )
 
         atoms = rotation @ backward.T
-        rotation = (rotation * peak_signs(atoms))[np.argsort(-np.linalg.norm(atoms, axis=1))]
+        strongest_first = np.argsort(-np.linalg.norm(atoms, axis=1))
+        rotation = (rotation * peak_signs(atoms))[strongest_first]
         self.n_samples_ = len(rows)
         self._set_map(whitening.mean_, rotation @ forward, backward @ rotation.T)
 
 
-def _whiten(rows: NDArray[Any], mean: Matrix, matrix: Matrix) -> NDArray[np.float32]:
-    white, done = aligned_zeros(len(rows), rounded_up(len(matrix), LANES)), 0
+def _whiten(rows: Reals, mean: Doubles, matrix: Doubles) -> Floats:
+    white = aligned_zeros(len(rows), rounded_up(len(matrix), LANES))
+    done = 0
     for batch in batches(rows):
         white[done : done + len(batch), : len(matrix)] = (batch - mean) @ matrix.T
         done += len(batch)
     return white
 
 
-def _subset(white: NDArray[np.float32], count: int, rng: np.random.Generator) -> NDArray[np.float32]:
+def _subset(white: Floats, count: int, rng: np.random.Generator) -> Floats:
     return white if len(white) <= count else white[np.sort(rng.choice(len(white), count, replace=False))]
 
 
-def _nearest_rotation(matrix: Matrix) -> Matrix:
+def _nearest_rotation(matrix: Doubles) -> Doubles:
     left, _, right = np.linalg.svd(matrix)
     return left @ right
 
 
-def _best_scores(sources: Matrix) -> tuple[Matrix, Matrix]:
+def _best_scores(sources: Doubles) -> tuple[Doubles, Doubles]:
     """Each source's width and weight. Its error goes as the score's variance over its squared contrast."""
     squares = np.square(sources / sources.std(axis=0), dtype=np.float32)
     contrasts, variances = [], []
@@ -127,8 +126,8 @@ def _best_scores(sources: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _rotate(
-    white: NDArray[np.float32], rotation: Matrix, widths: Matrix, weights: Matrix, max_iter: int, tol: float
-) -> tuple[Matrix, int, bool]:
+    white: Floats, rotation: Doubles, widths: Doubles, weights: Doubles, max_iter: int, tol: float
+) -> tuple[Doubles, int, bool]:
     """The improved rotation, the steps taken, and whether they converged."""
     count, lanes = len(rotation), white.shape[1]
     lane_widths = np.pad(widths, (0, lanes - count), constant_values=1).astype(np.float32)
@@ -144,6 +143,7 @@ def _rotate(
         # Where the model does not hold, as on patches, plain steps swing between two points, or else crawl.
         agreement = np.vdot(move, velocity) / np.vdot(move, move)
         pace = max(pace / 2, 0.1) if agreement < -0.5 else min(1.2 * pace, 1)
-        velocity = pace * move + _MOMENTUM * velocity * (agreement > 0 and step > _PLAIN_STEPS)
+        keeps_momentum = agreement > 0 and step > _PLAIN_STEPS
+        velocity = pace * move + (_MOMENTUM * velocity if keeps_momentum else 0)
         rotation = _nearest_rotation(np.eye(count) + velocity) @ rotation
     return rotation, max_iter, False

@@ -1,12 +1,10 @@
 """Online dictionary learning, after Mairal, Bach, Ponce and Sapiro, with atoms of little use replaced."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sparsenb.kernels.cpu.online import accumulate, improve_atoms
 from sparsenb.sparse.coding import sparse_encode
-
-Rows = NDArray[np.float32]
+from sparsenb.support.array_types import Floats
 
 _BATCH = 512
 _REVIEW_EVERY = 20
@@ -16,10 +14,11 @@ _TOLERANCE = 0.05
 
 
 def train(
-    signals: Rows, atoms: Rows, penalty: float, nonnegative: bool, steps: int, rng: np.random.Generator
-) -> Rows:
+    signals: Floats, atoms: Floats, penalty: float, nonnegative: bool, steps: int, rng: np.random.Generator
+) -> Floats:
     """Improve unit-norm `atoms` on signals of order 1. Returns them with the most used first."""
-    overlaps, targets = np.zeros((len(atoms), len(atoms)), np.float32), np.zeros_like(atoms)
+    overlaps = np.zeros((len(atoms), len(atoms)), np.float32)
+    targets = np.zeros_like(atoms)
     floor = np.float32(0 if nonnegative else -np.inf)
     order = rng.permutation(len(signals))
     for step in range(steps):
@@ -38,14 +37,16 @@ def train(
     return atoms[np.argsort(-np.diag(overlaps), kind="stable")]
 
 
-def _replace_idle(atoms: Rows, overlaps: Rows, targets: Rows, residuals: Rows) -> None:
+def _replace_idle(atoms: Floats, overlaps: Floats, targets: Floats, residuals: Floats) -> None:
     """Swap atoms that are rarely used, or nearly repeat a busier one, for what the batch left unexplained."""
     use = np.diag(overlaps)
-    repeated = np.max((atoms @ atoms.T) ** 2 * (use[:, None] < use), axis=1)
+    other_is_busier = use[:, None] < use
+    repeated = np.where(other_is_busier, (atoms @ atoms.T) ** 2, 0).max(axis=1)
     worth = use * (1 - repeated)
     lengths = np.linalg.norm(residuals, axis=1)
     worst = np.argsort(-lengths)[: np.count_nonzero(lengths > 1e-6)]
-    idle = np.argsort(worth)[: min(np.sum(worth <= _LEAST_WORTH * np.median(worth)), len(worst))]
+    worthless = np.count_nonzero(worth <= _LEAST_WORTH * np.median(worth))
+    idle = np.argsort(worth)[: min(worthless, len(worst))]
     worst = worst[: len(idle)]
     targets -= overlaps[:, idle] @ atoms[idle]  # so that the others do not move to fill the gap
     atoms[idle] = residuals[worst] / lengths[worst, None]

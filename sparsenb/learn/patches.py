@@ -1,18 +1,17 @@
 """A reproducible sample of the patches of an image of any size."""
 
 import math
-from typing import Any
 
 import dask
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from scipy import ndimage
 
-from sparsenb.dictionaries.base import checked_patch_shape
+from sparsenb.dictionaries.base import PatchShape, checked_patch_shape
 from sparsenb.errors import InputError
 from sparsenb.geometry.axes import Layout, axes_from_dims, resolve_axes
-from sparsenb.learn.rows import as_array, as_floats
+from sparsenb.learn.rows import Samples, as_array, as_floats
+from sparsenb.support.array_types import AnyArray, Doubles, Floats, Integers, Shape
 from sparsenb.support.checks import check_number
 
 _WINDOW = 128  # patch corners along each side
@@ -23,15 +22,15 @@ _MOST_PIXELS = 4096
 
 
 def sample_patches(
-    image: Any,
-    patch: int | tuple[int, ...] = 8,
+    image: AnyArray,
+    patch: PatchShape = 8,
     *,
     count: int | None = None,
     axes: str | None = None,
     nodata: float | None = None,
     keep_mean: bool = False,
     seed: int = 0,
-) -> NDArray[np.float32]:
+) -> Floats:
     """Patches from all over an image, as rows in random order.
 
     A bounded number of windows is read, and any chunking gives the same rows. Patches that are constant, or
@@ -79,14 +78,18 @@ def sample_patches(
     chosen = np.sort(rng.choice(ends[-1], min(count, ends[-1]), replace=False))
     patches = np.empty((len(chosen), math.prod(sides)), np.float32)
     splits = np.searchsorted(chosen, ends[:-1])
-    parts = np.split(chosen, splits), np.split(rng.permutation(len(chosen)), splits)
-    for window, found, end, picks, targets in zip(windows, corners, ends, *parts, strict=True):
-        rows = sliding_window_view(window, sides)[tuple(found[picks - end].T)].reshape(-1, patches.shape[1])
+    all_picks = np.split(chosen, splits)
+    all_targets = np.split(rng.permutation(len(chosen)), splits)
+    for window, found, end, picks, targets in zip(
+        windows, corners, ends, all_picks, all_targets, strict=True
+    ):
+        picked = found[picks - end]  # counted back from this window's last corner
+        rows = sliding_window_view(window, sides)[tuple(picked.T)].reshape(-1, patches.shape[1])
         patches[targets] = rows if keep_mean else rows - rows.mean(axis=1, keepdims=True)
     return patches
 
 
-def _patch_axes_last(image: Any, axes: str | None, sides: tuple[int, ...]) -> Any:
+def _patch_axes_last(image: AnyArray, axes: str | None, sides: Shape) -> Samples:
     if len(sides) not in (2, 3) or math.prod(sides) > _MOST_PIXELS:
         raise InputError(
             f"a patch must be (Y, X) or (planes, Y, X) of up to {_MOST_PIXELS:,} pixels, not {sides}"
@@ -102,14 +105,12 @@ def _patch_axes_last(image: Any, axes: str | None, sides: tuple[int, ...]) -> An
     return array.transpose([axis for axis in layout.order if axis is not None])
 
 
-def _window_places(shape: tuple[int, ...], sides: tuple[int, ...], rng: np.random.Generator) -> list[Any]:
+def _window_places(shape: Shape, sides: Shape, rng: np.random.Generator) -> list[tuple[int | slice, ...]]:
     """Windows that share no patch, in random order. Each holds one patch's depth of planes."""
     outer = len(shape) - len(sides)
     steps = (*[1] * (len(sides) - 2), _WINDOW, _WINDOW)
-    grid = (
-        *shape[:outer],
-        *((n - side) // step + 1 for n, side, step in zip(shape[outer:], sides, steps, strict=True)),
-    )
+    lengths = zip(shape[outer:], sides, steps, strict=True)
+    grid = *shape[:outer], *((length - side) // step + 1 for length, side, step in lengths)
     numbers = rng.choice(math.prod(grid), min(math.prod(grid), _ROUNDS * _WINDOWS_PER_ROUND), replace=False)
     places = []
     for cell in np.transpose(np.unravel_index(numbers, grid)).tolist():
@@ -120,7 +121,7 @@ def _window_places(shape: tuple[int, ...], sides: tuple[int, ...], rng: np.rando
     return places
 
 
-def _usable_corners(window: NDArray[np.float64], sides: tuple[int, ...]) -> NDArray[np.intp]:
+def _usable_corners(window: Doubles, sides: Shape) -> Integers:
     marked = np.where(np.isfinite(window), window, np.inf)
     lowest, highest = ndimage.minimum_filter(marked, sides), ndimage.maximum_filter(marked, sides)
     whole = tuple(slice(side // 2, n - (side - 1) // 2) for n, side in zip(window.shape, sides, strict=True))

@@ -2,24 +2,24 @@
 
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sparsenb.errors import InputError
 from sparsenb.learn.covariance import principal_axes
 from sparsenb.learn.linear import LinearModel
-from sparsenb.learn.rows import complete_rows, fold
+from sparsenb.learn.rows import Reals, Samples, complete_rows, fold
+from sparsenb.support.array_types import Doubles
 
 
 class _Scatter(NamedTuple):
     rows: int
-    mean: NDArray[np.float64]
-    products: NDArray[np.float64]  # about the mean
+    mean: Doubles
+    products: Doubles  # about the mean
 
 
-def _scatter(rows: NDArray[np.float64]) -> _Scatter:
+def _scatter(rows: Reals) -> _Scatter:
     rows = complete_rows(rows)
     # Sums about one of the rows stay accurate under any offset, and are exact for a constant feature.
     pivot = rows[:1].sum(axis=0)
@@ -35,7 +35,7 @@ def _merge(a: _Scatter, b: _Scatter) -> _Scatter:
     return _Scatter(rows, a.mean + share * step, products)
 
 
-def _count_components(wanted: Any, ratios: NDArray[np.float64], most: int) -> int:
+def _count_components(wanted: object, ratios: Doubles, most: int) -> int:
     if wanted is None:
         return most
     if isinstance(wanted, Integral) and 1 <= int(wanted) <= most:
@@ -73,7 +73,7 @@ class PCA(LinearModel):
     (2, 40, 30)
     """
 
-    def _fit(self, array: Any) -> None:
+    def _fit(self, array: Samples) -> None:
         self.n_samples_, mean, products = fold(array, _scatter, _merge)
         if self.n_samples_ < 2:
             raise InputError(f"a covariance needs 2 samples with no missing value, not {self.n_samples_}")
@@ -120,21 +120,22 @@ class Whitening(LinearModel):
     def _keeps_features(self) -> bool:
         return self.method == "zca"
 
-    def _fit(self, array: Any) -> None:
+    def _fit(self, array: Samples) -> None:
         if self.method not in ("pca", "zca"):
             raise InputError(f'method must be "pca" or "zca", not {self.method!r}')
         pca = PCA(self.n_components).fit(array)
         spreads = np.sqrt(pca.explained_variance_)
         varies = spreads > _rounding_error(pca, array.dtype)
         gains = np.divide(1, spreads, out=np.zeros_like(spreads), where=varies)
-        forward, backward = gains[:, None] * pca.components_, pca.mixing_ * spreads * varies
+        forward = gains[:, None] * pca.components_
+        backward = pca.mixing_ * np.where(varies, spreads, 0)
         if self.method == "zca":
             forward, backward = pca.mixing_ @ forward, backward @ pca.components_
         self.rank_, self.n_samples_ = int(varies.sum()), pca.n_samples_
         self._set_map(pca.mean_, forward, backward)
 
 
-def _rounding_error(pca: PCA, dtype: np.dtype[Any]) -> NDArray[np.float64]:
+def _rounding_error(pca: PCA, dtype: np.dtype) -> Doubles:
     """The spread that rounding alone gives each component: of the stored values, and in the covariance."""
     stored = np.finfo(dtype).eps if dtype.kind == "f" else 0
     mean_squares = pca.mean_**2 + pca.explained_variance_ @ pca.components_**2
