@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsenb
-from benchmarks.learn import planted, recovered
+from harness.recovery import planted, recovered
 from sparsenb import ICA, InputError, learn_dictionary
 from sparsenb.cli import main
 from sparsenb.dictionaries import load_dictionary, overcomplete_dct

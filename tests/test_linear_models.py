@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.learn import amari_distance
+from harness.recovery import amari_distance
 from sparsenb import ICA, PCA, InputError, Whitening
 from sparsenb.kernels.cpu.ica import score_sums
 from sparsenb.learn import ica
