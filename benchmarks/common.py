@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numba
 import numpy as np
 from PIL import Image
 
@@ -56,6 +57,20 @@ def race(calls, repeats=5):
     return best
 
 
+def on_threads(count, call):
+    """`call`, held to so many of Numba's threads."""
+
+    def run():
+        before = numba.get_num_threads()
+        numba.set_num_threads(count)
+        try:
+            return call()
+        finally:
+            numba.set_num_threads(before)
+
+    return run
+
+
 def command_line(description):
     """A parser with the option that every benchmark has."""
     parser = argparse.ArgumentParser(description=description)
@@ -94,3 +109,10 @@ class Page:
         table = print_table(header, rows)
         if self.write:
             path.write_text(place.sub(lambda _: f"\n{table}\n\n", path.read_text("utf-8")), "utf-8")
+
+    def tables(self, tables, names):
+        """Those of `{name: (header, rows)}` that are named, or else all."""
+        if unknown := set(names) - set(tables):
+            raise SystemExit(f"no table {min(unknown)!r}: choose among {', '.join(tables)}")
+        for name in names or tables:
+            self.table(name, *tables[name])

@@ -1,9 +1,8 @@
 """File to file: speed, memory, planning and the cost of a task.
 
-`--full` uses a 32,768² image and a 2,000-plane stack, and needs 15 GB of disk.
+`--full` uses a 32,000² image and a 2,000-plane stack, and needs 15 GB of disk.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -14,19 +13,30 @@ import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 import tifffile
 import zarr
 from distributed import Client
+from distributed.deploy.subprocess import SubprocessCluster
 
 import sparsenb
-from benchmarks.common import print_table, race
+from benchmarks.common import Page, command_line, race
 from sparsenb.files.cluster import Cluster
-from tests.cluster import running_cluster
 
 SPARSENB = [sys.executable, "-m", "sparsenb"]
+
+
+class Sizes(NamedTuple):
+    side: int  # of the plane
+    planes: int  # of the deep stack
+    cluster_side: int
+    laps: int  # of each cluster
+
+
+TRIAL, USUAL, FULL = Sizes(1000, 20, 1000, 1), Sizes(20_000, 600, 9000, 2), Sizes(32_000, 2000, 16_000, 4)
 
 
 def scene(shape):
@@ -60,20 +70,17 @@ def in_memory(shape):
     return race({"": partial(sparsenb.denoise, image)}, repeats=1)[""] / image.size
 
 
-def scale_rows(folder, full, only):
-    side, planes = (32768, 2000) if full else (10240, 200)
+def scale_rows(folder, side, planes):
     plane, tenth = (side, side), (round(side / 10**0.5),) * 2
     band = (side // 4, side), (tenth[0] // 4, tenth[1])
     cases = {
         "A plane, uncompressed": (plane, tenth, {}),
         "A plane in compressed strips": (*band, {"compression": "zstd", "rowsperstrip": 16}),
         "A plane in one compressed strip": (*band, {"compression": "zstd", "rowsperstrip": side}),
-        "A deep stack": ((planes, 512, 512), (planes // 10, 512, 512), {}),
-        "A wide stack": ((planes // 10, 2048, 2048), (planes // 20, 916, 916), {}),
+        "A deep stack": ((planes, 500, 500), (planes // 10, 500, 500), {}),
+        "A wide stack": ((planes // 10, 2000, 2000), (planes // 20, 894, 894), {}),
     }
     for name, (shape, small, options) in cases.items():
-        if only not in name:
-            continue
         runs = []
         for size in (small, shape):
             with tempfile.TemporaryDirectory(dir=folder) as run:
@@ -81,9 +88,13 @@ def scale_rows(folder, full, only):
                 runs.append(
                     measure([*SPARSENB, "denoise", f"{run}/in.tif", f"{run}/out.ome.zarr", "--threads", 2])
                 )
-        (_, small_peak), (seconds, peak), pixels = *runs, np.prod(shape)
-        reference = in_memory((6144, 6144) if len(shape) == 2 else (min(shape[0], 60), *shape[1:]))
-        size, speed = " × ".join(f"{n:,}" for n in shape), f"{pixels / seconds / 1e6:.1f}"
+        (_, small_peak), (seconds, peak) = runs
+        pixels = np.prod(shape)
+        reference = in_memory(
+            (side // 5,) * 2 if len(shape) == 2 else (min(shape[0], planes // 30 + 2), *shape[1:])
+        )
+        size = " × ".join(f"{n:,}" for n in shape)
+        speed = f"{pixels / seconds / 1e6:.1f}"
         yield name, size, speed, reference * pixels / seconds, round(peak), peak / small_peak
 
 
@@ -108,15 +119,17 @@ def planning_row(folder):
     return f"410 gigapixels in {tiles:,.0f} tiles, to the first one", f"{seconds:.1f} s, {peak:.0f} MB"
 
 
-def worker_rows(folder):
+def worker_rows(folder, side, laps):
     """The two clusters take turns. The scheduler and the client share the workers' cores."""
-    tifffile.imwrite(folder / "plane.tif", scene((16384, 16384)))
+    tifffile.imwrite(folder / "plane.tif", scene((side, side)))
     with ExitStack() as stack:
         clients = {}
         for count in (1, 2):
-            (home := folder / f"cluster{count}").mkdir()
-            address = stack.enter_context(running_cluster(home, count))
-            clients[count] = stack.enter_context(Client(address, set_as_default=False))
+            cluster = SubprocessCluster(
+                "127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=count, threads_per_worker=1
+            )
+            clients[count] = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            clients[count].wait_for_workers(count)
 
         def seconds(client):
             start = time.perf_counter()
@@ -126,10 +139,10 @@ def worker_rows(folder):
             return taken
 
         def speed_up():
-            one, two = np.min([list(map(seconds, clients.values())) for _ in range(4)], axis=0)
+            one, two = np.min([list(map(seconds, clients.values())) for _ in range(laps)], axis=0)
             return f"{one / two:.2f}× ({one:.1f} s, {two:.1f} s)"
 
-        yield "Two worker processes over one, on 268 MP", speed_up()
+        yield f"Two worker processes over one, on {side**2 / 1e6:.0f} MP", speed_up()
         for client in clients.values():  # a lone worker lets zarr compress on the idle core
             for core, pid in zip(
                 psutil.Process().cpu_affinity(), client.run(os.getpid).values(), strict=False
@@ -145,16 +158,25 @@ def worker_rows(folder):
         yield "CPU time per task: scheduler, client", "{:.2f} ms, {:.2f} ms".format(*1e3 * costs / len(tasks))
 
 
+def cluster_rows(folder, sizes):
+    yield planning_row(folder)
+    yield from worker_rows(folder, sizes.cluster_side, sizes.laps)
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
+    parser.add_argument("tables", nargs="*", help="scale or clusters; by default both")
     parser.add_argument("--full", action="store_true")
-    parser.add_argument("--only", default="", help='"cluster", or a word in the names of the files to time')
     options = parser.parse_args()
+    sizes = FULL if options.full else USUAL
+    sizes = TRIAL if options.trial else sizes
+    header = ["Input", "Shape", "MP/s", "Of the speed in memory", "Peak, MB", "Over the peak for a tenth"]
     with tempfile.TemporaryDirectory() as name:
-        if options.only in "cluster":
-            print_table(["What", "Measured"], [planning_row(Path(name)), *worker_rows(Path(name))])
-        header = ["Input", "Shape", "MP/s", "Of the speed in memory", "Peak, MB", "Over the peak for a tenth"]
-        print_table(header, scale_rows(Path(name), options.full, options.only))
+        tables = {
+            "scale": (header, scale_rows(Path(name), sizes.side, sizes.planes)),
+            "clusters": (["What", "Measured"], cluster_rows(Path(name), sizes)),
+        }
+        Page("files", write=not options.trial).tables(tables, options.tables)
 
 
 if __name__ == "__main__":

@@ -4,16 +4,13 @@ import importlib.util
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import sparsenb
-from benchmarks.common import add_noise, mean_psnr, mosaic, noisy_set, race
+from benchmarks.common import ROOT, Page, add_noise, command_line, mean_psnr, mosaic, noisy_set, race
 from benchmarks.lasso_problems import SIGMA, objective, problems
 from sparsenb.kernels.devices import CPU, choose
-
-SIDE, RIVAL_SIDE, SIGNALS = 8192, 2048, 120_000
 
 
 def timed(cupy, call):
@@ -36,28 +33,27 @@ def bm3d_cupy(cupy, noisy):
     return bm3d_gpu(noisy / 255, SIGMA / 255) * 255
 
 
-def denoising_table(cupy):
-    pairs, noisy = noisy_set("set12", SIGMA), add_noise(mosaic(SIDE), SIGMA)
+def denoising_rows(cupy, side):
+    pairs, noisy = noisy_set("set12", SIGMA), add_noise(mosaic(side), SIGMA)
     on_gpu, counts = cupy.asarray(noisy), (noisy + 256).round().astype(np.uint16)
 
     def score(denoise):
         return mean_psnr(lambda image: denoise(cupy.asarray(image)).get(), pairs)
 
-    print("| Method | Set12, dB | Beside the CPU, dB | On the device, GP/s | uint16 host to host, GP/s |")
-    print("|---|---|---|---|---|")
     for method in ("fast", "balanced", "best", "ista", "global"):
         denoise = partial(sparsenb.denoise, sigma=SIGMA, method=method)
-        quality, calls = score(denoise), (partial(denoise, on_gpu), partial(denoise, counts, device="cuda"))
-        speeds = " | ".join(f"{noisy.size / 1e9 / timed(cupy, call):.3f}" for call in calls)
-        print(f'| `"{method}"` | {quality:.2f} | {quality - mean_psnr(denoise, pairs):+.4f} | {speeds} |')
-    part = on_gpu[:RIVAL_SIDE, :RIVAL_SIDE].copy()
+        quality = score(denoise)
+        calls = partial(denoise, on_gpu), partial(denoise, counts, device="cuda")
+        speeds = [f"{noisy.size / 1e9 / timed(cupy, call):.3f}" for call in calls]
+        yield f'`"{method}"`', quality, f"{quality - mean_psnr(denoise, pairs):+.4f}", *speeds
+    part = on_gpu[: side // 4, : side // 4].copy()
     for rival in (bm3d_triton, bm3d_cupy):
         if importlib.util.find_spec(rival.__name__) is None:
-            print(f"| `{rival.__name__}` | not installed | | | |")
+            yield f"`{rival.__name__}`", "not installed", "", "", ""
             continue
         denoise = partial(rival, cupy)
         speed = part.size / 1e9 / timed(cupy, partial(denoise, part))
-        print(f"| `{rival.__name__}` | {score(denoise):.2f} | | {speed:.3f} | |")
+        yield f"`{rival.__name__}`", score(denoise), "", f"{speed:.3f}", ""
 
 
 def batched_fista(cupy, signals, atoms, penalty, steps):
@@ -78,10 +74,9 @@ def batched_fista(cupy, signals, atoms, penalty, steps):
     return codes
 
 
-def coding_table(cupy):
+def coding_rows(cupy, count):
     """Both get the least work that brings the total objective within 0.1% of the minimum."""
-    print("| Atoms | λ | Batched FISTA in CuPy, ns | `sparse_encode`, ns | Ratio |\n|---|---|---|---|---|")
-    for name, signals, atoms, penalty in problems(SIGNALS):
+    for name, signals, atoms, penalty in problems(count):
         cost, on_gpu = partial(objective, signals, atoms, penalty=penalty), cupy.asarray(signals)
         target = 1.001 * cost(sparsenb.sparse_encode(signals, atoms, penalty=penalty))
         fista = partial(batched_fista, cupy, on_gpu, cupy.asarray(atoms), penalty)
@@ -92,17 +87,30 @@ def coding_table(cupy):
         )
         enough = (next(call for call in ladder if cost(call().get()) <= target) for ladder in ladders)
         theirs, ours = (1e9 * timed(cupy, call) / len(signals) for call in enough)
-        print(f"| {name} | {penalty} | {theirs:.0f} | {ours:.0f} | {theirs / ours:.1f}× |")
+        yield name, penalty, round(theirs), round(ours), f"{theirs / ours:.1f}×"
 
 
-if __name__ == "__main__":
+def main():
+    trial = command_line(__doc__).parse_args().trial
     try:
         cupy = choose("cuda").arrays
     except sparsenb.SparsenbError as error:
         sys.exit(str(error))
-    tests = subprocess.run([sys.executable, "-m", "pytest", Path(__file__).parents[1] / "tests" / "cuda"])
-    print(f"\nOn one {cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)['name'].decode()}\n")
-    for table in (denoising_table, coding_table):
-        table(cupy)
-        print()
-    sys.exit(tests.returncode)
+    if not trial and subprocess.run([sys.executable, "-m", "pytest", ROOT / "tests" / "cuda"]).returncode:
+        sys.exit("the kernels fail their tests on this GPU, so they are not timed")
+    model = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+    page = Page("gpu", write=not trial)
+    header = [
+        f"One {model}",
+        "Set12, dB",
+        "Beside the CPU, dB",
+        "On the device, GP/s",
+        "uint16 host to host, GP/s",
+    ]
+    page.table("denoising", header, denoising_rows(cupy, 500 if trial else 8000))
+    header = ["Atoms", "λ", "Batched FISTA in CuPy, ns", "`sparse_encode`, ns", "Ratio"]
+    page.table("coding", header, coding_rows(cupy, 1200 if trial else 120_000))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,5 @@
 """Every feature through every interface, on drawn inputs of many sizes, with all cores."""
 
-import argparse
 import contextlib
 import subprocess
 import sys
@@ -19,26 +18,24 @@ import xarray as xr
 from scipy import ndimage
 
 import sparsenb
-from benchmarks.common import print_table, race
+from benchmarks.common import Page, command_line, race
 from sparsenb.dictionaries import overcomplete_dct
-from sparsenb.engine.job import METHODS
-from sparsenb.io.suffixes import FORMATS
+from sparsenb.engine.settings import METHODS
+from sparsenb.io.registry import outputs
 from sparsenb.report import write_report
 
 SPARSENB = Path(sys.executable).with_name("sparsenb")
 DIMS = {"Y": "y", "X": "x", "Z": "z", "T": "time", "C": "channel", "S": "band", "I": "well"}
 DENOISE = ("denoise", "in.tif", "out.tif", "--overwrite", "--quiet")
-OTHER_SHAPES = [
-    ("YX", (8192, 8192)),
-    ("ZYX", (64, 512, 512)),
-    ("ZYX", (60, 2048, 2048)),
-    ("TYX", (4000, 128, 128)),
-    ("TCZYX", (4, 3, 20, 512, 512)),
-    ("YXS", (4096, 4096, 3)),
-    ("SYX", (13, 2048, 2048)),
-    ("SYX", (200, 256, 256)),
-    ("SYX", (200, 1024, 1024)),
-    ("IYX", (10_000, 64, 64)),
+OTHER_SHAPES = [  # at a scale of 1
+    ("ZYX", (60, 500, 500)),
+    ("ZYX", (16, 1500, 1500)),
+    ("TYX", (1500, 100, 100)),
+    ("TCZYX", (2, 3, 10, 500, 500)),
+    ("YXS", (2000, 2000, 3)),
+    ("SYX", (13, 1500, 1500)),
+    ("SYX", (200, 400, 400)),
+    ("IYX", (4000, 60, 60)),
 ]
 
 
@@ -116,9 +113,9 @@ FEATURES = {
 
 
 def seconds(call):
-    """The best of up to seven runs. One that takes over three seconds is timed once."""
+    """The best of up to five runs. One that takes over half a second is timed once."""
     times = []
-    while sum(times) < 3 and len(times) < 7:
+    while sum(times) < 0.5 and len(times) < 5:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
@@ -149,19 +146,26 @@ def through_interfaces(feature, data):
 
 
 def warm_up(feature):
-    feature.call(feature.prepare(counts((256, 256))))
+    feature.call(feature.prepare(counts((250, 250))))
 
 
-def plane_rows(features, largest):
+def plane_rows(features, sides):
     for name, feature in features.items():
         warm_up(feature)
-        times = [through_interfaces(feature, feature.prepare(counts((n, n)))) for n in (64, 512, largest)]
+        times = [through_interfaces(feature, feature.prepare(counts((n, n)))) for n in sides]
         cells = [" / ".join(map(milliseconds, sizes)) for sizes in zip(*times, strict=True)]
-        yield name, *cells, *[""] * (not feature.command)
+        yield (name, *cells) if feature.command else (name, *cells, "")
 
 
-def shape_rows():
-    for axes, shape in OTHER_SHAPES:
+def scaled(side, scale):
+    return max(round(side * scale), 16)
+
+
+def shape_rows(scale):
+    for axes, sides in OTHER_SHAPES:
+        shape = [
+            scaled(side, scale) if letter in "YX" else side for letter, side in zip(axes, sides, strict=True)
+        ]
         order = [axes.index(letter) for letter in sorted(axes, key="YX".find)]
         data = np.ascontiguousarray(counts([shape[axis] for axis in order]).transpose(np.argsort(order)))
         size = " × ".join(f"{side:,}" for side in shape)
@@ -169,80 +173,77 @@ def shape_rows():
         yield axes, size, *(f"{data.size / 1e6 / taken:.1f}" for taken in times)
 
 
-def growth_rows(only):
-    def plane(prepare, scale):
-        return prepare(counts((round(2900 * scale**0.5),) * 2))
+def growth_rows(scale, only):
+    """Each input is made at two sizes: `times` is 1, then 10."""
+    side, narrow = scaled(1500, scale), scaled(300, scale)
+
+    def plane(prepare, times):
+        return prepare(counts((round(side * times**0.5),) * 2))
 
     cases = {name: (feature.call, partial(plane, feature.prepare)) for name, feature in FEATURES.items()}
     cases |= {
-        "`shrink`, from 60 million values": (
-            FEATURES["`shrink`"].call,
-            lambda scale: np.ones(60_000_000 * scale, "f4"),
-        ),
-        "a deeper stack": (sparsenb.denoise, lambda scale: counts((32 * scale, 512, 512))),
-        "a wider stack": (sparsenb.denoise, lambda scale: counts((24, *[round(800 * scale**0.5)] * 2))),
-        "more bands": (denoising(axes="SYX").call, lambda scale: counts((30 * scale, 512, 512))),
-        "more Dask chunks of 512²": (
+        "a deeper stack": (sparsenb.denoise, lambda times: counts((32 * times, narrow, narrow))),
+        "a wider stack": (sparsenb.denoise, lambda times: counts((24, *[round(narrow * times**0.5)] * 2))),
+        "more bands": (denoising(axes="SYX").call, lambda times: counts((30 * times, narrow, narrow))),
+        "more Dask chunks of 500²": (
             lambda lazy: sparsenb.denoise(lazy).compute(),
-            lambda scale: da.from_array(plane(np.asarray, scale), 512),
+            lambda times: da.from_array(plane(np.asarray, times), 500),
         ),
     }
     for name, (call, make) in cases.items():
-        if only not in name:
-            continue
-        small, large = (seconds(partial(call, make(scale))) for scale in (1, 10))
-        yield name, f"{small:.2g}", f"{large:.2g}", f"{large / small:.1f}"
+        if only in name:
+            small, large = (seconds(partial(call, make(times))) for times in (1, 10))
+            yield name, f"{small:.2g}", f"{large:.2g}", f"{large / small:.1f}"
 
 
 def format_rows(largest):
     tifffile.imwrite("in.tif", counts((largest, largest)))
-    for name, (suffix, *_) in FORMATS.items():
+    for name, output in outputs().items():
+        suffix = output.suffixes[0]
         noisy = sparsenb.denoise_file("in.tif", f"{name}{suffix}", format=name, strength=0, dtype="same")
         yield name, f"{seconds(command('denoise', noisy, f'clean-{noisy.name}', '--overwrite')):.2g}"
 
 
-def command_rows():
-    tifffile.imwrite("in.tif", counts((1024, 1024)))
+def command_rows(files):
+    tifffile.imwrite("in.tif", counts((1000, 1000)))
     Path("many").mkdir()
-    for number, frame in enumerate(counts((200, 512, 512))):
+    for number, frame in enumerate(counts((files, 500, 500))):
         tifffile.imwrite(f"many/{number}.tif", frame)
     imports = "import numba, dask.array, xarray"
     calls = {
         f'`python -c "{imports}"`': partial(subprocess.run, [sys.executable, "-c", imports], check=True),
         "`sparsenb --help`": command("--help"),
         "`sparsenb denoise` of 1 MP": command(*DENOISE),
-        "200 files of 512², each alone": command("denoise", "many", "each/", "--overwrite"),
+        f"{files} files of 500², each alone": command("denoise", "many", "each/", "--overwrite"),
         "The same files as one stack": command("denoise", "many", "stack.tif", "--overwrite"),
     }
-    times = race(calls, repeats=3)
+    times = race(calls, repeats=2)
     for name, taken in times.items():
         yield name, taken, taken / next(iter(times.values()))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=["planes", "shapes", "growth", "formats", "commands"])
-    parser.add_argument("--largest", type=int, default=8192, help="the side of the largest plane")
-    parser.add_argument("--only", default="", help="only the features with this in their name")
+    parser = command_line(__doc__)
+    parser.add_argument(
+        "tables", nargs="*", help="planes, shapes, growth, formats or commands; by default all"
+    )
+    parser.add_argument("--scale", type=float, default=1, help="a factor on the sides of the larger inputs")
+    parser.add_argument("--only", default="", help="only features with this in their name; writes no page")
     options = parser.parse_args()
+    scale = 0.05 if options.trial else options.scale
     features = {name: feature for name, feature in FEATURES.items() if options.only in name}
+    largest = scaled(3000, scale)
     interfaces = ["NumPy", "Dask", "xarray", "Command line"]
     tables = {
-        "planes": (
-            [f"Milliseconds at 64² / 512² / {options.largest:,}²", *interfaces],
-            plane_rows(features, options.largest),
-        ),
-        "shapes": (["Million values a second", "Shape", *interfaces], shape_rows()),
-        "growth": (["Seconds", "One size", "Ten times that", "Ratio"], growth_rows(options.only)),
-        "formats": (
-            ["From and to", "Seconds"],
-            format_rows(options.largest),
-        ),
-        "commands": (["Command", "Seconds", "Over the first"], command_rows()),
+        "planes": ([f"Milliseconds at 60² / {largest:,}²", *interfaces], plane_rows(features, (60, largest))),
+        "shapes": (["Million values a second", "Shape", *interfaces], shape_rows(scale)),
+        "growth": (["Seconds", "One size", "Ten times that", "Ratio"], growth_rows(scale, options.only)),
+        "formats": (["From and to", f"Seconds for {largest:,}²"], format_rows(largest)),
+        "commands": (["Command", "Seconds", "Over the first"], command_rows(3 if options.trial else 100)),
     }
+    page = Page("interfaces", write=not (options.trial or options.only))
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for name in options.tables:
-            print_table(*tables[name])
+        page.tables(tables, options.tables)
 
 
 if __name__ == "__main__":

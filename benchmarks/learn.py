@@ -1,11 +1,8 @@
-"""Dictionary learning, ICA and priors against their peers, on one thread.
+"""Dictionary learning, ICA and priors beside their peers, and the dictionaries compared, on one thread."""
 
-`--table` compares the dictionaries instead, and `--picture FILE` draws their atoms.
-"""
-
-import argparse
 import time
 from itertools import chain
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -14,12 +11,23 @@ from sklearn.decomposition import FastICA
 from threadpoolctl import threadpool_limits
 
 import sparsenb
-from benchmarks.common import mean_psnr, noisy_set, print_table, psnr, race
+from benchmarks.common import Page, command_line, mean_psnr, noisy_set, psnr, race
 from harness.recovery import amari_distance, planted, recovered
 from sparsenb import dictionaries
 from sparsenb.learn import sample_patches
 
-SIGMA, PENALTY, SPAMS_SECONDS = 25, 45.0, 20
+SIGMA, PENALTY = 25, 45.0
+
+
+class Sizes(NamedTuple):
+    patches: int = 100_000  # to learn from; a fifth as many more are held out
+    spams_seconds: int = 20
+    draws: int = 10
+    photographs: int = 12
+    samples: int = 500_000
+
+
+TRIAL = Sizes(patches=2000, spams_seconds=1, draws=1, photographs=1, samples=5000)
 
 
 def photograph_patches(name, side, count):
@@ -36,10 +44,10 @@ def self_taught(noisy):
     return ista(sparsenb.learn_dictionary(noisy, 256, patch=8))(noisy)
 
 
-def learning_rows():
+def learning_rows(sizes):
     import spams
 
-    training, held_out = np.split(photograph_patches("set12", 8, 120_000), [100_000])
+    training, held_out = np.split(photograph_patches("set12", 8, sizes.patches * 6 // 5), [sizes.patches])
 
     def objective(atoms):
         return sparsenb.sparse_encode(held_out, atoms, penalty=PENALTY, report=True)[1].objective.mean()
@@ -48,18 +56,23 @@ def learning_rows():
     start = time.perf_counter()
     ours = sparsenb.learn_dictionary(training, 256, penalty=PENALTY)
     seconds = time.perf_counter() - start
-    options = {"K": 256, "lambda1": PENALTY, "iter": -SPAMS_SECONDS, "numThreads": 1, "verbose": False}
+    options = {"K": 256, "lambda1": PENALTY, "iter": -sizes.spams_seconds, "numThreads": 1, "verbose": False}
     theirs = spams.trainDL(np.asfortranarray(training.T), **options).T
     yield (
-        "256 atoms from 100,000 patches: held-out objective",
+        f"256 atoms from {sizes.patches:,} patches: held-out objective",
         f"{objective(ours):.0f} in {seconds:.1f} s",
-        f"`spams.trainDL`: {objective(theirs):.0f} in {SPAMS_SECONDS} s",
+        f"`spams.trainDL`: {objective(theirs):.0f} in {sizes.spams_seconds} s",
     )
     shares = [
-        recovered(atoms, sparsenb.learn_dictionary(signals, 50)) for atoms, signals in map(planted, range(10))
+        recovered(atoms, sparsenb.learn_dictionary(signals, 50))
+        for atoms, signals in map(planted, range(sizes.draws))
     ]
-    yield "Planted atoms recovered, 10 draws", f"{np.mean(shares):.0%} (worst {min(shares):.0%})", ""
-    pairs = noisy_set("set12", SIGMA)
+    yield (
+        f"Planted atoms recovered, {sizes.draws} draws",
+        f"{np.mean(shares):.0%} (worst {min(shares):.0%})",
+        "",
+    )
+    pairs = noisy_set("set12", SIGMA)[: sizes.photographs]
     yield (
         f'`"ista"` with atoms learned from each noisy image, Set12, σ = {SIGMA}',
         f"{mean_psnr(self_taught, pairs):.2f} dB",
@@ -67,10 +80,10 @@ def learning_rows():
     )
 
 
-def ica_rows():
+def ica_rows(samples):
     rng = np.random.default_rng(0)
     mixing = rng.normal(size=(32, 32))
-    data = rng.laplace(size=(500_000, 32)) @ mixing.T
+    data = rng.laplace(size=(samples, 32)) @ mixing.T
     models = {
         "ours": sparsenb.ICA(32),
         "`FastICA`": FastICA(32, random_state=0),
@@ -82,7 +95,7 @@ def ica_rows():
     }
     ours = cells.pop("ours")
     yield (
-        "ICA of 32 Laplace sources, 500,000 samples: Amari distance",
+        f"ICA of 32 Laplace sources, {samples:,} samples: Amari distance",
         ours,
         "; ".join(map(": ".join, cells.items())),
     )
@@ -108,10 +121,10 @@ def catalogue(patches):
     return [*fixed, dictionaries.unit_norm(ica), sparsenb.learn_dictionary(patches, 256, penalty=3 * SIGMA)]
 
 
-def dictionary_rows():
-    pairs = noisy_set("set12", SIGMA)
-    patches = {side: photograph_patches("set12", side, 20_000) for side in (8, 16)}
-    for dictionary in catalogue(photograph_patches("bsd68", 8, 100_000)):
+def dictionary_rows(sizes):
+    pairs = noisy_set("set12", SIGMA)[: sizes.photographs]
+    patches = {side: photograph_patches("set12", side, sizes.patches // 5) for side in (8, 16)}
+    for dictionary in catalogue(photograph_patches("bsd68", 8, sizes.patches)):
         side, denoise = dictionary.patch_shape[0], ista(dictionary)
         denoise(pairs[0][1])
         start = time.perf_counter()
@@ -139,30 +152,25 @@ def draw_atoms(path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", action="store_true")
-    parser.add_argument("--picture")
+    parser = command_line(__doc__)
+    parser.add_argument("tables", nargs="*", help="peers or dictionaries; by default both")
+    parser.add_argument("--picture", metavar="PNG", help="draw the dictionaries' atoms instead")
     options = parser.parse_args()
+    sizes = TRIAL if options.trial else Sizes()
+    properties = ["Patch", "Atoms", "Frame bounds", "Coherence", "Kurtosis"]
+    tables = {
+        "peers": (
+            ["Task", "sparsenb", "Compared with"],
+            chain(learning_rows(sizes), ica_rows(sizes.samples), prior_rows()),
+        ),
+        "dictionaries": (["Dictionary", *properties, "PSNR, dB", "MP/s"], dictionary_rows(sizes)),
+    }
     numba.set_num_threads(1)
     with threadpool_limits(1):
         if options.picture:
             draw_atoms(options.picture)
-        elif options.table:
-            header = (
-                "Dictionary",
-                "Patch",
-                "Atoms",
-                "Frame bounds",
-                "Coherence",
-                "Kurtosis",
-                "PSNR, dB",
-                "MP/s",
-            )
-            print_table(header, dictionary_rows())
         else:
-            print_table(
-                ("Task", "sparsenb", "Compared with"), chain(learning_rows(), ica_rows(), prior_rows())
-            )
+            Page("learning", write=not options.trial).tables(tables, options.tables)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""The presets beside their peers in one run, on one thread and on two; compiling time; memory."""
+"""The methods beside their peers in one run, on one thread and on two; compiling time; memory."""
 
-import argparse
 import os
 import subprocess
 import sys
@@ -10,70 +9,76 @@ import tracemalloc
 from functools import partial
 
 import dask.array as da
-import numba
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.common import add_noise, mean_psnr, mosaic, noisy_set, print_table, race
+from benchmarks.common import (
+    ROOT,
+    Page,
+    add_noise,
+    command_line,
+    mean_psnr,
+    mosaic,
+    noisy_set,
+    on_threads,
+    race,
+)
 from sparsenb import denoise
-from sparsenb.engine.job import METHODS
+from sparsenb.engine.settings import METHODS
 
 SIGMA = 25
+OURS = {method: partial(denoise, sigma=SIGMA, method=method) for method in METHODS}
+RIVALS = {f"bm3dcpu, step {step}": partial(peers.bm3dcpu, sigma=SIGMA, step=step) for step in (8, 4)}
+OTHERS = {name: partial(peer, sigma=SIGMA) for name, peer in peers.SLOW.items()}
+QUICK_METHODS = ("fast", "balanced", "ista")
 
 
-def on_threads(count, call):
-    def run():
-        numba.set_num_threads(count)
-        return call()
-
-    return run
-
-
-def against_peers(noisy):
-    """Returns each contender's megapixels per second on one thread."""
-    ours = {method: partial(denoise, noisy, sigma=SIGMA, method=method) for method in METHODS}
-    calls = {(name, threads): on_threads(threads, call) for name, call in ours.items() for threads in (1, 2)}
-    rivals = {f"bm3dcpu, step {step}": partial(peers.bm3dcpu, noisy, SIGMA, step) for step in (8, 4)}
-    times = race(calls | {(name, 1): call for name, call in rivals.items()}, repeats=4)
-    rate = {key: noisy.size / 1e6 / seconds for key, seconds in times.items()}
-    print_table(
-        ["MP/s", "1 thread", "Over step 8", "Over step 4", "2 threads", "Over 1 thread"],
-        (
-            (name, rate[name, 1], *(rate[name, 1] / rate[rival, 1] for rival in rivals))
-            + ((rate[name, 2], rate[name, 2] / rate[name, 1]) if name in ours else ("", ""))
-            for name in [*ours, *rivals]
-        ),
-    )
-    return {name: speed for (name, threads), speed in rate.items() if threads == 1}
-
-
-def overheads(noisy):
-    counts, lazy = (
-        np.random.default_rng(0).poisson(noisy.clip(0) / 4).astype("u2"),
-        da.from_array(noisy, 2048),
-    )
-    stack, small = (
-        noisy.reshape(n, -1, n, 4096 // n).swapaxes(1, 2).reshape(n * n, 4096 // n, -1) for n in (8, 64)
-    )
-    cases = {
-        "Sigma given": lambda m: denoise(noisy, sigma=SIGMA, method=m),
-        "Blind": lambda m: denoise(noisy, method=m),
-        "Blind, uint16 photon counts": lambda m: denoise(counts, method=m),
-        "Blind, Dask in 2048² chunks": lambda m: denoise(lazy, method=m).compute(scheduler="sync"),
-        "Blind, 64 planes of 512² as a stack": lambda m: denoise(stack, method=m),
-        "Blind, 4,096 images of 64²": lambda m: denoise(small, axes="IYX", method=m),
+def speeds(noisy, denoisers, threads, repeats):
+    """Megapixels a second for each (name, threads)."""
+    calls = {
+        (name, count): on_threads(count, partial(run, noisy))
+        for name, run in denoisers.items()
+        for count in (threads if name in OURS else [1])
     }
-    methods = ("fast", "balanced", "ista")
-    times = race(
-        {(name, m): on_threads(1, partial(case, m)) for name, case in cases.items() for m in methods}, 2
-    )
-    rows = ((name, *(noisy.size / 1e6 / times[name, m] for m in methods)) for name in cases)
-    print_table(["MP/s on 16.8 MP, 1 thread", *methods], rows)
+    return {key: noisy.size / 1e6 / seconds for key, seconds in race(calls, repeats).items()}
+
+
+def peer_rows(speed):
+    for name in OURS | RIVALS:
+        alone = speed[name, 1]
+        over_rivals = [alone / speed[rival, 1] for rival in RIVALS]
+        two_threads = (speed[name, 2], speed[name, 2] / alone) if name in OURS else ("", "")
+        yield name, alone, *over_rivals, *two_threads
+
+
+def cut_into(image, count):
+    """A square image as count² smaller ones."""
+    side = len(image) // count
+    return image.reshape(count, side, count, side).swapaxes(1, 2).reshape(-1, side, side)
+
+
+def overhead_rows(noisy):
+    counts = np.random.default_rng(0).poisson(noisy.clip(0) / 4).astype("u2")
+    lazy = da.from_array(noisy, len(noisy) // 2)
+    stack, small = cut_into(noisy, 8), cut_into(noisy, len(noisy) // 50)
+    cases = {
+        "Sigma given": partial(denoise, noisy, sigma=SIGMA),
+        "Noise estimated": partial(denoise, noisy),
+        "Estimated, uint16 photon counts": partial(denoise, counts),
+        "Estimated, Dask in four chunks": lambda method: denoise(lazy, method=method).compute(
+            scheduler="sync"
+        ),
+        f"Estimated, a stack of 64 × {stack.shape[1]}²": partial(denoise, stack),
+        f"Estimated, {len(small):,} images of 50²": partial(denoise, small, axes="IYX"),
+    }
+    for name, case in cases.items():
+        calls = {method: on_threads(1, partial(case, method=method)) for method in QUICK_METHODS}
+        yield name, *(noisy.size / 1e6 / seconds for seconds in race(calls, repeats=1).values())
 
 
 def first_call(method):
     script = (
-        f"import numpy, sparsenb; sparsenb.denoise(numpy.random.poisson(9, (256, 256)), method={method!r})"
+        f"import numpy, sparsenb; sparsenb.denoise(numpy.random.poisson(9, (250, 250)), method={method!r})"
     )
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
@@ -91,40 +96,57 @@ def working_megabytes(noisy, method):
     return round((peak - result.nbytes) / 1e6)
 
 
-def chart(speeds, path):
-    import matplotlib.pyplot as plt
+def chart_rows(speed, pairs, picture):
+    """Draws the chart once the last row is known."""
+    from matplotlib.figure import Figure
 
-    pairs, ours = noisy_set("set12", SIGMA), {m: partial(denoise, sigma=SIGMA, method=m) for m in METHODS}
-    rivals = {f"bm3dcpu, step {step}": partial(peers.bm3dcpu, sigma=SIGMA, step=step) for step in (8, 4)}
-    rivals |= {name: partial(peer, sigma=SIGMA) for name, peer in peers.SLOW.items()}
-    figure, axes, rows = *plt.subplots(figsize=(7, 4.2), layout="constrained"), []
-    for name, run in (ours | rivals).items():
-        start = time.process_time()
-        score = mean_psnr(run, pairs)
-        speed = speeds.get(name, sum(clean.size for clean, _ in pairs) / 1e6 / (time.process_time() - start))
-        axes.semilogx(speed, score, "o", color="C0" if name in ours else "grey")
-        axes.annotate(name, (speed, score), (0, 6), textcoords="offset points", ha="center", fontsize=9)
-        rows.append((name, score, f"{speed:.3g}"))
+    figure = Figure((7, 4.2), layout="constrained")
+    axes = figure.subplots()
+    for name, run in (OURS | RIVALS | OTHERS).items():
+        point = speed[name, 1], mean_psnr(run, pairs)
+        axes.semilogx(*point, "o", color="C0" if name in OURS else "grey")
+        axes.annotate(name, point, (0, 6), textcoords="offset points", ha="center", fontsize=9)
+        yield name, point[1], f"{point[0]:.3g}"
     axes.set(xlabel="Megapixels per second, one thread", ylabel="PSNR on Set12 at σ = 25, dB")
     axes.margins(0.1)
-    figure.savefig(path, dpi=100)
-    print_table(["Set12, σ = 25", "PSNR, dB", "MP/s"], rows)
+    figure.savefig(picture, dpi=100, format="png")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--chart", metavar="PNG", help="also score every peer, and plot PSNR against speed")
+    parser = command_line(__doc__)
     parser.add_argument("--peers-only", action="store_true", help="stop after the first table")
-    arguments, noisy = parser.parse_args(), add_noise(mosaic(4096), SIGMA)
-    speeds = against_peers(noisy[:2048, :2048].copy())
-    if not arguments.peers_only:
-        overheads(noisy)
-        rows = ((method, first_call(method), working_megabytes(noisy, method)) for method in METHODS)
-        print_table(
-            ["Method", "First call with imports and compiling, s", "Working memory on 2 threads, MB"], rows
-        )
-    if arguments.chart:
-        chart(speeds, arguments.chart)
+    options = parser.parse_args()
+    page = Page("presets", write=not options.trial)
+    # A side that is a power of two makes rows collide in the cache, which slows bm3dcpu by 30%.
+    sides = (40, 100, 200) if options.trial else (500, 2000, 4000)
+    small, medium, large = (add_noise(mosaic(side), SIGMA) for side in sides)
+
+    speed = speeds(medium, OURS | RIVALS, threads=(1, 2), repeats=3)
+    held_to_avx2 = "-avx512f" in os.environ.get("NUMBA_CPU_FEATURES", "")
+    header = [
+        f"MP/s on {len(medium)}²",
+        "1 thread",
+        "Over step 8",
+        "Over step 4",
+        "2 threads",
+        "Over 1 thread",
+    ]
+    page.table("peers with AVX2" if held_to_avx2 else "peers", header, peer_rows(speed))
+    if options.peers_only:
+        return
+
+    page.table("overheads", [f"MP/s on {len(large)}², 1 thread", *QUICK_METHODS], overhead_rows(large))
+
+    header = ["Method", "First call with imports and compiling, s", "Working memory on 2 threads, MB"]
+    methods = ["fast"] if options.trial else METHODS
+    page.table(
+        "first call", header, ((name, first_call(name), working_megabytes(large, name)) for name in methods)
+    )
+
+    speed |= speeds(small, OTHERS, threads=[1], repeats=1)
+    pairs = [(mosaic(len(small)), small)] if options.trial else noisy_set("set12", SIGMA)
+    picture = os.devnull if options.trial else ROOT / "docs" / "images" / "speed.png"
+    page.table("chart", ["Set12, σ = 25", "PSNR, dB", "MP/s"], chart_rows(speed, pairs, picture))
 
 
 if __name__ == "__main__":

@@ -2,34 +2,35 @@
 
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tifffile
 
-from benchmarks.common import print_table
+from benchmarks.common import Page, command_line
 from harness.browser import CORNER, DENOISED, browser_page, drag, open_viewer, served  # noqa: F401
 from sparsenb.cli.demo import draw_cells
 
-SIDE, TILE, MOVES = 32_768, 512, 8
+TILE, MOVES = 512, 8
 
 
-def write_gigapixel(path):
+def write_plane(path, side):
     noisy = np.random.default_rng(0).poisson(2 + 30 * draw_cells()).astype(np.uint8)
-    corners = np.arange(0, SIDE, TILE) % len(noisy)
+    corners = np.arange(0, side, TILE) % len(noisy)
     tiles = (noisy[y : y + TILE, x : x + TILE] for y in corners for x in corners)
-    tifffile.imwrite(path, tiles, shape=(SIDE, SIDE), dtype=np.uint8, tile=(TILE, TILE))
+    tifffile.imwrite(path, tiles, shape=(side, side), dtype=np.uint8, tile=(TILE, TILE))
 
 
-def write_stack(path):
+def write_stack(path, depth):
     planes = np.random.default_rng(0).poisson(2 + 30 * draw_cells(), (16, 2048, 2048)).astype(np.uint8)
-    tifffile.imwrite(path, np.tile(planes, (16, 1, 1)))
+    tifffile.imwrite(path, planes[np.arange(depth) % len(planes)])
 
 
-def rows(path):
+def rows(path, side, depth):
     for name, write in (
-        ("A tiled plane of 32,768²", write_gigapixel),
-        ("A stack of 256 × 2,048²", write_stack),
+        (f"A tiled plane of {side:,}²", partial(write_plane, side=side)),
+        (f"A stack of {depth} × 2,048²", partial(write_stack, depth=depth)),
     ):
         write(path)
         with served(path) as address, browser_page() as page:
@@ -44,9 +45,11 @@ def rows(path):
 
 
 def main():
+    trial = command_line(__doc__).parse_args().trial
+    side, depth = (2048, 2) if trial else (32_768, 256)
     header = ["File", "Method", "Reading and denoising, s", "Mouse release to drawn, s"]
     with tempfile.TemporaryDirectory() as folder:
-        print_table(header, rows(Path(folder, "gigapixel.tif")))
+        Page("viewer", write=not trial).table("panning", header, rows(Path(folder, "noisy.tif"), side, depth))
 
 
 if __name__ == "__main__":
