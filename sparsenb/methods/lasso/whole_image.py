@@ -21,7 +21,7 @@ class Global(PatchModel):
     Parameters
     ----------
     rounds
-        How many. Each adds a patch to the halo.
+        How many. With each, a pixel's result depends on pixels about one patch further away.
     fidelity
         μ, as a share of the mean number of patches that cover a pixel.
     dictionary, patch, stride, penalty, shrinkage, p, slope, prior, nonnegative, solver, steps, guard
