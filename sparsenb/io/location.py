@@ -19,7 +19,8 @@ def is_url(path: PathLike) -> bool:
 
 def absolute(path: PathLike) -> str:
     """The spelling that means the same in any working directory."""
-    return os.fspath(path) if is_url(path) else str(Path(path).expanduser().absolute())
+    # Unlike pathlib, os.path leaves a name such as "~x.tif" alone.
+    return os.fspath(path) if is_url(path) else str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
 
 
 @dataclass(frozen=True)

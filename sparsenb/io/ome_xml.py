@@ -1,5 +1,6 @@
 """OME-XML: reading calibration from it, and writing it for an output."""
 
+import copy
 import math
 import re
 import uuid
@@ -18,49 +19,70 @@ from sparsenb.io.writer import RECORD_KEY
 DOCUMENT = "other OME metadata"
 _SIZES = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 _TYPES = {"float32": "float", "float64": "double", "bool": "bit"}
-_ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def metadata_file(xml: str) -> str | None:
-    """The file that holds the description, if this one has only pixels."""
-    pointer = ElementTree.fromstring(xml).find("{*}BinaryOnly") if "BinaryOnly" in xml else None
-    return None if pointer is None else pointer.get("MetadataFile")
+def parse(xml: str | bytes, name: str) -> Element:
+    """Bytes may be in any encoding that they declare."""
+    try:
+        root = ElementTree.fromstring(_ILLEGAL_IN_XML.sub(" ", xml) if isinstance(xml, str) else xml)
+    except ElementTree.ParseError as error:
+        raise InputError(f"{name} has a damaged OME description: {error}") from None
+    if root.tag.rpartition("}")[2] != "OME":
+        raise InputError(f"{name} has a damaged OME description: it is another kind of XML")
+    return root
 
 
-def as_text(xml: bytes) -> str:
-    """A document in whatever encoding it declares."""
-    return _serialized(ElementTree.fromstring(xml)).decode()
+def as_text(root: Element) -> str:
+    return _serialized(copy.deepcopy(root)).decode()
 
 
-def described(source: Source, xml: str) -> Source:
-    """The source with the names and calibration that the document gives."""
-    root = ElementTree.fromstring(xml)
-    elements = root.findall("{*}Image/{*}Pixels[{*}TiffData]") or root.findall("{*}Image/{*}Pixels")
-    if len(elements) != len(source.images):
-        raise InputError(f"{source.name} describes {len(elements)} images and holds {len(source.images)}")
+def record_in(root: Element) -> str | None:
     records = root.findall(f".//{{*}}CommentAnnotation[@Namespace='{RECORD_KEY}']/{{*}}Value")
-    return replace(
-        source,
-        images=[_described(image, element) for image, element in zip(source.images, elements, strict=True)],
-        extras=source.extras | {DOCUMENT: xml},
-        record=records[-1].text if records else None,
-    )
+    return records[-1].text if records else None
 
 
-def _described(image: Image, pixels: Element) -> Image:
+def described(image: Image, element: Element) -> Image:
+    """The image with the names and calibration that its Image element gives."""
+    pixels = element.findall("{*}Pixels")[0]
     steps = {
         a: (pixels.get(key), pixels.get(f"{key}Unit", "s" if a == "T" else "µm")) for a, key in _SIZES.items()
     }
     channels = pixels.findall("{*}Channel")
     if len(channels) != (1 if image.band_axis is None else image.shape[image.band_axis]):
         channels = []
-    colors = [channel.get("Color") for channel in channels]
+    colors = [channel.get("Color", "") for channel in channels]
+    has_colors = all(re.fullmatch("-?[0-9]{1,10}", color) for color in colors)
     return replace(
         image,
         spacing=calibration(steps),
         names=tuple(channel.get("Name", "") for channel in channels),
-        colors=tuple(f"{int(color) >> 8 & 0xFFFFFF:06X}" for color in colors if color) if all(colors) else (),
+        colors=tuple(f"{int(color) >> 8 & 0xFFFFFF:06X}" for color in colors) if has_colors else (),
     )
+
+
+def shorten(element: Element, announced: Image, acquired: Image) -> None:
+    """Make an Image element end where its acquisition did."""
+    pixels = element.findall("{*}Pixels")[0]
+    for letter in "TZ":
+        if acquired.size(letter) == announced.size(letter):
+            continue
+        # Further axes may be folded into the element's size.
+        size = int(pixels.attrib[f"Size{letter}"]) * acquired.size(letter) // announced.size(letter)
+        pixels.set(f"Size{letter}", str(size))
+        pixels[:] = [child for child in pixels if int(child.get(f"The{letter}", 0)) < size]
+
+
+def keep_only(root: Element, images: list[Element]) -> int:
+    """Remove the other Image elements and what refers to them, and return how many there were."""
+    others = set(root.findall("{*}Image")) - set(images)
+    gone = {image.get("ID") for image in others}
+    root[:] = [child for child in root if child not in others]
+    for parent in root.findall(".//{*}ImageRef/.."):
+        parent[:] = [
+            child for child in parent if not (child.tag.endswith("ImageRef") and child.get("ID") in gone)
+        ]
+    return len(others)
 
 
 def can_reuse(source: Source) -> bool:

@@ -68,6 +68,16 @@ class Pixels:
 
         return Pixels(pick(self.shape), self.dtype, pick(self.chunks), read)
 
+    def crop(self, axis: int, span: slice) -> "Pixels":
+        """A span of one axis."""
+
+        def read(window: Window) -> Array:
+            moved = slice(window[axis].start + span.start, window[axis].stop + span.start)
+            return self.read((*window[:axis], moved, *window[axis + 1 :]))
+
+        shape = (*self.shape[:axis], span.stop - span.start, *self.shape[axis + 1 :])
+        return Pixels(shape, self.dtype, self.chunks, read)
+
     def reshape(self, shape: Shape) -> "Pixels":
         """The same pixels with axes of length 1 added or removed."""
         if [size for size in shape if size != 1] != [size for size in self.shape if size != 1]:
@@ -83,6 +93,10 @@ def broadcast_window(shape: Shape, window: Window) -> Window:
 
 def native(dtype: DTypeLike) -> np.dtype:
     return np.dtype(dtype).newbyteorder("=")
+
+
+def in_memory(array: Array) -> Pixels:
+    return Pixels(array.shape, array.dtype, (1,) * array.ndim, array.__getitem__)
 
 
 def paste(target: Array, window: Window, read: Callable[[Window], Array], place: Window) -> None:

@@ -25,6 +25,9 @@ class Target(Protocol):
 
     def write(self, window: Window, values: Array) -> None: ...
 
+    def is_written(self, window: Window) -> bool:
+        """Whether every chunk under a window is on disk."""
+
     def pixels(self) -> Pixels: ...
 
 
@@ -40,6 +43,8 @@ class Writer(ABC):
     dtypes: ClassVar[tuple[str, ...]] = ()
     # What is added to an output's name for the files beside it that describe it.
     sidecars: ClassVar[tuple[str, ...]] = ()
+    # Suffixes, in place of its own, of the files from which GDAL would take its place on the ground.
+    world_files: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, source: Source, path: Path) -> None:
         self.source, self.path = source, path
@@ -60,7 +65,8 @@ class Writer(ABC):
     @classmethod
     def companions(cls, path: Path) -> list[Path]:
         """The names beside an output that belong to it. One left from before would misdescribe it."""
-        return [path.with_name(path.name + suffix) for suffix in cls.sidecars]
+        worlds = [path.with_suffix(case) for suffix in cls.world_files for case in (suffix, suffix.upper())]
+        return [path.with_name(path.name + suffix) for suffix in cls.sidecars] + worlds
 
     @classmethod
     def files_at(cls, path: Path) -> list[Path]:

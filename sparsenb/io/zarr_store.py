@@ -1,5 +1,6 @@
 """What every kind of Zarr shares."""
 
+import itertools
 import re
 import shutil
 from dataclasses import dataclass
@@ -98,8 +99,17 @@ class ZarrTarget:
         # Testing every chunk for being empty costs more than writing it, which compresses to almost nothing.
         return library().open_array(self.path, mode=mode).with_config({"write_empty_chunks": True})
 
+    def _stored_axes(self) -> list[int]:
+        return [self.order.index(axis) for axis in sorted(axis for axis in self.order if axis is not None)]
+
+    def is_written(self, window: Window) -> bool:
+        array, place = self._array("r"), [window[axis] for axis in self._stored_axes()]
+        spans = [range(w.start // n, -(-w.stop // n)) for w, n in zip(place, array.chunks, strict=True)]
+        keys = map(array.metadata.encode_chunk_key, itertools.product(*spans))
+        return all((self.path / key).is_file() for key in keys)
+
     def write(self, window: Window, values: Array) -> None:
-        kept = [self.order.index(axis) for axis in sorted(axis for axis in self.order if axis is not None)]
+        kept = self._stored_axes()
         place = tuple(window[axis] for axis in kept)
         self._array("r+")[place] = np.moveaxis(values, kept, range(len(kept))).reshape(shape_of(place))
 

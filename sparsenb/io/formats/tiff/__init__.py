@@ -2,7 +2,8 @@
 
 from collections.abc import Set
 
-from sparsenb.io.formats.tiff.reading import read
+from sparsenb.io.formats.tiff.ome import COMPANION_SUFFIX
+from sparsenb.io.formats.tiff.reading import read, read_companion
 from sparsenb.io.formats.tiff.writing import ImageJWriter, OmeTiffWriter, TiffWriter
 from sparsenb.io.model import Family, Feature, Source
 from sparsenb.io.registry import Fit, Format, Output, register
@@ -23,7 +24,7 @@ def _ome_fit(source: Source, dtypes: Set[str]) -> Fit:
 
 register(
     Format(
-        suffixes=(*SUFFIXES, ".tf8", ".svs", ".lsm"),
+        suffixes=(*SUFFIXES, ".tf8", ".svs", ".lsm", ".stk", ".ndpi", ".qptiff", ".scn"),
         signatures=SIGNATURES,
         read=read,
         outputs=(
@@ -38,3 +39,4 @@ register(
         ),
     )
 )
+register(Format(suffixes=(COMPANION_SUFFIX,), read=read_companion))

@@ -6,46 +6,99 @@ where they are not compressed.
 
 import functools
 import math
+from contextlib import ExitStack
 from operator import add
 from typing import Any
 
 import numpy as np
+from tifffile import TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from sparsenb.errors import InputError
 from sparsenb.io.location import Location
-from sparsenb.io.pixels import Array, Pixels, Shape, check_length, chunked, raw, stacked
+from sparsenb.io.pixels import Array, Pixels, Shape, check_length, chunked, in_memory, raw, stacked
+from sparsenb.support.array_types import Mask
+
+MOST_PLANES = 10**7
+
+Page = TiffPage | TiffFrame
 
 
-def file_of(page: Any, location: Location) -> Location:
-    """The pages of an OME-TIFF may lie in other files than the one that was opened."""
-    return location.at(page.parent.filehandle.path) if location.is_local else location
+def opened(file: Location, stack: ExitStack, **options: Any) -> TiffFile:
+    handle = file.path if file.is_local else stack.enter_context(file.open())
+    return stack.enter_context(TiffFile(handle, name=file.name, **options))
 
 
-def series_pixels(series: Any, location: Location) -> Pixels:
-    key = series.keyframe
+def file_of(page: Page, location: Location) -> Location:
+    """The pages of a series may lie in other files than the one that was opened."""
+    if not location.is_local:
+        return location
+    path = page.parent.filehandle.path
+    return location if path == location.real_path else location.at(path)
+
+
+def check_directories(tiff: TiffFile, location: Location) -> None:
+    """Refuse a file whose list of pages breaks off. One that was stopped early, and closed, ends in a zero."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+        raise InputError(
+            f"{location.name} is truncated or damaged: it breaks off after {len(tiff.pages)} pages"
+        )
+
+
+def _page_counts(series: TiffPageSeries) -> Shape:
+    """The series' shape, with 1 for the axes that lie within a page."""
+    long_axes = [axis for axis, size in enumerate(series.shape) if size != 1]
+    across_pages = long_axes[: len(long_axes) - sum(size != 1 for size in series.keyframe.shaped)]
+    return tuple(size if axis in across_pages else 1 for axis, size in enumerate(series.shape))
+
+
+def _is_one_block(series: TiffPageSeries) -> bool:
+    return series.dataoffset is not None and (
+        series.is_truncated or len(series) >= math.prod(_page_counts(series))
+    )
+
+
+def _pages(series: TiffPageSeries) -> list[Page | None]:
+    """One for each plane that the series announces."""
+    pages, count = list(series.pages), math.prod(_page_counts(series))
+    if len(pages) > count or count > MOST_PLANES:
+        name = series.keyframe.parent.filename
+        raise InputError(f"{name} has a wrong header: it announces {count:,} planes and holds {len(pages):,}")
+    return pages + [None] * (count - len(pages))
+
+
+def absent_planes(series: TiffPageSeries) -> Mask:
+    if _is_one_block(series):
+        return np.zeros((1,) * len(series.shape), bool)
+    return np.reshape([page is None for page in _pages(series)], _page_counts(series))
+
+
+def series_pixels(series: TiffPageSeries, location: Location) -> Pixels:
+    """Absent planes are zero."""
+    key, shape = series.keyframe, tuple(series.shape)
     stored = np.dtype(key.parent.byteorder + series.dtype.char)
-    if series.dataoffset is not None:
-        home = file_of(key, location)
-        check_length(home, series.dataoffset + math.prod(series.shape) * stored.itemsize)
-        return raw(home, series.dataoffset, tuple(series.shape), stored)
+    if _is_one_block(series):
+        home, offset = file_of(key, location), series.dataoffset or 0
+        check_length(home, offset + math.prod(shape) * stored.itemsize)
+        return raw(home, offset, shape, stored)
 
-    pages = list(series.pages)
-    if absent := sum(page is None for page in pages):
-        raise InputError(f"{location.name} lacks {absent} of its {len(pages)} planes: is a file missing?")
-    check_pages(pages, location)
+    pages = _pages(series)
+    saved = [page for page in pages if page is not None]
+    if len(saved) < len(pages) and series.parent:
+        check_directories(series.parent, location)
+    check_pages(saved, location)
+    first = _page_pixels(saved[0], file_of(saved[0], location))
 
     @functools.lru_cache(maxsize=4)
     def page_pixels(number: int) -> Pixels:
-        return _page_pixels(pages[number], file_of(pages[number], location))
+        if (page := pages[number]) is None:
+            return in_memory(np.broadcast_to(np.zeros((), first.dtype), first.shape))
+        return _page_pixels(page, file_of(page, location))
 
-    long_sides = [size for size in series.shape if size != 1]
-    counts = tuple(long_sides[: len(long_sides) - sum(size != 1 for size in key.shaped)])
-    if math.prod(counts) != len(pages):
-        raise InputError(f"{location.name} is truncated: it has {len(pages)} of {math.prod(counts)} pages")
-    return stacked(counts, page_pixels(0), page_pixels).reshape(tuple(series.shape))
+    return stacked(_page_counts(series), first, page_pixels).reshape(shape)
 
 
-def _layout(key: Any) -> tuple[Shape, Shape]:
+def _layout(key: TiffPage) -> tuple[Shape, Shape]:
     """The shape of a strip or tile and their counts, along (samples, depth, Y, X, samples)."""
     depth, length, width = (
         (key.tiledepth, key.tilelength, key.tilewidth)
@@ -56,11 +109,13 @@ def _layout(key: Any) -> tuple[Shape, Shape]:
     return segment, tuple(-(-size // step) for size, step in zip(key.shaped, segment, strict=True))
 
 
-def check_pages(pages: list[Any], location: Location) -> None:
+def check_pages(pages: list[Page], location: Location) -> None:
     """Refuse pages whose pixels are not all in their files."""
     ends: dict[Location, int] = {}
     for page in pages:
-        key, file = page.keyframe, file_of(page, location)
+        key, file = page.keyframe or page.aspage(), file_of(page, location)
+        if not page.offset and not any(page.dataoffsets):  # as tifffile marks a page past the end of its file
+            raise InputError(f"{file.name} is truncated")
         if len(page.dataoffsets) < math.prod(_layout(key)[1]):
             raise InputError(
                 f"{file.name} has a wrong header: too few strips or tiles for a size of {key.shape}"
@@ -75,8 +130,8 @@ def check_pages(pages: list[Any], location: Location) -> None:
         check_length(file, end)
 
 
-def _page_pixels(page: Any, location: Location) -> Pixels:
-    key = page.keyframe
+def _page_pixels(page: Page, location: Location) -> Pixels:
+    key = page.keyframe or page.aspage()
     offsets, lengths = page.dataoffsets, page.databytecounts
     if key.is_final and offsets[-1] + lengths[-1] - offsets[0] == key.nbytes:
         return raw(location, offsets[0], key.shaped, key.parent.byteorder + key.dtype.char)

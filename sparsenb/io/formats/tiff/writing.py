@@ -14,7 +14,9 @@ import tifffile
 
 from sparsenb.geometry.tiling import tiles
 from sparsenb.io import ome_xml
-from sparsenb.io.formats.tiff.reading import COLOR_MODEL, IMAGEJ, NODATA_TAG, PROPERTIES, RECORD_PREFIX, TAGS
+from sparsenb.io.display import COLOR_TABLE, ORIENTATION
+from sparsenb.io.formats.tiff.imagej import IMAGEJ, RECORD_PREFIX
+from sparsenb.io.formats.tiff.series import COLOR_MODEL, NODATA_TAG, PREMULTIPLIED, PROPERTIES, TAGS
 from sparsenb.io.model import Feature, Image
 from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.units import size_in, symbol
@@ -29,6 +31,7 @@ _CALIBRATION = (
     Feature.COLORS,
     Feature.NODATA,
     TAGS,
+    ORIENTATION,
 )
 _TILE = 512
 _CLASSIC_LIMIT = 2**32 - 2**28
@@ -38,10 +41,11 @@ class TiffWriter(Writer):
     title = "TIFF"
     holds: ClassVar[tuple[str, ...]] = (
         *(Feature.AXES, Feature.PIXEL_SIZE, Feature.NODATA, Feature.ALPHA, Feature.PYRAMID),
-        *(TAGS, PROPERTIES, COLOR_MODEL),
+        *(TAGS, ORIENTATION, PROPERTIES, COLOR_MODEL, PREMULTIPLIED),
     )
     holds_several = True
     sidecars = (".aux.xml", ".ovr", ".msk")
+    world_files = (".tfw", ".tifw")
 
     def resolutions(self, image: Image) -> int:
         return (
@@ -97,6 +101,8 @@ class TiffWriter(Writer):
         options = _sample_options(image)
         options["software"] = f"sparsenb {__version__}"
         options["extratags"] = list(image.extras.get(TAGS, ()))
+        if ORIENTATION in image.extras:
+            options["extratags"].append(("Orientation", "H", 1, image.extras[ORIENTATION], True))
         if image.nodata is not None:
             options["extratags"].append((NODATA_TAG, "s", 0, repr(float(image.nodata)), True))
         if COLOR_MODEL in image.extras and self.keeps(COLOR_MODEL):
@@ -115,12 +121,17 @@ class TiffWriter(Writer):
 
 class ImageJWriter(TiffWriter):
     title = "ImageJ TIFF"
-    holds = (*_CALIBRATION, IMAGEJ)
+    holds = (*_CALIBRATION, IMAGEJ, COLOR_TABLE)
     holds_several = False
     dtypes = ("uint8", "uint16", "int16", "float32")
 
     def check(self, image: Image) -> None:
         self.require_axes(image, self.layout(image)[0])
+
+    def keeps(self, feature: str) -> bool:
+        return (
+            IMAGEJ in self.source.images[0].extras if feature == Feature.SCALING else super().keeps(feature)
+        )
 
     def layout(self, image: Image) -> tuple[str, str]:
         # It calls any other stack slices, and has no RGB of floats, so colours become channels.
@@ -134,13 +145,15 @@ class ImageJWriter(TiffWriter):
 
     def describe(self, images: list[Image], index: int, record: str) -> dict[str, Any]:
         image = images[index]
-        structure = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")
+        structure = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack", "order")
         fields = {key: value for key, value in image.extras.get(IMAGEJ, {}).items() if key not in structure}
         if IMAGEJ not in image.extras:
             fields |= _imagej_calibration(image)
         if image.names and "Labels" not in fields:
             fields["Labels"] = list(image.names) * (image.size("T") * image.size("Z"))
         colors = ("FF0000", "00FF00", "0000FF") if image.rgb and "S" not in image.axes else image.colors
+        if COLOR_TABLE in image.extras:
+            fields.setdefault("LUTs", [image.extras[COLOR_TABLE]] * image.size("C"))
         if len(colors) == image.size("C") and "LUTs" not in fields:
             ramps = [np.outer(list(bytes.fromhex(color)), np.arange(256)) // 255 for color in colors]
             fields |= {"LUTs": [ramp.astype(np.uint8) for ramp in ramps], "mode": "composite"}
@@ -160,7 +173,7 @@ class ImageJWriter(TiffWriter):
 
 class OmeTiffWriter(TiffWriter):
     title = "OME-TIFF"
-    holds = (*_CALIBRATION, Feature.ALPHA, Feature.PYRAMID)
+    holds = (*_CALIBRATION, Feature.ALPHA, Feature.PYRAMID, PREMULTIPLIED)
     dtypes = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 
     def check(self, image: Image) -> None:
@@ -201,11 +214,10 @@ def _sample_options(image: Image) -> dict[str, Any]:
     options = {"dtype": image.dtype, "photometric": "rgb" if colors == 3 else "minisblack"}
     if samples == 1:
         return options
+    alpha = "assocalpha" if PREMULTIPLIED in image.extras else "unassalpha"
     return options | {
         "planarconfig": "contig" if image.axes.endswith("S") else "separate",
-        "extrasamples": [
-            "unassalpha" if at == image.alpha else "unspecified" for at in range(colors, samples)
-        ],
+        "extrasamples": [alpha if at == image.alpha else "unspecified" for at in range(colors, samples)],
     }
 
 
