@@ -26,12 +26,12 @@ def part(image: Image, letter: str, span: slice) -> Image:
     return replace(cut, axes=rest, pixels=cut.arranged(rest), mask=cut.mask and cut.arranged(rest, cut.mask))
 
 
-def by_position(image: Image, letter: str) -> list[Image]:
+def by_position(image: Image, letter: str, prefix: str = "position") -> list[Image]:
     """An image for each position along an axis, without those that were never reached."""
     if letter not in image.axes:
         return [image]
     positions = [
-        replace(part(image, letter, slice(at, at + 1)), name=f"position{at}")
+        replace(part(image, letter, slice(at, at + 1)), name=f"{prefix}{at}")
         for at in range(image.size(letter))
     ]
     return [position for position in positions if not (position.mask and position.mask.read_all().all())]

@@ -1,7 +1,9 @@
 """From a path to a `Source`: choosing the reader, and one line for whatever goes wrong."""
 
+import fnmatch
 import glob
 import math
+import posixpath
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from sparsenb.io.location import Location, PathLike, absolute
 from sparsenb.io.model import UNNAMED, Image, Source, distinct
 from sparsenb.io.pixels import Array, Pixels, forget_chunks
 from sparsenb.io.registry import HEAD_BYTES, Match, Probe, all_formats
+from sparsenb.io.unsupported import MISLEADING_SUFFIXES, why_unread
 
 MOST_SAMPLES = 2**44
 _MOST_OPEN = 8
@@ -45,10 +48,7 @@ def image_files(path: PathLike) -> list[Location]:
             return [location]
         if not exists and not glob.has_magic(location.path):
             raise InputError(f"{location.path if location.is_local else location.name} does not exist")
-        matches = [
-            location.at(p)
-            for p in sorted(fs.ls(location.path, detail=False) if exists else fs.glob(location.path))
-        ]
+        matches = [location.at(path) for path in sorted(_matching(location))]
     visible = [match for match in matches if not match.name.startswith(".")]
     named_suffix = not exists and location.suffix and not glob.has_magic(location.suffix)
     suffixes = {suffix for format in all_formats() for suffix in format.suffixes}
@@ -56,6 +56,18 @@ def image_files(path: PathLike) -> list[Location]:
     if not found:
         raise InputError(f"{location.name} {'holds' if exists else 'matches'} no image files")
     return found
+
+
+def _matching(pattern: Location) -> list[str]:
+    """All in a folder, or what a pattern matches. A folder that exists is no pattern, whatever its name."""
+    fs, (folder, name) = pattern.fs, posixpath.split(pattern.path)
+    if pattern.exists():
+        return fs.ls(pattern.path, detail=False)
+    if glob.has_magic(folder) and fs.isdir(folder):
+        return [
+            path for path in fs.ls(folder, detail=False) if fnmatch.fnmatch(posixpath.basename(path), name)
+        ]
+    return fs.glob(pattern.path)
 
 
 def read_source(path: PathLike) -> Source:
@@ -97,10 +109,17 @@ def _read_as_best_match(location: Location) -> Source:
     probe = _probe(location)
     matches = {format: format.match(probe) for format in all_formats()}
     best = max(matches, key=matches.__getitem__)
-    is_misnamed = any(format.signatures and location.suffix in format.suffixes for format in matches)
-    if matches[best] <= Match.LAST_RESORT and is_misnamed:
-        raise InputError(f"{location.name} is not a {location.suffix} file, whatever its name says")
-    return best.read(location)
+    is_known = matches[best] > Match.SUFFIX
+    if location.suffix in MISLEADING_SUFFIXES:
+        raise InputError(why_unread(probe))
+    try:
+        return best.read(location)
+    except Exception as error:
+        if not is_known and (why := why_unread(probe)):
+            raise InputError(why) from None
+        if not is_known and "not recognized as" in str(error):  # GDAL's words
+            raise InputError(f"{location.name} is in a format that is not supported") from None
+        raise
 
 
 def _guarded(name: str, pixels: Pixels) -> Pixels:

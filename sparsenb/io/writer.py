@@ -11,7 +11,7 @@ import numpy as np
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.model import Image, Source
-from sparsenb.io.pixels import Array, Pixels, Shape
+from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, Shape
 
 RECORD_KEY = "sparsenb"
 RECORD_SUFFIX = ".sparsenb.json"
@@ -107,6 +107,10 @@ class Writer(ABC):
 
     def levels(self, image: Image) -> int:
         return self.resolutions(image)
+
+    def bytes_to_finish(self) -> int:
+        """About the peak memory of `finish`."""
+        return 4 * BLOCK_BYTES
 
     def prepare(self) -> None:  # noqa: B027
         """Create the targets. Called once, and not again on resuming."""

@@ -17,7 +17,7 @@ from PIL import Image, ImageSequence
 
 import sparsenb
 from sparsenb.files import MetadataWarning
-from sparsenb.io.suffixes import FORMATS
+from sparsenb.io.registry import outputs
 from tests.files.helpers import noisy, record_of
 
 NAMES = ['DAPI <405> & "more"', "β-tubulin"]
@@ -140,7 +140,7 @@ def test_imagej_hyperstack():
 @pytest.mark.parametrize("format", ["tiff", "imagej", "ome-tiff", "ome-zarr-0.5", "mrc", "netcdf", "geotiff"])
 def test_independent_images_fit_any_format_of_stacks(format):
     np.save("in.npy", stored := noisy(4, 30, 40))
-    output = sparsenb.denoise_file("in.npy", "out" + FORMATS[format][0], axes="IYX", format=format)
+    output = sparsenb.denoise_file("in.npy", "out" + outputs()[format].suffixes[0], axes="IYX", format=format)
     np.testing.assert_array_equal(sparsenb.open(output), sparsenb.denoise(stored, axes="IYX"))
 
 

@@ -155,3 +155,23 @@ def test_a_missing_extra(capsys, tmp_path, monkeypatch, module, arguments, extra
     monkeypatch.setitem(sys.modules, module, None)
     assert f'pip install ".[{extra}]"' in refusal(capsys, tmp_path, "denoise", *arguments.split())
     assert run("denoise", "in.tif", "plain.tif") == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "cause"),
+    [
+        ("scene.hdf", b"\x0e\x03\x13\x01", "HDF4 file, which is not supported"),
+        ("scene.nc", b"\x0e\x03\x13\x01", "HDF4 file, which is not supported"),
+        ("scene.h5", b"\x0e\x03\x13\x01", "HDF4 file, which is not supported"),
+        ("cube.mat", b"MATLAB 5.0 MAT-file", "MATLAB file, which is not supported"),
+        ("cells.oir", b"OLYMPUSRAWFORMAT", "Olympus file, which is not supported"),
+        ("slide.vsi", b"II*\0", "Olympus file, which is not supported"),
+        ("emd.map.gz", b"\x1f\x8b", "gzip archive"),
+        ("data.xyzzy", b"\1\2\3", "format that is not supported"),
+    ],
+)
+def test_an_unsupported_format_is_called_that(capsys, tmp_path, name, start, cause):
+    Path(name).write_bytes(start + bytes(2000))
+    line = refusal(capsys, tmp_path, "denoise", name, "out.tif")
+    assert cause in line
+    assert "damaged" not in line

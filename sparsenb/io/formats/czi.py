@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import struct
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from sparsenb.errors import InputError, require
 from sparsenb.geometry.tiling import Window, shape_of
+from sparsenb.io.acquisition import as_acquired, mark_absent
 from sparsenb.io.frames import Handle
 from sparsenb.io.location import Location
 from sparsenb.io.model import Image, Source
@@ -19,28 +21,37 @@ from sparsenb.io.registry import Format, register
 from sparsenb.io.units import calibration
 
 _ZSTD = (5, 6)
+_FILE_HEADER = struct.Struct("<80xiqq")  # the number of this part, and where the directory and metadata lie
 
 
 def read(location: Location) -> Source:
     """Reads subblocks, the one interface that czifile's releases for Python 3.11 and 3.12 share."""
-    handle = Handle(require("czifile", extra="microscopy", purpose="CZI").CziFile(location.local_path("CZI")))
-    scenes = defaultdict(list)
+    czifile, path = require("czifile", extra="microscopy", purpose="CZI"), location.local_path("CZI")
+    count = _count_subblocks(location)
+    handle = Handle(czifile.CziFile(path))
     entries = handle.file.subblock_directory
+    if len(entries) < count or any(entry.file_part for entry in entries):
+        raise InputError(f"{location.name} is a CZI in several files, which is not supported: save it as one")
     if any(not hasattr(entry, "dims") and entry.compression in _ZSTD for entry in entries):
         raise InputError(
             f"{location.name} is compressed with Zstandard, which czifile reads only on Python 3.12+"
         )
+    scenes = defaultdict(list)
+    whole_planes, all_planes = set(), set()
     for entry in sorted(entries, key=lambda entry: entry.mosaic_index or 0):
+        *letters, _ = entry.dims if hasattr(entry, "dims") else entry.axes
+        spans = zip([*letters, "samples"], entry.start, entry.shape, strict=True)
+        place = {letter: slice(start, start + size) for letter, start, size in spans}
+        scene = place.pop("S").start if "S" in place else getattr(entry, "scene_index", 0)
+        plane = tuple(place[letter].start for letter in "CZT" if letter in place)
+        all_planes.add(plane)
         if not entry.pyramid_type and tuple(entry.stored_shape) == tuple(entry.shape):
-            *letters, _ = entry.dims if hasattr(entry, "dims") else entry.axes
-            place = {
-                a: slice(at, at + n)
-                for a, at, n in zip([*letters, "samples"], entry.start, entry.shape, strict=True)
-            }
-            scene = place.pop("S").start if "S" in place else getattr(entry, "scene_index", 0)
             scenes[scene].append((place, entry))
-    if not scenes:
-        raise InputError(f"{location.name} has no pixels at full resolution")
+            whole_planes.add(plane)
+    if not scenes or whole_planes != all_planes:
+        raise InputError(
+            f"{location.name} has planes that are not stored at full resolution: export it from ZEN"
+        )
     root = ElementTree.fromstring(handle.file.metadata())
     steps = {
         item.get("Id", ""): (float(item.findtext("Value", "0")) * 1e6, "um")
@@ -63,6 +74,24 @@ def read(location: Location) -> Source:
             )
         )
     return Source("CZI", [location], images, {"CZI acquisition metadata and attachments": None})
+
+
+def _count_subblocks(location: Location) -> int:
+    """Without a directory, czifile would return the subblocks before the damage, as if they were all."""
+    with location.open() as file:
+        header = file.read(_FILE_HEADER.size)
+        if len(header) < _FILE_HEADER.size or not header.startswith(b"ZISRAWFILE"):
+            raise InputError(f"{location.name} is not a .czi file, whatever its name says")
+        part, directory, metadata = _FILE_HEADER.unpack(header)
+        if part:
+            raise InputError(f"{location.name} is one part of a CZI in several files, which is not supported")
+        for position, kind in ((metadata, b"ZISRAWMETADATA"), (directory, b"ZISRAWDIRECTORY")):
+            file.seek(position)
+            if not (segment := file.read(36)).startswith(kind):
+                raise InputError(
+                    f"{location.name} is truncated or damaged: it has no {kind[6:].decode().lower()}"
+                )
+    return int.from_bytes(segment[32:], "little")
 
 
 def _scene(handle: Handle, name: str, blocks: list[tuple[dict[str, slice], Any]]) -> Image:
@@ -92,7 +121,12 @@ def _scene(handle: Handle, name: str, blocks: list[tuple[dict[str, slice], Any]]
 
     pixels = Pixels(tuple(sizes[key] for key in keys), dtype, tuple((stops[0] - starts[0]).tolist()), read)
     axes = "".join("S" if key == "samples" else key for key in keys)
-    return Image(name, pixels, axes, rgb="S" in axes, alpha=3 if sizes["samples"] == 4 else None)
+    across = [key not in ("Y", "X", "samples") for key in keys]
+    absent = np.ones(np.where(across, pixels.shape, 1), bool)
+    for start, stop in zip(np.where(across, starts, 0), np.where(across, stops, 1), strict=True):
+        absent[tuple(map(slice, start, stop))] = False
+    image = Image(name, pixels, axes, rgb="S" in axes, alpha=3 if sizes["samples"] == 4 else None)
+    return as_acquired(mark_absent(image, absent))
 
 
 register(Format(suffixes=(".czi",), read=read))

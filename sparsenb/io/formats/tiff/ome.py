@@ -78,7 +78,9 @@ def _beside(file: Location, name: str) -> Location:
     """Names should be relative, and some programs write the whole path that a file once had."""
     path = name.replace("\\", "/")
     is_absolute = re.match("/|[A-Za-z]:", path)
-    return file.beside(posixpath.basename(path) if is_absolute else posixpath.normpath(path))
+    path = posixpath.basename(path) if is_absolute else posixpath.normpath(path)
+    # The file may be a link, without the rest of its set.
+    return file.beside(path) if file.beside(path).exists() else file.at(file.real_path).beside(path)
 
 
 def _description(location: Location, xml: str) -> tuple[Element, Location]:
@@ -115,7 +117,8 @@ def _link(data: Element, holder: Location) -> _Link:
     uuid = data.find("{*}UUID")
     if uuid is None:
         return _Link(None, holder.name)
-    return _Link((uuid.text or "").strip() or None, uuid.get("FileName", holder.name))
+    text = (uuid.text or "").strip()
+    return _Link(text or None, uuid.get("FileName") or text or holder.name)
 
 
 def _uuid_of(file: Location) -> str | None:
@@ -134,6 +137,7 @@ def _homes(root: Element, holder: Location, opened_file: Location) -> dict[_Link
     if not opened_file.is_local:
         raise InputError(f"{opened_file.name} is one file of a set, which cannot be read from a URL")
     named = {link: _beside(holder, link.name) for link in links}
+    named |= {link: opened_file for link, file in named.items() if file.real_path == opened_file.real_path}
     uuids = {file: _uuid_of(file) for file in {opened_file, *named.values()} if file.fs.isfile(file.path)}
     claims = Counter(uuids.values())
     # Some programs give all files of a set one UUID, or ones that the description does not use.

@@ -37,7 +37,7 @@ def file_of(page: Page, location: Location) -> Location:
 
 
 def check_directories(tiff: TiffFile, location: Location) -> None:
-    """Refuse a file whose list of pages breaks off. One that was stopped early, and closed, ends in a zero."""
+    """Refuse a file whose list of pages breaks off. That of one closed after an early stop ends in 0."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
         raise InputError(
@@ -76,6 +76,10 @@ def absent_planes(series: TiffPageSeries) -> Mask:
 def series_pixels(series: TiffPageSeries, location: Location) -> Pixels:
     """Absent planes are zero."""
     key, shape = series.keyframe, tuple(series.shape)
+    if key.dtype is None:
+        raise InputError(
+            f"{location.name} has a kind of {key.bitspersample}-bit samples that is not supported"
+        )
     stored = np.dtype(key.parent.byteorder + series.dtype.char)
     if _is_one_block(series):
         home, offset = file_of(key, location), series.dataoffset or 0
@@ -132,13 +136,14 @@ def check_pages(pages: list[Page], location: Location) -> None:
 
 def _page_pixels(page: Page, location: Location) -> Pixels:
     key = page.keyframe or page.aspage()
+    dtype = np.dtype(key.dtype)
     offsets, lengths = page.dataoffsets, page.databytecounts
     if key.is_final and offsets[-1] + lengths[-1] - offsets[0] == key.nbytes:
-        return raw(location, offsets[0], key.shaped, key.parent.byteorder + key.dtype.char)
+        return raw(location, offsets[0], key.shaped, key.parent.byteorder + dtype.char)
 
     segment, grid = _layout(key)
     # Thin strips are decoded in runs, since each visit to the file has a cost.
-    run = 1 if key.is_tiled else max(1, 2**18 // (math.prod(segment) * key.dtype.itemsize))
+    run = 1 if key.is_tiled else max(1, 2**18 // (math.prod(segment) * dtype.itemsize))
     decode = key.decode
 
     def decode_run(index: Shape) -> Array:
@@ -149,7 +154,7 @@ def _page_pixels(page: Page, location: Location) -> Pixels:
                 file.seek(offsets[number])
                 data = file.read(lengths[number]) if offsets[number] and lengths[number] else None
                 values, _, shape = decode(data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
-                parts.append(np.full(shape, key.nodata, key.dtype) if values is None else values)
+                parts.append(np.full(shape, key.nodata, dtype) if values is None else values)
         return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1))[np.newaxis]
 
-    return chunked(key.shaped, key.dtype, (*segment[:2], segment[2] * run, *segment[3:]), decode_run)
+    return chunked(key.shaped, dtype, (*segment[:2], segment[2] * run, *segment[3:]), decode_run)

@@ -91,7 +91,7 @@ def _as_other(location: Location, tiff: TiffFile) -> Source:
 
 
 def _without_false_levels(series: TiffPageSeries) -> list[TiffPageSeries]:
-    """tifffile takes any page of half the size for part of a pyramid, even one that is an image of its own."""
+    """tifffile takes any page of half the size for part of a pyramid, even an image of its own."""
     keys = [level.keyframe for level in series.levels[1:]]
     if series.kind not in _PLAIN or all(key.is_reduced or key.is_subifd or key.is_tiled for key in keys):
         return [series]

@@ -32,7 +32,7 @@ _DECODED_TO_RGB = (
     *(COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.JPEG2000),
 )
 # Their samples are not amounts of light, and some wrap around at zero.
-_OTHER_COLOR_SPACES = {
+_OTHER_COLOR_SPACES: dict[int, str] = {
     PHOTOMETRIC.YCBCR: "YCbCr",
     **dict.fromkeys((PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB), "CIELab"),
     **dict.fromkeys((PHOTOMETRIC.LOGL, PHOTOMETRIC.LOGLUV), "LogLuv"),

@@ -68,6 +68,11 @@ class TiffWriter(Writer):
     def open(self, size: int) -> tifffile.TiffWriter:
         return tifffile.TiffWriter(self.path, bigtiff=size > _CLASSIC_LIMIT, ome=False)
 
+    def bytes_to_finish(self) -> int:
+        tiled = [image for image in self.source.images if self.resolutions(image) > 1]
+        tile_bytes = [_TILE**2 * image.size("S") * image.dtype.itemsize for image in tiled]
+        return super().bytes_to_finish() + 3 * max(tile_bytes, default=0)
+
     def stored(self, image: Image) -> Image:
         order, letters = self.layout(image)
         return replace(image, pixels=image.arranged(order), axes=letters)

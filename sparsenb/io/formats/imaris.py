@@ -1,0 +1,131 @@
+"""Imaris 5.5 and later: HDF5 with a padded array for each resolution, time and channel."""
+
+import itertools
+from dataclasses import replace
+from datetime import datetime
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sparsenb.errors import InputError, require
+from sparsenb.geometry.tiling import Window
+from sparsenb.io.location import Location
+from sparsenb.io.model import Calibration, Family, Image, Source
+from sparsenb.io.pixels import Array, Pixels, native, stacked
+from sparsenb.io.registry import Format, Match, Probe, register
+from sparsenb.io.units import calibration
+
+if TYPE_CHECKING:
+    from h5py import Dataset, File, Group
+
+_FULL_RESOLUTION = "ResolutionLevel 0"
+
+
+def _h5py() -> ModuleType:
+    return require("h5py", extra="hdf5", purpose="Imaris, HDF5 or NetCDF-4")
+
+
+def _recognise(probe: Probe) -> Match:
+    if not probe.head.startswith(b"\x89HDF"):
+        return Match.NONE
+    with _h5py().File(probe.location.path_or_file()) as file:
+        return Match.CONVENTION if f"DataSet/{_FULL_RESOLUTION}" in file else Match.NONE
+
+
+def read(location: Location) -> Source:
+    files = {location.real_path: location}
+    with _h5py().File(location.path_or_file()) as file:
+        endings = ["", *itertools.takewhile(lambda n: f"DataSet{n}" in file, map(str, itertools.count(1)))]
+        images = [_image(location, file, ending, files) for ending in endings]
+    extras = {"Imaris display settings, objects and acquisition metadata": None}
+    return Source("Imaris", list(files.values()), images, extras, family=Family.MICROSCOPY)
+
+
+def _text(group: "Group | None", key: str) -> str:
+    """Attributes are arrays of single characters."""
+    value = b"" if group is None else group.attrs.get(key, b"")
+    text = (
+        b"".join(np.ravel(value)).decode(errors="replace") if np.asarray(value).dtype.kind == "S" else value
+    )
+    return str(text).strip("\0 ")
+
+
+def _count(group: "Group", prefix: str) -> int:
+    return sum(name.startswith(prefix) for name in group)
+
+
+def _image(location: Location, file: "File", ending: str, files: dict[str, Location]) -> Image:
+    """Adds to `files` those to which the arrays are linked."""
+    levels, info = file[f"DataSet{ending}"], file.get(f"DataSetInfo{ending}", {})
+    full = levels[_FULL_RESOLUTION]
+    counts = (_count(full, "TimePoint "), _count(full["TimePoint 0"], "Channel "))
+    stacks: list[Pixels] = []
+    for time, channel in np.ndindex(counts):
+        path = f"DataSet{ending}/{_FULL_RESOLUTION}/TimePoint {time}/Channel {channel}"
+        if (data := file.get(f"{path}/Data")) is None:
+            raise InputError(
+                f"{location.name} lacks channel {channel} of time {time}: is a linked file missing?"
+            )
+        if location.is_local:
+            home = Location.of(data.file.filename)
+            files.setdefault(home.real_path, home)
+        # The array is padded to whole chunks.
+        sides = [_text(file[path], f"ImageSize{a}") or _text(info.get("Image"), a) for a in "ZYX"]
+        shape = tuple(int(side or padded) for side, padded in zip(sides, data.shape, strict=True))
+        if np.greater(shape, data.shape).any() or (stacks and shape != stacks[0].shape):
+            raise InputError(f"{location.name} has a wrong header: {path} cannot have a size of {shape}")
+        stacks.append(replace(_pixels(location, f"{path}/Data", data), shape=shape))
+    widest = replace(stacks[0], dtype=np.result_type(*{stack.dtype for stack in stacks}))
+    pixels = stacked(counts, widest, stacks.__getitem__)
+    channels = [info.get(f"Channel {number}") for number in range(counts[1])]
+    colors = [np.array(_text(channel, "Color").split(), float).clip(0, 1) for channel in channels]
+    image = Image(
+        f"image{ending}",
+        pixels,
+        "TCZYX",
+        spacing=_spacing(info, stacks[0].shape, counts[0]),
+        names=tuple(_text(channel, "Name") for channel in channels),
+        colors=tuple(map(_hex, colors)) if all(len(color) == 3 for color in colors) else (),
+        resolutions=_count(levels, "ResolutionLevel "),
+    )
+    axes = "".join(letter for letter in image.axes if letter in "YX" or image.size(letter) > 1)
+    return replace(image, pixels=image.arranged(axes), axes=axes)
+
+
+def _hex(color: Array) -> str:
+    return np.rint(255 * color).astype(np.uint8).tobytes().hex().upper()
+
+
+def _pixels(location: Location, path: str, data: "Dataset") -> Pixels:
+    if not all(_h5py().h5z.filter_avail(code) for code in data.filter_ids):
+        raise InputError(
+            f"{location.name} has a compression that is not supported, such as LZ4: save it with gzip"
+        )
+
+    def read_window(window: Window) -> Array:
+        with _h5py().File(location.path_or_file()) as file:
+            return file[path][window]
+
+    return Pixels(data.shape, native(data.dtype), data.chunks or (1, 1, 1), read_window)
+
+
+def _spacing(info: "Group", shape: tuple[int, ...], times: int) -> dict[str, Calibration]:
+    """The extents are those of the image's outer faces."""
+    steps: dict[str, tuple[float | str, ...]] = {}
+    image = info.get("Image")
+    for number, (letter, count) in enumerate(zip("XYZ", shape[::-1], strict=True)):
+        low, high = (_text(image, f"Ext{end}{number}") for end in ("Min", "Max"))
+        if low and high:
+            size = (float(high) - float(low)) / count
+            steps[letter] = (size, _text(image, "Unit") or "um", float(low) + size / 2)
+    try:
+        first, last = (
+            datetime.fromisoformat(_text(info.get("TimeInfo"), f"TimePoint{n}")) for n in (1, times)
+        )
+    except ValueError:  # the times are optional
+        return calibration(steps)
+    return calibration(steps | {"T": ((last - first).total_seconds() / max(1, times - 1), "s")})
+
+
+register(Format(suffixes=(".ims",), recognise=_recognise, read=read))
