@@ -107,12 +107,13 @@ def _probe(location: Location) -> Probe:
 
 def _read_as_best_match(location: Location) -> Source:
     probe = _probe(location)
-    matches = {format: format.match(probe) for format in all_formats()}
-    best = max(matches, key=matches.__getitem__)
-    is_known = matches[best] > Match.SUFFIX
     if location.suffix in MISLEADING_SUFFIXES:
         raise InputError(why_unread(probe))
+    is_known = False
     try:
+        matches = {format: format.match(probe) for format in all_formats()}
+        best = max(matches, key=matches.__getitem__)
+        is_known = matches[best] > Match.SUFFIX
         return best.read(location)
     except Exception as error:
         if not is_known and (why := why_unread(probe)):

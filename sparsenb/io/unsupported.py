@@ -40,6 +40,8 @@ def why_unread(probe: Probe) -> str | None:
     by_content = (kind for signature, kind in _BY_SIGNATURE.items() if probe.head.startswith(signature))
     if kind := next(by_content, _BY_SUFFIX.get(suffix)):
         return f"{name} is {kind}, which is not supported: convert or unpack it to a format such as TIFF"
-    if any(format.signatures and suffix in format.suffixes for format in all_formats()):
+    formats = [format for format in all_formats() if format.signatures]
+    is_any = any(probe.head.startswith(format.signatures) for format in formats)
+    if not is_any and any(suffix in format.suffixes for format in formats):
         return f"{name} is not a {suffix} file, whatever its name says"
     return None

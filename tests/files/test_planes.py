@@ -76,7 +76,10 @@ def test_one_stack_in_this_order(names, letters):
             {"C02s1": "C02_s1_w1 C02_s1_w2", "C02s2": "C02_s2_w1 C02_s2_w2", "C03s1": "C03_s1_w1 C03_s1_w2"},
             "C",
         ),
-        ({"f001": "B03_F001A01Z1C01 B03_F001A02Z1C02", "f002": "B03_F002A01Z1C01 B03_F002A02Z1C02"}, "C"),
+        (
+            {"B03f001": "B03_F001A01Z1C01 B03_F001A02Z1C02", "B03f002": "B03_F002A01Z1C01 B03_F002A02Z1C02"},
+            "C",
+        ),
     ],
 )
 def test_several_series(stacks, letters):

@@ -226,7 +226,8 @@ def test_micro_manager_positions_are_series(files, has_ome):
 
 
 def test_micro_manager_stopped_early():
-    write_micro_manager("a_MMStack.ome.tif", position_planes(0, 1), SUMMARY | {"Frames": 100})
+    unfinished = ome_document("<Image>")
+    write_micro_manager("a_MMStack.ome.tif", position_planes(0, 1), SUMMARY | {"Frames": 100}, unfinished)
     assert_holds("a_MMStack.ome.tif", *POSITIONS)
     Path("a_MMStack.ome.tif").write_bytes(Path("a_MMStack.ome.tif").read_bytes()[:-3000])
     with pytest.raises(InputError, match="truncated"):

@@ -13,6 +13,8 @@ from contextlib import ExitStack
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from tifffile import TiffFile
+
 from sparsenb.errors import InputError
 from sparsenb.io import ome_xml
 from sparsenb.io.acquisition import as_acquired
@@ -40,9 +42,14 @@ def first_file(companion: Location) -> Location:
     return file
 
 
-def read(location: Location, xml: str, stack: ExitStack) -> Source | None:
+def read(location: Location, file: TiffFile, stack: ExitStack) -> Source | None:
     """None if the description is not of these pixels, as when a program copied it into a cropped file."""
-    root, holder = _description(location, xml)
+    try:
+        root, holder = _description(location, file.ome_metadata or "")
+    except InputError:
+        if file.is_mmstack:  # Micro-Manager's own index says as much
+            return None
+        raise
     _check_counts(root, holder.name)
     homes = _homes(root, holder, location)
     elements = [element for element in root.findall("{*}Image") if _is_at_hand(element, homes, holder)]

@@ -46,7 +46,7 @@ def read(location: Location) -> Source:
         if not tiff.pages:
             raise InputError(f"{location.name} is truncated or damaged: it has no image")
         vendors = {f"{flag.upper()} metadata": None for flag in sorted(tiff.flags - _UNREMARKABLE)}
-        source = _as_ome(location, tiff, stack) or _as_other(location, opened(location, stack, is_ome=False))
+        source = _source(location, tiff, stack)
         if damage := next(filter(_DAMAGE.search, messages), None):
             raise InputError(f"{location.name} is truncated or damaged: {re.sub('<.*?> ', '', damage)}")
         return replace(source, extras=vendors | source.extras)
@@ -56,11 +56,12 @@ def read_companion(location: Location) -> Source:
     return read(ome.first_file(location))
 
 
-def _as_ome(location: Location, tiff: TiffFile, stack: ExitStack) -> Source | None:
+def _source(location: Location, tiff: TiffFile, stack: ExitStack) -> Source:
+    if not tiff.is_ome:
+        return _as_other(location, tiff)
     # tifffile's own description is added when an array is saved, so it is newer than the OME one.
-    if not tiff.is_ome or tiff.is_shaped:
-        return None
-    return ome.read(location, tiff.ome_metadata or "", stack)
+    source = None if tiff.is_shaped else ome.read(location, tiff, stack)
+    return source or _as_other(location, opened(location, stack, is_ome=False))
 
 
 def _as_other(location: Location, tiff: TiffFile) -> Source:
