@@ -7,6 +7,7 @@ from .api import denoise as denoise
 from .api import estimate_noise as estimate_noise
 from .dictionaries import Dictionary as Dictionary
 from .errors import InputError as InputError
+from .errors import MetadataWarning as MetadataWarning
 from .errors import SparsenbError as SparsenbError
 from .files import denoise_file as denoise_file
 from .files import denoise_files as denoise_files

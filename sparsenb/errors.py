@@ -1,4 +1,4 @@
-"""Errors whose message is one line for the user."""
+"""Errors and warnings whose message is one line for the user."""
 
 import importlib
 from types import ModuleType
@@ -14,6 +14,10 @@ class InputError(SparsenbError, ValueError):
 
 class MissingExtraError(SparsenbError, ImportError):
     """An optional library is not installed."""
+
+
+class MetadataWarning(UserWarning):
+    """The output's format cannot hold something that the input has."""
 
 
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:

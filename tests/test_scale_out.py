@@ -7,6 +7,7 @@ import textwrap
 import threading
 import tracemalloc
 import weakref
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -14,12 +15,11 @@ import numba
 import numpy as np
 import pytest
 from distributed import Client
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
 from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise
-from sparsenb.arrays.chunked import _tile_chunks
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
@@ -33,7 +33,7 @@ from tests.scenes import noisy, rng
 
 @pytest.fixture(autouse=True)
 def _small_images_are_cut_too(monkeypatch):
-    monkeypatch.setattr("sparsenb.arrays.chunked._SMALLEST_SIDE", 512)
+    monkeypatch.setattr("sparsenb.engine.sizing._DASK_SIDE", 512)
 
 
 def blobs_on_a_ramp(shape):
@@ -61,15 +61,15 @@ def test_planes_give_the_same_bits_in_any_chunks(method, chunks):
 
 @pytest.mark.parametrize("axes", ["ZYX", "CYX", "SYX", "IYX", "YXT"])
 def test_stacks_give_the_same_bits_in_chunks_of_one_plane(axes, monkeypatch):
-    monkeypatch.setattr("sparsenb.arrays.chunked._LARGEST_TILE", 1)
+    monkeypatch.setattr("sparsenb.engine.sizing._LARGEST_DASK_TILE", 1)
     image = blobs_on_a_ramp((24, 24, 40))
     np.testing.assert_array_equal(
         denoise(da.from_array(image, (1, -1, 11)), axes=axes), denoise(image, axes=axes)
     )
 
 
-def awkward(**settings):
-    return NoiseModel((ChannelNoise((0, 100), (1, 101), **settings),))
+def awkward(**habits):
+    return NoiseModel((ChannelNoise((0, 100), (1, 101), **habits),))
 
 
 VARIANTS = {
@@ -130,14 +130,45 @@ def test_the_memory_that_tiles_are_sized_by_is_what_they_take(axes, shape):
     assert 0.3 < taken / sizing.work_bytes(plan.job, shape) < 1.25
 
 
-@given(st.data(), st.permutations("YXZC"), st.sampled_from(["u2", "f4", "f8"]))
-def test_random_shapes_chunkings_and_dtypes(drawn, order, dtype):
+@pytest.mark.parametrize("cut", ["Y", "X", "Z", "ZY", "XZ", "YX"])
+@settings(max_examples=4, phases=[Phase.generate])
+@given(st.data(), st.permutations("YXZC"), st.sampled_from(["u2", "i4", "f4", "f8"]))
+def test_seams_leave_no_trace_for_random_shapes_chunkings_and_dtypes(cut, drawn, order, dtype):
     axes = "".join(order)
-    shape = [drawn.draw(st.integers(1, 45 if letter in "YX" else 3)) for letter in axes]
-    chunks = [drawn.draw(st.integers(max(side // 4, 1), side)) for side in shape]
+    options = {"axes": axes, "method": "fast", "sigma": 6}
+    depths = sizing.overlap_depths(Job.create([9] * 4, dtype, Settings.of(**options)))
+    shape, chunks = [], []
+    for letter, depth in zip(axes, depths, strict=True):
+        # Chunks shorter than the halo are joined, so a seam takes more than two halos.
+        if letter in cut:
+            shape.append(drawn.draw(st.integers(3 * depth, 3 * depth + 20)))
+            chunks.append(drawn.draw(st.integers(depth // 2, depth)))
+        else:
+            shape.append(drawn.draw(st.integers(4, 30) if letter in "YX" else st.integers(1, 2)))
+            chunks.append(drawn.draw(st.integers(-(-shape[-1] // 2), shape[-1])))
     image = rng().poisson(30, shape).astype(dtype)
-    result = denoise(da.from_array(image, chunks), axes=axes, method="fast")
-    np.testing.assert_array_equal(result.compute(scheduler="sync"), denoise(image, axes=axes, method="fast"))
+    with (
+        mock.patch.object(sizing, "_LARGEST_DASK_TILE", 1),
+        mock.patch("sparsenb.arrays.chunked.denoise_tile", wraps=denoise_tile) as tasks,
+    ):
+        result = denoise(da.from_array(image, chunks), **options).compute(scheduler="sync")
+    for letter in cut:
+        assert any(call.args[2][axes.index(letter)].start for call in tasks.call_args_list)
+    assert result.std() < 0.5 * image.std()
+    np.testing.assert_array_equal(result, denoise(image, **options))
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape"), [("YX", (20000, 20000)), ("SYX", (12, 200, 200)), ("CYX", (6, 400, 400))]
+)
+def test_the_memory_that_planning_is_given_is_what_it_takes(axes, shape):
+    job, draws = Job.create(shape, "u2", Settings(axes=axes)), rng()
+    estimate_noise(blobs_on_a_ramp((99, 99)))  # compiles
+    tracemalloc.start()
+    make_plan(job, lambda window: draws.integers(90, 110, tiling.shape_of(window), "u2"))
+    taken = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.3 < taken / sizing.planning_bytes(job) < 4 / 3
 
 
 def test_thread_counts_give_the_same_bits():
@@ -182,9 +213,9 @@ def test_nothing_computes_until_asked_and_a_huge_array_gets_a_small_graph():
 
 def test_whole_huge_planes_are_cut_into_tiles_that_fit():
     huge = da.zeros((37, 30_000, 30_000), dtype="u2", chunks=(1, -1, -1))
-    chunks = _tile_chunks(Job.create(huge.shape, huge.dtype), huge.chunks)
+    chunks = sizing.tile_chunks(job := Job.create(huge.shape, huge.dtype), huge.chunks, 2)
     assert tuple(map(sum, chunks)) == denoise(huge).shape == huge.shape
-    assert np.prod([max(sizes) for sizes in chunks]) < 2**26
+    assert 2**28 < sizing.task_bytes(job, [max(sizes) for sizes in chunks]) <= 2**30
 
 
 @pytest.mark.parametrize(
@@ -194,10 +225,8 @@ def test_whole_huge_planes_are_cut_into_tiles_that_fit():
 def test_one_large_chunk_is_shared_among_the_cores(axes, shape, monkeypatch):
     monkeypatch.setattr("sparsenb.arrays.chunked.CPU_COUNT", 4)
     lazy = da.from_array(image := blobs_on_a_ramp(shape), -1)
-    assert (
-        np.prod(list(map(len, _tile_chunks(Job.create(shape, "f4", Settings.of(axes=axes)), lazy.chunks))))
-        >= 4
-    )
+    tiles = sizing.tile_chunks(Job.create(shape, "f4", Settings(axes=axes)), lazy.chunks, 4)
+    assert np.prod(list(map(len, tiles))) >= 4
     result = denoise(lazy, axes=axes, method="fast")
     assert result.chunks == lazy.chunks
     np.testing.assert_array_equal(result, denoise(image, axes=axes, method="fast"))

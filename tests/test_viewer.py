@@ -133,7 +133,7 @@ def test_bad_input_names_its_cause(tmp_path, capsys):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_in_a_browser(tmp_path, monkeypatch):
     pytest.importorskip("playwright")
-    from benchmarks.viewer import CORNER, DENOISED, browser_page, drag, open_viewer, served
+    from harness.browser import CORNER, DENOISED, browser_page, drag, open_viewer, served
 
     monkeypatch.chdir(tmp_path)
     name = "<b>my cells & $HOME.tif"

@@ -22,11 +22,16 @@ def demo(picture: Path, scheduler: str | None, overwrite: bool) -> None:
     import numpy as np
 
     import sparsenb
-    from sparsenb.files.workspace import check_output
-    from sparsenb.io.picture import is_titled, write_side_by_side
+    from sparsenb.cli.picture import is_titled, write_side_by_side
+    from sparsenb.files.guard import Guard, check_file, local_output
+    from sparsenb.files.options import RunOptions
 
-    picture = picture.absolute()
-    check_output(picture, [], overwrite or is_titled(picture, "sparsenb demo"))
+    picture = local_output(picture)
+    check_file(
+        picture,
+        Guard(RunOptions(scheduler=scheduler).files()),
+        overwrite or is_titled(picture, "sparsenb demo"),
+    )
     rng = np.random.default_rng(0)
     clean = 2 + _PEAK_PHOTONS * draw_cells()
     noisy = rng.poisson(clean).astype(np.uint16)

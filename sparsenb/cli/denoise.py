@@ -2,15 +2,23 @@
 
 import logging
 import os
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from sparsenb.cli.options import keywords, shared_options
-from sparsenb.io.suffixes import FORMATS
+from sparsenb.cli.options import request_from, shared_options
 
-_RUN_OPTIONS = ("dtype", "format", "scheduler", "threads", "memory", "overwrite", "restart")
+
+class _FormatOption(click.Option):
+    """Lists the formats only when help is shown, since finding them imports their libraries."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from sparsenb.io.registry import outputs
+
+        self.help = f"{', '.join(outputs())}."
+        return super().get_help_record(ctx)
 
 
 @click.command()
@@ -18,7 +26,7 @@ _RUN_OPTIONS = ("dtype", "format", "scheduler", "threads", "memory", "overwrite"
 @click.argument("output", metavar="OUT")
 @shared_options
 @click.option("--dtype", metavar="TYPE", help="Round and clip to a type such as uint16, or `same`.")
-@click.option("--format", type=click.Choice(list(FORMATS)), metavar="NAME", help=f"{', '.join(FORMATS)}.")
+@click.option("--format", cls=_FormatOption, metavar="NAME")
 @click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster.")
 @click.option("--report", type=click.Path(path_type=Path), help="Also write an HTML page of checks.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing output.")
@@ -32,32 +40,40 @@ def denoise(inputs: tuple[str, ...], output: str, report: Path | None, quiet: bo
 
     After an interruption, the same command resumes.
     """
-    from sparsenb.files import denoise_file, denoise_files
+    from sparsenb.files.batch import convert_files
+    from sparsenb.files.guard import local_output
+    from sparsenb.files.options import RunOptions
+    from sparsenb.files.running import convert_file
 
     if quiet:
         logging.getLogger("sparsenb").setLevel(logging.WARNING)
-    settings = keywords(options)
-    run = {name: settings.pop(name) for name in _RUN_OPTIONS}
-    run["progress"] = not quiet
-    path = Path(output)
-    is_image_name = path.name.lower().endswith(sum(FORMATS.values(), ()))
-    if len(inputs) > 1 and is_image_name:
+    options["progress"] = not quiet
+    run = RunOptions(**{field.name: options.pop(field.name) for field in fields(RunOptions)})
+    request = request_from(options)
+    if _is_batch(inputs, output):
+        if report:
+            raise click.UsageError("--report takes one input and one output")
+        convert_files(inputs, output, request, run)
+    elif report:
+        from sparsenb.report.page import require_figures, write_file_report
+
+        require_figures()
+        report = local_output(report)
+        convert_file(inputs[0], output, request, run, also_written=[report])
+        write_file_report(report, inputs[0], request)
+    else:
+        convert_file(inputs[0], output, request, run)
+
+
+def _is_batch(inputs: tuple[str, ...], output: str) -> bool:
+    from sparsenb.files.guard import local_output
+    from sparsenb.io.writing import implies_format
+
+    path = local_output(output)
+    if not implies_format(path.name):
+        return len(inputs) > 1 or path.is_dir() or output.endswith(("/", os.sep))
+    if len(inputs) > 1:
         raise click.UsageError(
             f"{len(inputs)} inputs need a folder, not {path.name}; for one stack, quote the pattern"
         )
-    if len(inputs) > 1 or (not is_image_name and (path.is_dir() or output.endswith(("/", os.sep)))):
-        if report:
-            raise click.UsageError("--report takes one input and one output")
-        denoise_files(inputs, output, **settings, **run)
-    elif report:
-        from sparsenb.files.inputs import Request
-        from sparsenb.report import prepare_file_report
-
-        options_read = Request.of(**settings)
-        write_report = prepare_file_report(
-            report, inputs[0], output, options_read, overwrite=run["overwrite"]
-        )
-        denoise_file(inputs[0], output, **settings, **run)
-        write_report()
-    else:
-        denoise_file(inputs[0], output, **settings, **run)
+    return False

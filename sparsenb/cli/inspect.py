@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sparsenb.cli.options import keywords, shared_options
+from sparsenb.cli.options import request_from, shared_options
 from sparsenb.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,15 +23,16 @@ if TYPE_CHECKING:
 def inspect(path: str, save_noise: Path | None, overwrite: bool, **options: Any) -> None:
     """Show a file's axes and noise, and what denoising it would take."""
     from sparsenb.files.forecast import forecast
-    from sparsenb.files.inputs import Request, open_inputs
+    from sparsenb.files.guard import Guard, check_file, local_output
+    from sparsenb.files.inputs import open_inputs
     from sparsenb.files.pools import Threads
-    from sparsenb.files.workspace import check_output
 
-    pool = Threads(options.pop("threads"), options.pop("memory"))
-    request = Request.of(**keywords(options))
+    pool = Threads.of(options.pop("threads"), options.pop("memory"))
+    request = request_from(options)
     source, inputs, chosen = open_inputs(path, request)
     if save_noise:
-        check_output(save_noise.absolute(), inputs[0].files(), overwrite)
+        save_noise = local_output(save_noise)
+        check_file(save_noise, Guard([*source.files, *inputs[0].mask_files(), *request.files()]), overwrite)
         if len(chosen) > 1:
             raise InputError(
                 f"{source.name} has {len(chosen)} images: choose one with --series to save its noise"

@@ -26,10 +26,11 @@ def learn(
     """Learn a dictionary from a noisy image of any size, for `denoise --dictionary`."""
     import sparsenb
     from sparsenb.dictionaries import save_dictionary
-    from sparsenb.files.workspace import check_output
+    from sparsenb.files.guard import Guard, check_file, local_output
     from sparsenb.io.reading import read_source
 
-    check_output(output.absolute(), read_source(path).files, overwrite)
+    output = local_output(output)
+    check_file(output, Guard(read_source(path).files), overwrite)
     sides = (patch, patch) if planes == 1 else (planes, patch, patch)
     dictionary = sparsenb.learn_dictionary(sparsenb.open(path, series=series), patch=sides, **options)
     save_dictionary(dictionary, output)

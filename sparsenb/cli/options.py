@@ -1,11 +1,16 @@
-"""Options that `denoise` and `inspect` share."""
+"""Options that `denoise`, `inspect` and `view` share."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sparsenb.errors import InputError
+
+if TYPE_CHECKING:
+    from sparsenb.files.inputs import Request
+    from sparsenb.methods.base import Method
 
 
 def _bands(text: str) -> list[int | str]:
@@ -45,19 +50,27 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def keywords(options: dict[str, Any]) -> dict[str, Any]:
-    """The shared options as keywords of `denoise_file`, with the files that they name loaded."""
-    import sparsenb
+def request_from(options: dict[str, Any]) -> "Request":
+    """The shared options that decide the result, with the files that they name loaded."""
+    from sparsenb.files.inputs import Request
+    from sparsenb.noise import NoiseModel
 
-    options = dict(options)
+    options, files = dict(options), []
     options["guess_fill"] = not options.pop("no_fill_guess")
     if options["noise"] not in (None, "speckle"):
-        options["noise"] = sparsenb.NoiseModel.load(options["noise"])
+        files.append(options["noise"])
+        options["noise"] = NoiseModel.load(options["noise"])
     if path := options.pop("dictionary"):
-        from sparsenb.dictionaries import load_dictionary
+        files.append(path)
+        options["method"] = _method_with_dictionary(options["method"], path)
+    return replace(Request.of(**options), settings_files=files)
 
-        if options["method"] not in (None, "ista", "global"):
-            raise InputError(f"--dictionary needs --method ista or global: {options['method']} has its own")
-        method = sparsenb.Global if options["method"] == "global" else sparsenb.Ista
-        options["method"] = method(dictionary=load_dictionary(path))
-    return options
+
+def _method_with_dictionary(name: str | None, path: str) -> "Method":
+    import sparsenb
+    from sparsenb.dictionaries import load_dictionary
+
+    if name not in (None, "ista", "global"):
+        raise InputError(f"--dictionary needs --method ista or global: {name} has its own")
+    method = sparsenb.Global if name == "global" else sparsenb.Ista
+    return method(dictionary=load_dictionary(path))

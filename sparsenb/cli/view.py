@@ -4,14 +4,15 @@ import logging
 import shlex
 import tempfile
 import webbrowser
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from sparsenb.cli.options import keywords, shared_options
+from sparsenb.cli.options import request_from, shared_options
 from sparsenb.errors import InputError
 
 
@@ -25,22 +26,20 @@ def view(path: str, port: int, no_browser: bool, **options: Any) -> None:
 
     Only what is in view is computed, so a file of any size opens at once.
     """
-    from sparsenb.files.inputs import Request
     from sparsenb.files.pools import Threads
     from sparsenb.files.preview import Preview
     from sparsenb.viewer import Explorer, start_server
 
-    threads = Threads(options.pop("threads"), options.pop("memory")).threads
-    preview, *others = Preview.of_file(path, Request.of(**keywords(options)))
+    threads = Threads.of(options.pop("threads"), options.pop("memory")).threads
+    preview, *others = Preview.of_file(path, request_from(options))
     if others:
         raise InputError(f"{path} has {len(others) + 1} images: choose one with --series")
     preview.threads = threads
     make_explorer = partial(Explorer, preview, partial(_command, path, options, preview.job.axes))
     make_explorer()  # any compiling happens here, where its message can be seen
-    logging.getLogger("tornado.access").setLevel(logging.ERROR)  # browsers ask for icons that are not there
     server, address = start_server(make_explorer, port)
     click.echo(f"Open {address}\nPress Ctrl+C to stop.")
-    with tempfile.TemporaryDirectory() as private, suppress(KeyboardInterrupt):
+    with tempfile.TemporaryDirectory() as private, _without_access_log(), suppress(KeyboardInterrupt):
         if not no_browser:  # through a file, since other users can read a browser's arguments
             redirect = Path(private, "sparsenb.html")
             redirect.write_text(f'<meta http-equiv="refresh" content="0; url={address}">', "utf-8")
@@ -48,7 +47,21 @@ def view(path: str, port: int, no_browser: bool, **options: Any) -> None:
         server.io_loop.start()
 
 
-def _command(path: str, options: dict[str, Any], axes: str, changes: dict[str, Any], core: Any) -> str:
+@contextmanager
+def _without_access_log() -> Iterator[None]:
+    """Browsers ask for icons that are not there."""
+    access = logging.getLogger("tornado.access")
+    level = access.level
+    access.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        access.setLevel(level)
+
+
+def _command(
+    path: str, options: dict[str, Any], axes: str, changes: dict[str, Any], core: tuple[slice, ...]
+) -> str:
     """The command that writes the whole result, and where in it the view lies."""
     settings = options | changes
     if "method" in changes:

@@ -1,16 +1,44 @@
-"""How large a part of an image to work on at once. No size here changes a result."""
+"""How large a part of an image to work on at once, for every interface. No size here changes a result.
 
+A *tile* is what one task returns. It is denoised in *pieces*, which bound the memory of the work itself.
+"""
+
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from sparsenb.engine.job import Job
+from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.spectral import BANDS_AT_ONCE, MAX_SPATIAL_COMPONENTS
 from sparsenb.geometry import tiling
 from sparsenb.kernels.devices import choose
+from sparsenb.support.array_types import Shape
 
-Shape = tuple[int, ...]
+Chunks = tuple[tuple[int, ...], ...]  # Dask's: the sizes along each axis
 
-_PLANE_WORK_BYTES, _WORK_BYTES = 95 * 2**20, 400 * 2**20  # per thread: for single planes, and for the rest
+# The most that a task gets by default. It takes less while its halo stays a small part of its tile.
+TASK_BYTES = 416 * 2**20
+_USUAL_TASK_BYTES = 192 * 2**20
+_USUAL_READ_PER_PIXEL = 1.5
+_PLANE_WORK_BYTES, _WORK_BYTES = 95 * 2**20, 400 * 2**20  # for a piece: of single planes, and of the rest
+# Below this many pixels, most of the work would go to the halo.
+_USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
+_SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
+_BUSY_SHARE = 0.9
+_READING_COST = 0.1  # of a pixel, over the cost of denoising it
+_TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of the run
+
+_DASK_SIDE = 1024  # below this, a third or more of a task's time goes to its halo
+_SMALLEST_DASK_TILE, _LARGEST_DASK_TILE = 2**18, 2**26  # elements, for merging chunks
+_DASK_TASK_BYTES = 2**30  # for a chunk that is cut. The user's own may take three times as much
+
+
+class Storage(NamedTuple):
+    """The chunks in which a file's pixels are `read`, and those of which a task must write whole ones."""
+
+    read: Shape
+    written: Shape | None = None
 
 
 def window_shape(job: Job, core: Sequence[int]) -> Shape:
@@ -35,49 +63,179 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     return held
 
 
-def work_shape(job: Job, core: Sequence[int], threads: int = 1) -> Shape:
-    """The pieces that a core is denoised in. They bound the memory, and share out among the threads."""
-    single = not job.layout.stacked and job.layout.canonical_shape[-4] == 1
-    limit = (_PLANE_WORK_BYTES if single else _WORK_BYTES) * choose(job.device).kernels("ops").WORK_SCALE
-
-    def fits(piece: Sequence[int]) -> bool:
-        count = tiling.tile_count(core, piece)
-        shared_out = count % threads == 0 or count > 6 * threads or math.prod(piece) < 2**16
-        return shared_out and (_useful_size(job, piece) <= 1 or work_bytes(job, piece) <= limit)
-
-    return _largest_tile(job, core, _smallest_steps(job), fits)
+def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) -> int:
+    """About the peak memory of reading, denoising and writing one tile."""
+    window = math.prod(window_shape(job, tile))
+    read = window * (job.dtype.itemsize + 1)  # with a mask
+    if storage:  # decoded chunks are kept for the next window. Far larger ones are unpacked to disk instead.
+        read += 2 * min(math.prod(storage.read), 3 * window) * job.dtype.itemsize
+    result = math.prod(tile) * job.result_dtype.itemsize
+    # The result is converted and halved once the work's memory is free.
+    return read + result + max(work_bytes(job, piece_shape(job, tile)), result)
 
 
-def tile_shape(job: Job, max_bytes: float, multiple_of: Sequence[int] | None = None) -> Shape:
-    """A core shape whose task peaks below `max_bytes`, in whole `multiple_of` chunks where they fit.
+def planning_bytes(job: Job) -> int:
+    """About the peak memory of making the job's plan."""
+    channels, bands = job.layout.canonical_shape[-5:-3]
+    sampled = sum(math.prod(tiling.shape_of(window)) for window in sample_windows(job.layout))
+    held = sampled * (8 + job.dtype.itemsize) + 32 * sampled // (channels * bands)  # one band at a time
+    if bands > 1:  # which are compared with each other
+        held += sampled // channels * (12 + job.dtype.itemsize)
+    return held
 
-    It never shrinks so far that the halo is nearly all of its memory and time.
+
+def piece_shape(job: Job, core: Sequence[int], threads: int = 1) -> Shape:
+    """The pieces that a core is denoised in, by this many threads."""
+    is_single_plane = not job.layout.stacked and job.layout.canonical_shape[-4] == 1
+    limit = _PLANE_WORK_BYTES if is_single_plane else _WORK_BYTES
+    limit *= choose(job.device).kernels("ops").WORK_SCALE
+
+    def fits(piece: Shape) -> bool:
+        return _useful_size(job, piece) <= 1 or work_bytes(job, piece) <= limit
+
+    pieces = _from_first(fits, _divisions(job, core, _finest_steps(job)))
+    return _shared_out(core, pieces, threads, lambda piece: _work_cost(job, piece))
+
+
+def tile_shape(
+    job: Job, most_bytes: int, threads: int = 1, storage: Storage | None = None, within: Shape | None = None
+) -> Shape:
+    """The tile for tasks that peak below `most_bytes`, cut from the image or from a part `within` it.
+
+    A tile never shrinks so far that the halo is nearly all of its memory and time, nor below the chunks that
+    it must write. It may then need more: `task_bytes` tells.
     """
 
-    def fits(tile: Sequence[int]) -> bool:
-        held = math.prod(window_shape(job, tile)) * (job.dtype.itemsize + 1)
-        held += math.prod(tile) * job.result_dtype.itemsize
-        return held + work_bytes(job, work_shape(job, tile)) <= max_bytes or _useful_size(job, tile) <= 1 / 3
+    def fits(tile: Shape) -> bool:
+        images = math.prod(job.layout.to_canonical(tile, 1)[:-4])  # such as channels, which share no halo
+        return task_bytes(job, tile, storage) <= most_bytes or images * _useful_size(job, tile) <= 1 / 3
 
-    steps = _smallest_steps(job)
-    if multiple_of is not None:
-        bands = job.layout.order[-4]
-        chunks = [steps[axis] if axis == bands else side for axis, side in enumerate(multiple_of)]
-        if fits(tile := _largest_tile(job, job.shape, chunks, fits)):
-            return tile
-    return _largest_tile(job, job.shape, steps, fits)
+    def is_worth_cutting(tile: Shape, smaller: Shape) -> bool:
+        read_per_pixel = math.prod(window_shape(job, smaller)) / math.prod(smaller)
+        if read_per_pixel > _USUAL_READ_PER_PIXEL:
+            return False
+        if task_bytes(job, tile, storage) > _USUAL_TASK_BYTES:
+            return True
+        are_few = tiling.tile_count(job.shape, tile) < _TILES_PER_THREAD * threads
+        return are_few and math.prod(smaller) >= math.prod(piece_shape(job, tile))
+
+    def cost(tile: Shape) -> float:
+        piece = piece_shape(job, tile)
+        work = _work_cost(job, piece) * math.prod(tile) / math.prod(piece)
+        return work + _READING_COST * math.prod(window_shape(job, tile))
+
+    tiles = list(_from_first(fits, _tiles_to_try(job, within or job.shape, storage)))
+    while len(tiles) > 1 and is_worth_cutting(*tiles[:2]):
+        del tiles[0]
+    return _shared_out(job.shape, iter(tiles), threads, cost)
+
+
+def tile_chunks(job: Job, chunks: Chunks, threads: int) -> Chunks:
+    """A Dask array's chunks as tiles. They change only if they are too small, too large or too few."""
+    merged = _merged(job, chunks)
+    largest = tuple(map(max, merged))
+    is_too_large = task_bytes(job, largest) > 3 * _DASK_TASK_BYTES
+    if not is_too_large and _shares_out(math.prod(map(len, merged)), threads):
+        return merged
+    tile = tile_shape(job, _DASK_TASK_BYTES, threads, within=largest)
+    return tuple(map(tiling.split_chunks, merged, tile, overlap_depths(job)))
+
+
+def overlap_depths(job: Job) -> Shape:
+    """The most that any core reads beyond itself, aligned or not."""
+    return tuple(reach + step - 1 for reach, step in zip(job.halo, job.alignment, strict=True))
+
+
+def _merged(job: Job, chunks: Chunks) -> Chunks:
+    """Chunks joined until each is larger than the halo, holds all bands, and is worth a task."""
+    depths = [max(depth, 1) for depth in overlap_depths(job)]
+    merged = list(map(tiling.merge_chunks, chunks, depths))
+    *_, bands, planes, _, _ = job.layout.order
+    if bands is not None:
+        merged[bands] = (job.shape[bands],)
+    for axis in (job.axes.index("X"), job.axes.index("Y"), planes):
+        if axis is None:
+            continue
+        across = math.prod(max(sizes) for other, sizes in enumerate(merged) if other != axis)
+        side = _DASK_SIDE
+        if axis == planes:
+            side = max(4 * overlap_depths(job)[axis], _SMALLEST_DASK_TILE // across)
+        side = min(side, _LARGEST_DASK_TILE // across)
+        merged[axis] = tiling.merge_chunks(chunks[axis], max(side, depths[axis]))
+    return tuple(merged)
+
+
+def _shares_out(count: int, threads: int) -> bool:
+    """Whether few threads are idle while the last of so many equal tasks are done."""
+    return count >= _BUSY_SHARE * tiling.round_up(count, threads)
+
+
+def _shared_out(
+    shape: Sequence[int], tiles: Iterator[Shape], threads: int, cost: Callable[[Shape], float]
+) -> Shape:
+    """Of ever smaller tiles, up to the first that shares out among the threads, the one that ends soonest."""
+    times = {}
+    for tile in tiles:
+        count = tiling.tile_count(shape, tile)
+        times[tile] = -(-count // threads) * cost(tile)
+        if _shares_out(count, threads) or math.prod(tile) < _SMALLEST_TO_SHARE:
+            break
+    return min(times, key=times.__getitem__)
+
+
+def _from_first(fits: Callable[[Shape], bool], tiles: Iterator[Shape]) -> Iterator[Shape]:
+    """The tiles from the first that fits, or else the last."""
+    for tile in tiles:
+        if fits(tile):
+            break
+    return itertools.chain([tile], tiles)
+
+
+def _tiles_to_try(job: Job, shape: Shape, storage: Storage | None) -> Iterator[Shape]:
+    """Ever smaller tiles: in whole written chunks, or else in whole read ones for as long as that goes."""
+    if storage and storage.written:
+        for tile in _divisions(job, shape, _with_all_bands(job, storage.written)):
+            yield _halving_to_whole_chunks(job, tile, storage.written)
+        return
+    if storage and 1 < math.prod(storage.read) <= 2**22 and max(storage.read) <= 1024:
+        *larger, shape = _divisions(job, shape, _with_all_bands(job, storage.read))
+        yield from larger
+    yield from _divisions(job, shape, _finest_steps(job))
+
+
+def _halving_to_whole_chunks(job: Job, tile: Shape, chunk: Shape) -> Shape:
+    """A large tile, cut down to an even number of chunks. Its task can then make a pyramid's next level."""
+    sides = list(tile)
+    for axis in map(job.axes.index, "YX"):
+        if 4 * chunk[axis] <= tile[axis] < job.shape[axis]:
+            sides[axis] -= tile[axis] % (2 * chunk[axis])
+    return tuple(sides)
+
+
+def _divisions(job: Job, shape: Sequence[int], steps: Shape) -> Iterator[Shape]:
+    return tiling.divisions(shape, _costly_halo(job), steps)
+
+
+def _finest_steps(job: Job) -> Shape:
+    return _with_all_bands(job, job.layout.from_canonical((32, 32), 1))
+
+
+def _with_all_bands(job: Job, steps: Shape) -> Shape:
+    return tuple(size if a == "S" else step for a, size, step in zip(job.axes, job.shape, steps, strict=True))
+
+
+def _costly_halo(job: Job) -> Shape:
+    """The part of the halo that costs time. The rest is only read, or worked on at a coarse scale."""
+    in_plane = job.flux_spacing + 28
+    return job.layout.from_canonical((3 if job.layout.stacked else 0, in_plane, in_plane), 0)
+
+
+def _work_cost(job: Job, piece: Shape) -> float:
+    """The time that a piece takes, in pixels."""
+    sides = zip(piece, _costly_halo(job), job.shape, strict=True)
+    return math.prod(min(side + 2 * halo, most) for side, halo, most in sides)
 
 
 def _useful_size(job: Job, tile: Sequence[int]) -> float:
-    """1 for a tile below which most of the work would go to its halo."""
-    return math.prod(job.layout.to_canonical(tile, 1)[-3:]) / (10 * 256**2 if job.layout.stacked else 192**2)
-
-
-def _smallest_steps(job: Job) -> Shape:
-    return job.layout.from_canonical((job.layout.canonical_shape[-4], 1, 32, 32), 1)
-
-
-def _largest_tile(job: Job, shape: Sequence[int], steps: Sequence[int], fits: Callable[..., bool]) -> Shape:
-    # Most of the halo is only read, or worked on at a coarse scale. This part costs time.
-    costly = job.layout.from_canonical((3 * job.layout.stacked, *[job.flux_spacing + 28] * 2), 0)
-    return tiling.largest_tile(shape, costly, steps, fits)
+    pixels = math.prod(job.layout.to_canonical(tile, 1)[-3:])
+    return pixels / (_USEFUL_STACK_PIXELS if job.layout.stacked else _USEFUL_PLANE_PIXELS)

@@ -42,7 +42,7 @@ def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: 
             with np.errstate(all="ignore"):  # missing pixels may hold anything
                 _denoise_channel(plan, inner[-5].start + at[-1], channel_pixels, piece[-4:], out)
 
-    pieces = list(tiling.split(core, sizing.work_shape(job, tiling.shape_of(core), threads), job.alignment))
+    pieces = list(tiling.split(core, sizing.piece_shape(job, tiling.shape_of(core), threads), job.alignment))
     if threads == 1 or len(pieces) == 1:
         for piece in pieces:
             denoise_piece(piece)

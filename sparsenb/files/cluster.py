@@ -8,16 +8,16 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from distributed import Client, Future, KilledWorker, as_completed
 
+from sparsenb.engine import sizing
 from sparsenb.errors import InputError, SparsenbError
-from sparsenb.files.layout import TASK_BYTES
-from sparsenb.files.passes import Pass
-from sparsenb.files.pools import Task, memory_bytes
+from sparsenb.files.memory import memory_bytes, require_room, room_within
+from sparsenb.files.pools import Task, Work
 from sparsenb.io.location import PathLike, is_url
-from sparsenb.version import __version__
+from sparsenb.support.build import build_name
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +42,11 @@ def connected(scheduler: PathLike | Client, memory: int | str | None) -> Iterato
         yield Cluster(client, memory)
 
 
-def _run_task(task: Task, shipped: tuple[str, Sequence[Pass]]) -> None:
-    version, steps = shipped
-    if version != __version__:  # of a worker that joined after the check
-        raise SparsenbError(f"a worker has sparsenb {__version__}, and the client {version}")
-    steps[task[0]](task[1])
+def _run_task(task: Task, shipped: tuple[str, Sequence[Work]]) -> None:
+    version, works = shipped
+    if version != build_name():  # of a worker that joined after the check
+        raise SparsenbError(f"a worker has sparsenb {build_name()}, and the client {version}")
+    works[task[0]](task[1])
 
 
 class Cluster:
@@ -59,10 +59,20 @@ class Cluster:
             lambda dask_worker: (dask_worker.memory_manager.memory_limit, dask_worker.state.nthreads)
         )
         self.threads = sum(threads for _, threads in limits.values())
-        # Dask pauses a worker at 80% of its limit.
-        given = None if memory is None else memory_bytes(memory)
-        shares = [(given or limit) // 2 // threads for limit, threads in limits.values() if given or limit]
-        self.task_bytes = min([*shares, given or TASK_BYTES])
+        self._most_threads = max(threads for _, threads in limits.values())
+        self._limit = None if memory is None else memory_bytes(memory)
+        # Dask pauses a worker at 80% of its own limit, so tasks get half.
+        if self._limit is None:
+            shares = [limit // 2 // threads for limit, threads in limits.values() if limit]
+            self.task_bytes = min([*shares, sizing.TASK_BYTES])
+        else:
+            self.task_bytes = min(self._limit // 2, room_within(self._limit)) // self._most_threads
+
+    def holding(self, task_bytes: int, own_bytes: int = 0) -> Self:
+        """Each of a worker's threads takes a task, whatever its size."""
+        if self._limit is not None:
+            require_room(self._most_threads * task_bytes, self._limit, "each worker")
+        return self
 
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         # Nested, so that it travels as code and runs where sparsenb is missing.
@@ -72,7 +82,11 @@ class Cluster:
 
             if importlib.util.find_spec("sparsenb") is None:
                 return "does not have sparsenb installed"
-            if (installed := importlib.import_module("sparsenb").__version__) != version:
+            try:
+                installed = importlib.import_module("sparsenb.support.build").build_name()
+            except ImportError:
+                installed = importlib.import_module("sparsenb").__version__
+            if installed != version:
                 return f"has sparsenb {installed}, and this machine {version}"
             if unseen := [path for path in paths if not os.access(path, os.R_OK)]:
                 return f"cannot read {unseen[0]}: workers need the same paths, on a shared file system"
@@ -80,17 +94,17 @@ class Cluster:
                 return f"cannot write to {folder}: workers need the same paths, on a shared file system"
             return None
 
-        if fault := self.client.run_on_scheduler(probe, __version__, (), None):
+        if fault := self.client.run_on_scheduler(probe, build_name(), (), None):
             raise InputError(f"the scheduler {fault}")
-        for address, fault in self.client.run(probe, __version__, list(inputs), str(folder)).items():
+        for address, fault in self.client.run(probe, build_name(), list(inputs), str(folder)).items():
             if fault:
                 raise InputError(f"the worker at {address} {fault}")
 
-    def run(self, steps: Sequence[Pass], tasks: Iterable[Task]) -> Generator[Task, None, None]:
+    def run(self, works: Sequence[Work], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         """Keeps a few tasks per thread submitted, so that the scheduler's load is the same for any image."""
         name = f"sparsenb-{uuid.uuid4().hex}"
         # A task and not scattered data, so that it is made again if its worker dies.
-        shipped = self.client.submit(pickle.loads, pickle.dumps((__version__, steps)), key=f"steps-{name}")
+        shipped = self.client.submit(pickle.loads, pickle.dumps((build_name(), works)), key=f"works-{name}")
         waiting, finished = enumerate(tasks), as_completed(loop=self.client.loop)
         running: dict[Future, Task] = {}
 

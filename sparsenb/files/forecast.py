@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sparsenb.engine import sizing
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.planning import make_plan
-from sparsenb.engine.sizing import tile_shape, window_shape
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
-from sparsenb.files.layout import choose_tile
-from sparsenb.files.pools import BASE_BYTES, Pool
+from sparsenb.files.memory import limit_for
+from sparsenb.files.pools import Threads
 from sparsenb.geometry.tiling import shape_of, tile_count
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Shape
@@ -29,14 +29,16 @@ class Forecast:
     output_bytes: int
 
 
-def forecast(input: Input, pool: Pool) -> Forecast:
+def forecast(input: Input, pool: Threads) -> Forecast:
     """Make the plan, and time it on a part in the middle of the image."""
     image, job = input.to_denoise(), input.job()
     plan = make_plan(job, image.read_masked)
-    tile, task_bytes = choose_tile(job, image.pixels, None, pool.task_bytes, pool.threads)
+    storage = sizing.Storage(tuple(map(min, image.pixels.chunks, image.shape)))
+    tile = sizing.tile_shape(job, pool.task_bytes, pool.threads, storage)
+    task_bytes = sizing.task_bytes(job, tile, storage)
     count = tile_count(job.shape, tile)
 
-    probe = tuple(map(min, tile, tile_shape(job, 2**26)))
+    probe = tuple(map(min, tile, sizing.tile_shape(job, 2**26)))
     core = tuple(
         slice((size - side) // 2, (size + side) // 2) for size, side in zip(job.shape, probe, strict=True)
     )
@@ -44,9 +46,9 @@ def forecast(input: Input, pool: Pool) -> Forecast:
     start = time.thread_time()
     denoise_tile(plan, image.read_masked, core)
     per_sample = (time.thread_time() - start) / math.prod(shape_of(job.window(core)))
-    samples = math.prod(job.shape) * math.prod(window_shape(job, tile)) / math.prod(tile)
+    samples = math.prod(job.shape) * math.prod(sizing.window_shape(job, tile)) / math.prod(tile)
 
-    busy = min(pool.threads, count)
+    busy = min(pool.at_once(task_bytes), count)
     output_bytes = math.prod(job.shape) * np.dtype(job.result_dtype).itemsize
-    memory_bytes = BASE_BYTES + busy * min(task_bytes, 16 * output_bytes)
+    memory_bytes = limit_for(max(busy * task_bytes, sizing.planning_bytes(job)))
     return Forecast(image, plan, tile, count, per_sample * samples / busy, memory_bytes, output_bytes)

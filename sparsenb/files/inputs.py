@@ -26,10 +26,14 @@ class Request:
     settings: Settings
     mask: PathLike | None = None
     series: int | str | None = None
+    settings_files: Sequence[PathLike] = ()  # that a noise model or a dictionary was loaded from
 
     @classmethod
     def of(cls, *, mask: PathLike | None = None, series: int | str | None = None, **options: Any) -> Self:
         return cls(Settings.of(**options).with_computed_noise(), mask, series)
+
+    def files(self) -> list[Location]:
+        return [Location.of(path) for path in self.settings_files]
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,8 @@ class Input:
     mask: Reference | None
     settings: Settings
 
-    def files(self) -> list[Location]:
-        return self.source.open().files + (self.mask.open().files if self.mask else [])
+    def mask_files(self) -> list[Location]:
+        return self.mask.open().files if self.mask else []
 
     def image(self) -> Image:
         """The image as the output describes it."""

@@ -1,28 +1,29 @@
 """One image on its way to the output."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.planning import make_plan
-from sparsenb.files.dither import Dither
 from sparsenb.files.inputs import Input
-from sparsenb.files.layout import half_tile, needs_unpacking
-from sparsenb.files.passes import Copy, Denoise, Halve, Pass
+from sparsenb.files.passes import Copy, Denoise, Pass
+from sparsenb.files.pyramid import halvings_of
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.values import nodata_as
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, Shape
 from sparsenb.io.writer import Writer, level_shape
 
-_HALVED_BYTES = 2**22
+SMALL_BYTES = 2**24  # an image that is quick to decode again and again
 
 
-@dataclass
+@dataclass(frozen=True)
 class Part:
     """It is copied if it has no job."""
 
@@ -32,21 +33,54 @@ class Part:
     unpacked: TileStore | None = None
     plan: Plan | None = None
 
-    def unpacking(self, tile: Shape, folder: Path) -> list[Pass]:
-        """The step that makes a faster copy of the input, if it needs one."""
-        pixels = self.image.pixels
-        if self.job is None or not needs_unpacking(self.job, pixels, tile):
-            return []
-        self.unpacked = TileStore(folder, pixels.shape, pixels.dtype, pixels.block_shape())
-        return [Copy(self.unpacked, self.input)]
+    @property
+    def is_small(self) -> bool:
+        return self.image.pixels.nbytes <= SMALL_BYTES
 
-    def make_plan(self) -> None:
+    def storage(self, kind: type[Writer]) -> sizing.Storage:
+        return sizing.Storage(self._stored_chunk, kind.chunks(self.image))
+
+    @property
+    def _stored_chunk(self) -> Shape:
+        return tuple(map(min, self.image.pixels.chunks, self.image.shape))
+
+    def tile(self, kind: type[Writer], task_bytes: int, threads: int) -> Shape:
+        if self.job is None:
+            return self.image.pixels.block_shape(unit=kind.chunks(self.image))
+        return sizing.tile_shape(self.job, task_bytes, threads, self.storage(kind))
+
+    def copying_bytes(self, tile: Shape) -> int:
+        """About the peak memory of copying a tile: the tile, and the chunk that is being decoded."""
+        return self.image.dtype.itemsize * (math.prod(tile) + math.prod(self._stored_chunk))
+
+    def needs_unpacking(self, tile: Shape) -> bool:
+        """Whether tiles would decode the same chunks so often that it pays to decode each once, to disk."""
+        if self.job is None or self.is_small:
+            return False
+        window = sizing.window_shape(self.job, tile)
+        decoded = [
+            chunk if side == 1 else min(size, side + chunk - 1)
+            for size, side, chunk in zip(self.image.shape, window, self._stored_chunk, strict=True)
+        ]
+        return math.prod(decoded) > 3 * math.prod(window)
+
+    def with_unpacked_copy(self, tile: Shape, folder: Path) -> Self:
+        """With a place for a faster copy of the input, if it needs one."""
+        if not self.needs_unpacking(tile):
+            return self
+        pixels = self.image.pixels
+        return replace(self, unpacked=TileStore(folder, pixels.shape, pixels.dtype, pixels.block_shape()))
+
+    def planned(self) -> Self:
+        """With its plan, or as a part to copy if the plan finds nothing but classes and flags."""
         if self.job is None or self.plan:
-            return
-        self.plan = make_plan(self.job, self.input.to_denoise(self.unpacked).read_masked)
-        if (flags := self.copied_bands()) is not None and flags.all():
-            self.job = self.plan = None
-            self.image = replace(self.image, copied="an array of labels, classes or flags")
+            return self
+        plan = make_plan(self.job, self.input.to_denoise(self.unpacked).read_masked)
+        if len(plan.copied_bands) < len(plan.bands):
+            return replace(self, plan=plan)
+        return replace(
+            self, job=None, image=replace(self.image, copied="an array of labels, classes or flags")
+        )
 
     def copied_bands(self) -> Array | None:
         """True for each band that passes through, with the image's axes."""
@@ -54,13 +88,11 @@ class Part:
             return np.ones([1] * len(self.image.shape), bool)
         if self.plan is None or not self.plan.copied_bands:
             return None
-        axes, shape = self.job.axes, self.image.shape
-        channels, bands = (
-            np.arange(shape[axes.index(a)]).reshape([-1 if b == a else 1 for b in axes]) if a in axes else 0
-            for a in "CS"
-        )
-        numbers = np.zeros([1] * len(axes), int) + channels * np.size(bands) + bands
-        return np.isin(numbers, self.plan.copied_bands)
+        layout = self.job.layout
+        channels, bands = layout.canonical_shape[-5:-3]
+        copied = np.zeros(layout.from_canonical((channels, bands, 1, 1, 1), 1), bool)
+        layout.view(copied).flat[list(self.plan.copied_bands)] = True
+        return copied
 
     def output(self, wanted: str | None, kind: type[Writer] | None = None) -> Image:
         """The image with the dtype in which it is written. Its pixels cannot be read yet."""
@@ -74,39 +106,21 @@ class Part:
             image, pixels=replace(image.pixels, dtype=dtype), nodata=nodata, has_classes=has_classes
         )
 
-    def steps(self, writer: Writer, number: int, tile: Shape, folder: Path) -> list[Pass]:
+    def passes(self, writer: Writer, number: int, tile: Shape, folder: Path) -> list[Pass]:
         """One for each level of the writer's image, and none if it can read that from the input."""
         image, copied = writer.source.images[number], self.copied_bands()
-        if self.plan is None and writer.levels(image) == 1 and writer.target(number, 0) is None:
+        if self.plan is None and writer.resolutions(image) == 1 and writer.target(number, 0) is None:
             return []
 
-        def store(level: int, cores: Shape) -> TileStore:
+        def store(level: int, tile: Shape) -> TileStore:
             shape, target = level_shape(image, level), writer.target(number, level)
-            return TileStore(folder / f"tiles-{number}-{level}", shape, image.dtype, cores, target)
+            return TileStore(folder / f"tiles-{number}-{level}", shape, image.dtype, tile, target)
 
-        full = larger = store(0, tile)
-        unit = writer.chunks(image) or tuple(512 if letter in "YX" else 1 for letter in image.axes)
-        halvings: list[Halve] = []
-        matching = 0
-        for level in range(1, writer.levels(image)):
-            if matching == len(halvings) and (
-                cores := half_tile(larger.tile, larger.shape, image.axes, unit)
-            ):
-                matching += 1
-            else:
-                cores = replace(image.pixels, shape=level_shape(image, level)).block_shape(
-                    _HALVED_BYTES, unit
-                )
-            halvings.append(
-                Halve(store(level, cores), larger, image.axes, image.nodata, copied, Dither.of(image, level))
-            )
-            larger = halvings[-1].store
+        full = store(0, tile)
+        in_step, later = halvings_of(full, image, writer, copied, store)
         if self.plan is None:
-            return [Copy(full, self.input), *halvings]
-        return [
-            Denoise(full, self.input, self.unpacked, self.plan, copied, tuple(halvings[:matching])),
-            *halvings,
-        ]
+            return [Copy(full, self.input), *in_step, *later]
+        return [Denoise(full, self.input, self.unpacked, self.plan, copied, tuple(in_step)), *in_step, *later]
 
     def note(self) -> str | None:
         """A line on what is copied."""

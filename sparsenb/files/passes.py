@@ -1,4 +1,4 @@
-"""The tasks. Each step fills a store, one core per call, and can be pickled."""
+"""The tasks. A pass writes a store's tiles, one for each call, and can be pickled."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -49,7 +49,7 @@ class Halve:
         self.save_half_of(window, self.larger.pixels().read(window))
 
     def save_half_of(self, window: Window, values: Array) -> tuple[Window, Array]:
-        """Fill in the core that a window of the larger level shrinks to, and return it with its pixels."""
+        """Write the core that a window of the larger level shrinks to, and return it with its pixels."""
         core = tuple(
             slice(part.start // 2, (part.stop + 1) // 2) if letter in "YX" else part
             for letter, part in zip(self.axes, window, strict=True)

@@ -1,73 +1,89 @@
-"""Running tasks on this machine's threads."""
+"""What runs tasks, and this machine's threads as one way of doing so."""
 
 import itertools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 import psutil
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
 
+from sparsenb.engine import sizing
 from sparsenb.errors import InputError
-from sparsenb.files.layout import TASK_BYTES
-from sparsenb.files.passes import Pass
+from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.geometry.tiling import Window
 
-Task = tuple[int, Window]
-# Python, the libraries and the compiled kernels, and the buffers of reading and writing.
-BASE_BYTES = 400 * 2**20
+Work = Callable[[Window], None]
+Task = tuple[int, Window]  # the number of a `Work`, and a core to call it on
+
+_ROOM_FOR_A_THREAD = 160 * 2**20  # with less, its tiles would be mostly halo
 
 
 class Pool(Protocol):
-    threads: int
-    task_bytes: int
+    @property
+    def threads(self) -> int: ...
+
+    @property
+    def task_bytes(self) -> int:
+        """What each task may take."""
+
+    def holding(self, task_bytes: int, own_bytes: int = 0) -> Self:
+        """The pool for tasks of this size, or a refusal. This process needs `own_bytes` between them."""
 
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         """Refuse to start if the tasks could not read the inputs or write to the folder."""
 
-    def run(self, steps: Sequence[Pass], tasks: Iterable[Task]) -> Generator[Task, None, None]:
-        """Call the numbered step on each core, and yield each task as it finishes."""
+    def run(self, works: Sequence[Work], tasks: Iterable[Task]) -> Generator[Task, None, None]:
+        """Yield each task as it finishes."""
 
 
-def memory_bytes(memory: int | str) -> int:
-    try:
-        return parse_bytes(memory)
-    except ValueError:
-        raise InputError(f"memory must be a size such as 4GB, not {memory!r}") from None
-
-
+@dataclass(frozen=True)
 class Threads:
-    def __init__(self, threads: int | None = None, memory: int | str | None = None) -> None:
+    threads: int
+    memory: int
+    is_limit: bool  # whether the user set `memory`. Otherwise it is only an aim.
+
+    @classmethod
+    def of(cls, threads: int | None = None, memory: int | str | None = None) -> Self:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
-        limit = (
-            max(psutil.virtual_memory().available // 2, 2 * BASE_BYTES)
-            if memory is None
-            else memory_bytes(memory)
-        )
-        if limit < BASE_BYTES * 1.25:
-            raise InputError(f"memory must be at least {BASE_BYTES * 1.25 / 2**20:.0f}MiB")
-        spare = limit - BASE_BYTES
-        self.threads = threads or max(1, min(CPU_COUNT, spare // (TASK_BYTES // 2)))
-        # A quarter is left for converting and compressing the tile.
-        self.task_bytes = min(spare * 3 // 4 // self.threads, TASK_BYTES if memory is None else limit)
-        self._executor = ThreadPoolExecutor(self.threads)
+        if memory is None:
+            limit = max(psutil.virtual_memory().available // 2, 800 * 2**20)
+        else:
+            limit = memory_bytes(memory)
+        affordable = max(room_within(limit) // _ROOM_FOR_A_THREAD, 1)
+        return cls(threads or min(CPU_COUNT, affordable), limit, is_limit=memory is not None)
+
+    @property
+    def task_bytes(self) -> int:
+        share = room_within(self.memory) // self.threads
+        return share if self.is_limit else min(share, sizing.TASK_BYTES)
+
+    def holding(self, task_bytes: int, own_bytes: int = 0) -> Self:
+        if self.is_limit:
+            require_room(max(task_bytes, own_bytes), self.memory)
+        return replace(self, threads=self.at_once(task_bytes))
+
+    def at_once(self, task_bytes: int) -> int:
+        """How many tasks of this size to run at a time."""
+        return min(self.threads, max(room_within(self.memory) // task_bytes, 1))
 
     def check(self, inputs: Sequence[str], folder: Path) -> None:
         pass
 
-    def run(self, steps: Sequence[Pass], tasks: Iterable[Task]) -> Generator[Task, None, None]:
+    def run(self, works: Sequence[Work], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         waiting, running = iter(tasks), dict[Future[None], Task]()
+        executor = ThreadPoolExecutor(self.threads)
         try:
             while True:
                 for number, core in itertools.islice(waiting, 2 * self.threads - len(running)):
-                    running[self._executor.submit(steps[number], core)] = (number, core)
+                    running[executor.submit(works[number], core)] = (number, core)
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     future.result()
                     yield running.pop(future)
         finally:
-            wait([future for future in running if not future.cancel()])
+            executor.shutdown(cancel_futures=True)

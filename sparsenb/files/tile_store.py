@@ -1,25 +1,28 @@
 """Where finished tiles wait."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from sparsenb.geometry.tiling import Window, shape_of, tiles
+from sparsenb.errors import SparsenbError
+from sparsenb.geometry.tiling import Window, tiles, whole
 from sparsenb.io.location import Location
 from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
 from sparsenb.io.writer import Target
 from sparsenb.support.atomic import replacing
+
+_CHECKSUM_BYTES = 8
 
 
 @dataclass(frozen=True)
 class TileStore:
     """An array that is written tile by tile, with one file for each finished tile.
 
-    The file holds the tile's pixels, or is empty if they went to a `target`. No two tasks share a file, which
-    network file systems would not keep intact.
+    The file holds the tile's pixels, unless they went to a `target`, and then their checksum. No two tasks
+    share a file, which network file systems would not keep intact.
     """
 
     folder: Path
@@ -31,26 +34,54 @@ class TileStore:
     def _name(self, core: Window) -> str:
         return "_".join(str(part.start // side) for part, side in zip(core, self.tile, strict=True))
 
-    def pending(self) -> Iterator[Window]:
-        # After a power cut, a file may be there and be short.
-        sizes = {path.name: path.stat().st_size for path in self.folder.glob("[0-9]*")}
-        item = 0 if self.target else self.dtype.itemsize
-        cores = tiles(self.shape, self.tile)
-        return (core for core in cores if sizes.get(self._name(core)) != item * math.prod(shape_of(core)))
+    def cores(self, *, finished: bool) -> list[Window]:
+        """Those that have their file, or those that lack it."""
+        names = {path.name for path in self.folder.glob("[0-9]*")}
+        return [core for core in tiles(self.shape, self.tile) if (self._name(core) in names) == finished]
 
     def save(self, core: Window, values: Array) -> None:
         self.folder.mkdir(exist_ok=True)
-        marker = self.folder / self._name(core)
+        values = np.ascontiguousarray(values, self.dtype)
         if self.target:
             self.target.write(core, values)
-            marker.touch()
-            return
-        with replacing(marker) as draft:
-            draft.write_bytes(np.ascontiguousarray(values, self.dtype).data)
+        with replacing(self.folder / self._name(core)) as draft, draft.open("wb") as file:
+            if not self.target:
+                file.write(values.data)
+            file.write(_checksum(values))
+
+    def forget_if_damaged(self, core: Window) -> None:
+        """After a power cut or a clean-up of the disk, a finished tile may be short, blank or gone."""
+        try:
+            with (self.folder / self._name(core)).open("rb") as file:
+                file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
+                is_intact = file.read() == _checksum(np.ascontiguousarray(self.pixels().read(core)))
+        except MemoryError:
+            raise
+        except Exception:  # codecs raise every kind
+            is_intact = False
+        if not is_intact:
+            (self.folder / self._name(core)).unlink(missing_ok=True)
+
+    def finished_pixels(self) -> Pixels:
+        """`pixels`, for a writer that may not read them again."""
+        self._check_written(whole(self.shape))
+        return self.pixels()
+
+    def _check_written(self, window: Window) -> None:
+        if self.target and not self.target.is_written(window):  # a lost chunk would read as zeros
+            raise SparsenbError(
+                "some of the output's files vanished during the run: run the same command again"
+            )
 
     def pixels(self) -> Pixels:
         if self.target:
-            return self.target.pixels()
+            written = self.target.pixels()
+
+            def read(window: Window) -> Array:
+                self._check_written(window)
+                return written.read(window)
+
+            return replace(written, read=read)
 
         def read_tile(index: Shape, window: Window) -> Array:
             sides = zip(index, self.tile, self.shape, strict=True)
@@ -60,3 +91,9 @@ class TileStore:
             )
 
         return gridded(self.shape, self.dtype, self.tile, read_tile, (1,) * len(self.shape))
+
+
+def _checksum(values: Array) -> bytes:
+    """A plain sum of the bits, which costs far less than a hash and notices what a failing disk does."""
+    words = values.reshape(-1).view(f"u{math.gcd(values.itemsize, 8)}")
+    return int(words.sum(dtype=np.uint64)).to_bytes(_CHECKSUM_BYTES, "little")

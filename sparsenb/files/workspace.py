@@ -1,41 +1,27 @@
 """The folder beside an output in which it is made, and from which an interrupted run resumes."""
 
 import json
+import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import locket
 
 from sparsenb.errors import InputError
-from sparsenb.io.location import Location
-from sparsenb.io.zarr_arrays import is_zarr
+from sparsenb.files.identity import Identity
+from sparsenb.io.writer import Writer
 from sparsenb.support.atomic import replacing
 
-SUFFIX = ".sparsenb-partial"
+_RUN_DIGITS = 12
+_RUN_FOLDERS = "[0-9a-f]" * _RUN_DIGITS
 
 
-def check_output(output: Path, inputs: Sequence[Location], overwrite: bool) -> None:
-    """Refuse an output that would cost the user a file."""
-    resolved = output.resolve()
-    exists = output.exists()
-    for path in (Path(file.path) for file in inputs if file.is_local):
-        real = path.resolve()
-        if real.is_relative_to(resolved) or (exists and path.samefile(output)):
-            raise InputError(
-                f"the output {output.name} would replace the input {path.name}: choose another name"
-            )
-        if resolved.is_relative_to(real):
-            raise InputError(f"the output {output.name} would lie inside the input {path.name}")
-    if output.is_dir() and not is_zarr(Location.of(output)) and any(output.iterdir()):
-        raise InputError(f"{output.name} is a folder of other files, and will not be replaced")
-    if exists and not overwrite:
-        raise InputError(f"{output.name} exists: pass --overwrite to replace it")
-    if not output.parent.is_dir():
-        raise InputError(f"the folder {output.parent} does not exist")
+def workspace_root(output: Path) -> Path:
+    return output.with_name(output.name + ".sparsenb-partial")
 
 
 class Workspace:
@@ -43,7 +29,7 @@ class Workspace:
 
     def __init__(self, output: Path) -> None:
         self.output = output
-        self.root = output.with_name(output.name + SUFFIX)
+        self.root = workspace_root(output)
         self._manifest = self.root / "manifest.json"
         self.state: dict[str, Any] = {}
         self.resumed = False
@@ -58,7 +44,7 @@ class Workspace:
         return self.folder / "result" / self.output.name
 
     @contextmanager
-    def claimed(self, identity: dict[str, str], restart: bool) -> Iterator[None]:
+    def claimed(self, identity: Identity, restart: bool) -> Iterator[None]:
         """Resume or start. What has been done is kept when the run fails, unless that is nothing."""
         self.root.mkdir(exist_ok=True)
         lock = locket.lock_file(self.root / "lock", timeout=0)
@@ -71,55 +57,76 @@ class Workspace:
             yield
         finally:
             finished = not self._has_progress()
+            if finished:
+                self.discard()
             lock.release()
             if finished:
-                shutil.rmtree(self.root, ignore_errors=True)
+                with suppress(OSError):  # whatever else someone has put here stays
+                    (self.root / "lock").unlink()
+                    self.root.rmdir()
 
     def _has_progress(self) -> bool:
-        return self._manifest.exists() and any(self.root.glob("*/tiles-*/[0-9]*"))
+        return self._manifest.exists() and any(self.root.glob(f"{_RUN_FOLDERS}/tiles-*/[0-9]*"))
 
-    def _resume_or_start(self, identity: dict[str, str], restart: bool) -> None:
-        self.resumed = not restart and self._has_progress()
+    def _resume_or_start(self, identity: Identity, restart: bool) -> None:
+        self.state = {} if restart or not self._has_progress() else self._saved_state()
+        self.resumed = bool(self.state)
         if self.resumed:
-            self.state = json.loads(self._manifest.read_text(encoding="utf-8"))
             for name, value in identity.items():
                 self.settle(name, value)
             return
         self.discard()
-        self.state = {"run": uuid.uuid4().hex[:12], **identity}
-        self.result.parent.mkdir(parents=True)
-        self.save()
+        self.state = {"run": uuid.uuid4().hex[:_RUN_DIGITS], **identity}
+        self.folder.mkdir()
+        self._save()
 
-    def settle(self, name: str, value: Any) -> None:
+    def _saved_state(self) -> dict[str, Any]:
+        try:
+            return json.loads(self._manifest.read_text(encoding="utf-8"))
+        except ValueError:  # as a power cut may leave it
+            return {}
+
+    def prepare_result(self, prepare: Callable[[Path], None]) -> None:
+        """Lay out the empty result, again on resuming, since any of its files may have been lost."""
+        empty = self.folder / "empty"
+        shutil.rmtree(empty, ignore_errors=True)
+        empty.mkdir()
+        prepare(empty / self.output.name)
+        if self.result.parent.exists():
+            shutil.copytree(empty, self.result.parent, dirs_exist_ok=True)
+        else:
+            empty.rename(self.result.parent)
+
+    def settle(self, name: str, value: object) -> None:
         """Record a value, or refuse to go on if the interrupted run had another."""
         if name not in self.state:
             self.state[name] = value
-            self.save()
+            self._save()
         elif self.state[name] != value:
             raise InputError(
                 f"the {name} changed since {self.output.name} was interrupted: "
                 f"pass --restart, or delete {self.root.name}, to start again"
             )
 
-    def save(self) -> None:
+    def _save(self) -> None:
         with replacing(self._manifest) as draft:
             draft.write_text(json.dumps(self.state), encoding="utf-8")
 
     def discard(self) -> None:
         self._manifest.unlink(missing_ok=True)
-        for entry in self.root.iterdir():
-            if entry.is_dir():
-                shutil.rmtree(entry, ignore_errors=True)
+        for folder in self.root.glob(_RUN_FOLDERS):
+            shutil.rmtree(folder, ignore_errors=True)
 
-    def publish(self, stale_suffixes: Sequence[str]) -> None:
-        """Move the result into place, after any files that go with it."""
+    def publish(self, kind: type[Writer]) -> None:
+        """Move the result into place, after the files that go with it. Stale ones would misdescribe it."""
         self._manifest.unlink()
-        if self.output.exists():
-            for suffix in stale_suffixes:
-                self.output.with_name(self.output.name + suffix).unlink(missing_ok=True)
-            if self.output.is_dir() or self.result.is_dir():  # a rename replaces only a file with a file
-                self.output.rename(self.folder / "previous")
-        for companion in self.result.parent.iterdir():
-            if companion != self.result and companion.name.startswith(self.output.name):
-                companion.replace(self.output.with_name(companion.name))
+        companions = list(zip(kind.companions(self.result), kind.companions(self.output), strict=True))
+        for _, stale in companions:
+            stale.unlink(missing_ok=True)
+        for made, place in companions:
+            if made.exists():
+                made.replace(place)
+        # A rename replaces only a file with a file.
+        if os.path.lexists(self.output) and (self.output.is_dir() or self.result.is_dir()):
+            self.output.rename(self.folder / "previous")
         self.result.replace(self.output)

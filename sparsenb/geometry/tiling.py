@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 Window = tuple[slice, ...]
 
@@ -44,31 +44,29 @@ def tiles(shape: Sequence[int], tile_shape: Sequence[int]) -> Iterator[Window]:
 def split(window: Window, tile_shape: Sequence[int], alignment: Sequence[int]) -> Iterator[Window]:
     """Tiles that cover `window`, in C order, cut at multiples of `alignment` that divide `tile_shape`."""
 
-    def pieces(part: slice, side: int, step: int) -> list[slice]:
+    def spans(part: slice, side: int, step: int) -> list[slice]:
         if side >= part.stop - part.start:
             return [part]
         edges = [part.start, *range(part.start // step * step + side, part.stop, side), part.stop]
         return [slice(start, stop) for start, stop in itertools.pairwise(edges) if stop > start]
 
-    return itertools.product(*map(pieces, window, tile_shape, alignment))
+    return itertools.product(*map(spans, window, tile_shape, alignment))
 
 
-def largest_tile(
-    shape: Sequence[int], halo: Sequence[float], steps: Sequence[int], fits: Callable[[list[int]], bool]
-) -> tuple[int, ...]:
-    """Divide `shape` evenly, in multiples of `steps`, until a tile `fits` or is one step on every side.
+def divisions(shape: Sequence[int], halo: Sequence[float], steps: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Ever smaller tiles that divide `shape` evenly, in multiples of `steps`, from the whole to one step.
 
     Each cut goes to the axis whose halo would be the smallest share of its tile.
     """
     tile, counts = list(shape), [1] * len(shape)
-    while not fits(tile):
-        cuttable = [axis for axis, side in enumerate(tile) if side > steps[axis]]
-        if not cuttable:
-            break
+    yield tuple(tile)
+    while cuttable := [axis for axis, side in enumerate(tile) if side > steps[axis]]:
         axis = min(cuttable, key=lambda axis: halo[axis] / tile[axis])
         counts[axis] += 1 + counts[axis] // 8
-        tile[axis] = round_up(-(-shape[axis] // counts[axis]), steps[axis])
-    return tuple(map(min, tile, shape))
+        side = round_up(-(-shape[axis] // counts[axis]), steps[axis])
+        if side < tile[axis]:
+            tile[axis] = side
+            yield tuple(tile)
 
 
 def merge_chunks(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
@@ -83,9 +81,9 @@ def merge_chunks(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
     return tuple(merged)
 
 
-def split_chunks(chunks: Sequence[int], largest: int) -> tuple[int, ...]:
-    """Cut each chunk into the fewest near-equal parts of at most `largest` elements."""
-    counts = [-(-size // largest) for size in chunks]
+def split_chunks(chunks: Sequence[int], largest: int, smallest: int) -> tuple[int, ...]:
+    """Cut each chunk into the fewest near-equal parts of at most `largest`, but none below `smallest`."""
+    counts = [max(min(-(-size // largest), size // max(smallest, 1)), 1) for size in chunks]
     return tuple(
         (size + part) // count for size, count in zip(chunks, counts, strict=True) for part in range(count)
     )

@@ -105,9 +105,6 @@ class Writer(ABC):
         """How many resolutions to write, each half the size of the one before."""
         return 1
 
-    def levels(self, image: Image) -> int:
-        return self.resolutions(image)
-
     def bytes_to_finish(self) -> int:
         """About the peak memory of `finish`."""
         return 4 * BLOCK_BYTES

@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,22 +13,23 @@ import numpy as np
 
 from sparsenb import plot
 from sparsenb.engine.notes import notes_on
-from sparsenb.errors import InputError, require
+from sparsenb.errors import require
+from sparsenb.files.guard import Guard, check_file, local_output
 from sparsenb.files.inputs import Request
 from sparsenb.files.preview import Preview
-from sparsenb.files.workspace import check_output
-from sparsenb.io.location import PathLike
-from sparsenb.io.reading import read_source
+from sparsenb.files.running import releasing_files
+from sparsenb.io.location import Location, PathLike, is_url
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.report.measures import Crop, Measures, measure, shown_channels
 from sparsenb.report.wording import methods_paragraph
+from sparsenb.support.array_types import AnyArray
 from sparsenb.support.atomic import replacing
 from sparsenb.version import __version__
 
 MOST_IMAGES = 8
 
 
-def write_report(image: Any, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
+def write_report(image: AnyArray, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
     """Write an HTML page on what `denoise(image, **options)` does.
 
     It has crops, the noise model, the flux kept, how white the residual is, and a methods paragraph. Only
@@ -42,19 +43,21 @@ def write_report(image: Any, path: PathLike, *, overwrite: bool = False, **optio
     ...     "Flux kept" in page.read_text("utf-8")
     True
     """
-    check_output(Path(path).absolute(), [], overwrite)
-    return _write(Path(path), [Preview.of_array(image, **options)])
+    page = local_output(path)
+    check_file(page, Guard(_files_behind(image) + _files_behind(options.get("mask"))), overwrite)
+    return _write(page, [Preview.of_array(image, **options)])
 
 
-def prepare_file_report(
-    path: PathLike, input: PathLike, output: PathLike, request: Request, *, overwrite: bool = False
-) -> Callable[[], Path]:
-    """Check now that a report on `denoise_file` can be written, and return the call that writes it."""
-    _figure_class()
-    check_output(Path(path).absolute(), read_source(input).files, overwrite)
-    if Path(path).resolve().is_relative_to(Path(output).resolve()):
-        raise InputError("the report needs a path of its own, apart from the output")
-    return lambda: _write(Path(path), Preview.of_file(input, request))
+def write_file_report(path: Path, input: PathLike, request: Request) -> None:
+    """The same for what `denoise_file` does. The caller has checked `path`."""
+    with releasing_files():
+        _write(path, Preview.of_file(input, request))
+
+
+def _files_behind(image: AnyArray) -> list[Location]:
+    """The file that a memory map or an xarray object is read from."""
+    path = image.filename if isinstance(image, np.memmap) else getattr(image, "encoding", {}).get("source")
+    return [Location.of(path)] if path and not is_url(path) else []
 
 
 def _write(path: Path, previews: Sequence[Preview]) -> Path:
@@ -90,7 +93,7 @@ def _channel_section(preview: Preview, index: int) -> dict[str, Any]:
 
 
 def _crop_picture(preview: Preview, kind: str, crop: Crop) -> dict[str, str]:
-    figure = _figure_class()((11, 3.6), layout="constrained")
+    figure = require_figures()((11, 3.6), layout="constrained")
     plot.comparison(*crop.pixels, axs=figure.subplots(1, 3))
     place = ", ".join(
         f"{dim} {part.start}:{part.stop}" for dim, part in zip(preview.dims, crop.core, strict=True)
@@ -99,7 +102,7 @@ def _crop_picture(preview: Preview, kind: str, crop: Crop) -> dict[str, str]:
 
 
 def _noise_picture(noise: ChannelNoise, found: Measures) -> str:
-    figure = _figure_class()((11, 3), layout="constrained")
+    figure = require_figures()((11, 3), layout="constrained")
     _, spectrum = plot.noise(NoiseModel((noise,)), signal_range=found.signal_range, axs=figure.subplots(1, 2))
     frequencies, power = plot.radial_spectrum(found.correlation * found.removed_sigmas**2)
     spectrum.plot(frequencies, power)
@@ -108,7 +111,7 @@ def _noise_picture(noise: ChannelNoise, found: Measures) -> str:
     return _data_uri(figure)
 
 
-def _figure_class() -> Any:
+def require_figures() -> Any:
     """Figures made without pyplot need no display, and are never shown."""
     return require("matplotlib.figure", extra="plot", purpose="A report").Figure
 

@@ -16,8 +16,8 @@ from tests.cluster import dask_process, start_worker
 from tests.files.helpers import noisy, refusal, run
 
 RECIPES = Path(__file__).resolve().parents[2] / "cluster"
-# Tiles of one plane each.
-SLOW_RUN = ["--axes", "NYX", "--memory", "2MB", "--quiet"]
+# Tasks get no memory, so that each plane is a tile.
+SLOW_RUN = "from sparsenb import cli; from sparsenb.engine import sizing; sizing.TASK_BYTES = 0; cli.main()"
 
 
 @pytest.mark.parametrize("output", ["out.tif", "out.ome.zarr"])
@@ -33,9 +33,9 @@ def test_an_open_file_computes_on_a_cluster(scheduler_address):
         np.testing.assert_array_equal(sparsenb.open("in.tif").sparsenb.denoise(), sparsenb.denoise(stored))
 
 
-def test_workers_must_have_the_same_version(scheduler_address, capsys, tmp_path, monkeypatch):
+def test_workers_must_have_the_same_code_and_weights(scheduler_address, capsys, tmp_path, monkeypatch):
     tifffile.imwrite("in.tif", noisy(30, 40))
-    monkeypatch.setattr("sparsenb.files.cluster.__version__", "99")
+    monkeypatch.setattr("sparsenb.files.cluster.build_name", lambda: "99")
     assert "99" in refusal(capsys, tmp_path, "denoise", "in.tif", "out.tif", "--scheduler", scheduler_address)
 
 
@@ -46,6 +46,15 @@ def test_workers_must_see_the_paths(scheduler_address, capsys, tmp_path):
         capsys, tmp_path, "denoise", "/proc/self/cwd/in.tif", "out.tif", "--scheduler", scheduler_address
     )
     assert "shared file system" in line
+
+
+def test_a_limit_that_a_worker_cannot_keep_is_refused(scheduler_address, capsys, tmp_path):
+    tifffile.imwrite("in.tif", noisy(30, 40))
+    command = ["denoise", "in.tif", "out.tif", "--scheduler", scheduler_address, "--memory"]
+    needed = (
+        refusal(capsys, tmp_path, *command, "2MB").partition("each worker needs --memory ")[2].split(",")[0]
+    )
+    assert run(*command, needed) == 0
 
 
 def finished_tiles():
@@ -71,7 +80,9 @@ def movie():
 
 
 def start_client(*arguments):
-    return subprocess.Popen([sys.executable, "-m", "sparsenb", "denoise", "in.tif", *arguments, *SLOW_RUN])
+    return subprocess.Popen(
+        [sys.executable, "-c", SLOW_RUN, "denoise", "in.tif", *arguments, "--axes", "NYX", "--quiet"]
+    )
 
 
 def test_a_killed_worker_and_a_killed_client_change_nothing(scheduler_address, movie, tmp_path, capsys):

@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,18 +16,18 @@ import zarr
 from scipy import ndimage
 
 import sparsenb
+from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings
-from sparsenb.files import layout
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.workspace import Workspace
-from sparsenb.io.pixels import Pixels
+from sparsenb.support import build
 from tests.files.helpers import noisy, refusal, run, write_geotiff
 
 
 @pytest.fixture
 def expected(small_tiles):
-    tifffile.imwrite("in.tif", stored := noisy(10, 48, 160), metadata={"axes": "CYX"})
+    tifffile.imwrite("in.tif", stored := noisy(10, 48, 96), metadata={"axes": "CYX"})
     return sparsenb.denoise(stored, axes="CYX")
 
 
@@ -35,16 +37,17 @@ def saves(monkeypatch):
 
     class Saves(list):
         limit, error = None, None
+        after_each = staticmethod(lambda: None)
 
     def save(self, core, values, original=TileStore.save):
         if len(done) == done.limit:
             raise done.error
         original(self, core, values)
         done.append(core)
+        done.after_each()
 
     done = Saves()
     monkeypatch.setattr(TileStore, "save", save)
-    monkeypatch.setattr("sparsenb.files.conversion.choose_tile", lambda *_: ((1, 48, 160), 0))
     return done
 
 
@@ -70,35 +73,120 @@ def test_a_run_resumes_and_the_earlier_output_is_intact(expected, saves, capsys,
     assert sorted(path.name for path in Path().iterdir()) == ["in.tif", output]
 
 
-@pytest.mark.parametrize("change", ["settings", "input"])
-def test_a_changed_run_is_not_resumed(expected, saves, capsys, tmp_path, change):
-    command = ["denoise", "in.tif", "out.tif", "--threads", 1]
-    saves.limit, saves.error = 3, KeyboardInterrupt()
+def rewrite_keeping_size_and_time(path):
+    status = Path(path).stat()
+    pixels = tifffile.memmap(path)
+    pixels[..., 20, 20] += 1
+    pixels.flush()
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def interrupt(saves, after, *command):
+    saves.limit, saves.error = after, KeyboardInterrupt()
     assert run(*command) == 130
-    assert not Path("out.tif").exists()
     saves.limit = None
-    if change == "input":
+
+
+@pytest.mark.parametrize("change", ["settings", "time", "input", "mask", "version of sparsenb"])
+def test_a_changed_run_is_not_resumed(expected, saves, capsys, tmp_path, monkeypatch, change):
+    tifffile.imwrite("mask.tif", np.zeros((48, 96), "u1"))
+    command = ["denoise", "in.tif", "out.tif", "--threads", 1, "--mask", "mask.tif"]
+    interrupt(saves, 3, *command)
+    assert not Path("out.tif").exists()
+    if change == "time":
         os.utime("in.tif", (0, 0))
-    else:
+    elif change == "settings":
         command += ["--strength", 0.5]
-    assert f"{change} changed" in refusal(capsys, tmp_path, *command)
+    elif change == "version of sparsenb":
+        monkeypatch.setattr("sparsenb.files.conversion.build_name", lambda: "other")
+    else:
+        rewrite_keeping_size_and_time("in.tif" if change == "input" else "mask.tif")
+    assert f"{change.replace('time', 'input')} changed" in refusal(capsys, tmp_path, *command)
     assert run(*command, "--restart") == 0
     assert len(saves) == 13
 
 
+def test_the_build_follows_the_weights_and_the_code(tmp_path, monkeypatch):
+    shutil.copytree(build._PACKAGE, copy := tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    names = [build.build_name()]
+    monkeypatch.setattr(build, "_PACKAGE", copy)
+    for changed in ("cli/demo.py", "methods/learned/trained/fast-plane.npz", "engine/steps.py"):
+        with (copy / changed).open("ab") as file:
+            file.write(b"#")
+        names.append(build.build_name.__wrapped__())
+    assert names[0] == names[1] != names[2] != names[3]
+
+
+@pytest.mark.parametrize("name", ["in.tif", "mask.tif"])
+def test_a_file_that_changes_during_a_run_leaves_no_output(expected, saves, capsys, name):
+    tifffile.imwrite("mask.tif", np.zeros((48, 96), "u1"))
+    saves.after_each = lambda: len(saves) == 4 and rewrite_keeping_size_and_time(name)
+    assert run("denoise", "in.tif", "out.tif", "--mask", "mask.tif", "--threads", 1) == 1
+    assert "changed while" in capsys.readouterr().err
+    assert sorted(path.name for path in Path().iterdir()) == ["in.tif", "mask.tif"]
+
+
+def in_workspace(pattern):
+    return sorted(path for path in Path().glob(f"*.sparsenb-partial/**/{pattern}") if path.is_file())
+
+
+def with_pixels():
+    return [path for path in in_workspace("*") if path.stat().st_size > 9000]
+
+
+DAMAGE = {
+    "lost": lambda: with_pixels()[1].unlink(),
+    "cut short": lambda: os.truncate(with_pixels()[1], 5000),
+    "blank": lambda: (path := with_pixels()[1]).write_bytes(
+        bytes(path.stat().st_size - 8) + path.read_bytes()[-8:]
+    ),
+    "no metadata": lambda: [path.unlink() for path in in_workspace("zarr.json")],
+    "no result": lambda: shutil.rmtree(next(Path().glob("*/*/result"))),
+    "blank manifest": lambda: in_workspace("manifest.json")[0].write_bytes(b""),
+}
+
+
+@pytest.mark.parametrize("output", ["out.tif", "out.ome.zarr"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_what_is_damaged_before_resuming_is_made_again(expected, saves, output, damage):
+    interrupt(saves, 5, *(command := ["denoise", "in.tif", output, "--threads", 1]))
+    DAMAGE[damage]()
+    assert run(*command) == 0
+    np.testing.assert_array_equal(sparsenb.open(output), expected)
+    assert len(saves) == 11 or damage not in ("lost", "cut short", "blank")
+
+
+def test_a_chunk_that_vanishes_during_a_run_is_noticed(expected, saves, capsys):
+    saves.after_each = lambda: len(saves) == 4 and DAMAGE["lost"]()
+    assert run(*(command := ["denoise", "in.tif", "out.ome.zarr", "--threads", 1])) == 1
+    assert "vanished" in capsys.readouterr().err
+    assert run(*command) == 0
+    np.testing.assert_array_equal(sparsenb.open("out.ome.zarr"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "same"])
 @pytest.mark.parametrize("limit", [None, 1, 2])
-def test_a_pyramid_is_the_same_for_any_tile_and_after_an_interruption(saves, monkeypatch, limit):
-    np.save("in.npy", noisy(4101, 21))
-    for name, rows in (("apart", 512), ("together", 2048)):
-        monkeypatch.setattr("sparsenb.files.conversion.choose_tile", lambda *_, rows=rows: ((rows, 21), 0))
-        command = ["denoise", "in.npy", f"{name}.ome.zarr", "--threads", 1, "--method", "fast"]
-        saves.clear()
-        saves.limit, saves.error = limit, KeyboardInterrupt()
-        if run(*command):
-            saves.limit = None
-            assert run(*command) == 0
-    assert [core[0].stop for core in saves].count(4101) == 1
-    assert limit or [core[0].stop for core in saves[:4]] == [2048, 1024, 512, 4096]
+def test_a_pyramid_is_the_same_for_any_tile_and_after_an_interruption(saves, request, limit, dtype):
+    np.save("in.npy", noisy(21, 4101))
+    for name in ("together", "apart"):
+        command = [
+            "denoise",
+            "in.npy",
+            f"{name}.ome.zarr",
+            "--threads",
+            1,
+            "--method",
+            "fast",
+            "--dtype",
+            dtype,
+        ]
+        if limit:
+            interrupt(saves, len(saves) + limit, *command)
+        assert run(*command) == 0
+        request.getfixturevalue("small_tiles")
+    widths = [core[-1].stop - core[-1].start for core in saves]
+    assert widths[:5] == [4101, 2051, 1026, 513, 257]
+    assert widths[5:13] == [512] * 8
     for level in range(5):
         apart, together = (zarr.open_array(f"{name}.ome.zarr/{level}")[...] for name in ("apart", "together"))
         np.testing.assert_array_equal(together, apart)
@@ -138,7 +226,7 @@ def test_a_write_that_fails_at_the_very_end_is_noticed(small_tiles, output):
 
 
 def test_wide_strips_are_decoded_once(small_tiles, monkeypatch, capsys):
-    monkeypatch.setattr(layout, "SMALL_BYTES", 0)
+    monkeypatch.setattr("sparsenb.files.part.SMALL_BYTES", 0)
     tifffile.imwrite("in.tif", stored := noisy(40, 2400), compression="zlib", rowsperstrip=40)
     assert run("denoise", "in.tif", "out.tif") == 0
     assert "unpacking" in capsys.readouterr().err
@@ -153,12 +241,85 @@ def test_wide_strips_are_decoded_once(small_tiles, monkeypatch, capsys):
         ((2000, 512, 512), "TYX", None),
     ],
 )
-def test_tiles_are_whole_chunks_within_the_memory_limit(shape, axes, written):
-    job = Job.create(shape, np.uint16, Settings.of(axes=axes))
-    stored = Pixels(shape, np.dtype(np.uint16), (1,) * len(shape), None)
-    tile, needed = layout.choose_tile(job, stored, written, 2**29, 2)
-    assert 4 * np.prod(layout.window_shape(job, tile)) < needed <= 2**29
+@pytest.mark.parametrize("limit", [2**28, 2**29])
+def test_tiles_are_whole_chunks_within_the_memory_limit(shape, axes, written, limit):
+    job, storage = (
+        Job.create(shape, np.uint16, Settings(axes=axes)),
+        sizing.Storage((1,) * len(shape), written),
+    )
+    tile = sizing.tile_shape(job, limit, 2, storage)
+    read, result = 2 * np.prod(sizing.window_shape(job, tile)), 4 * np.prod(tile)
+    assert limit / 4 < read + result + sizing.work_bytes(job, sizing.piece_shape(job, tile)) <= limit
     assert not written or not np.mod(tile, written).any()
+
+
+def test_too_little_memory_is_refused_at_once_with_what_is_needed(capsys, tmp_path):
+    options = {"dtype": "u2", "chunks": (1, 512, 512), "dimension_names": ["band", "y", "x"]}
+    zarr.create_array("in.zarr", shape=(1000, 512, 512), **options)
+    line = refusal(capsys, tmp_path, "denoise", "in.zarr", "out.zarr", "--memory", "500MiB")
+    assert int(re.search(r"needs --memory (\d+)MiB", line)[1]) > 1000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_the_least_memory_that_is_accepted_is_enough(capsys, tmp_path):
+    tifffile.imwrite("in.tif", np.tile(noisy(60, 100, 100), (1, 4, 4)), metadata={"axes": "ZYX"})
+    command = [
+        "denoise",
+        "in.tif",
+        "out.ome.zarr",
+        "--threads",
+        "4",
+        "--method",
+        "fast",
+        "--quiet",
+        "--memory",
+    ]
+    needed = int(re.search(r"needs --memory (\d+)MiB", refusal(capsys, tmp_path, *command, "1MB"))[1])
+    assert needed * 2**20 < 500e6
+    code = "import sparsenb.cli; assert not sparsenb.cli.main(); print(open('/proc/self/status').read())"
+    status = subprocess.check_output([sys.executable, "-c", code, *command, f"{needed}MiB"], text=True)
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < needed * 1024
+
+
+def test_a_run_resumes_only_if_its_tiles_fit_the_new_limit(saves, capsys, tmp_path):
+    np.save("in.npy", np.tile(noisy(2, 100, 100), (1, 15, 15)))
+    command = ["denoise", "in.npy", "out.npy", "--axes", "CYX", "--threads", 1, "--strength", 0]
+    interrupt(saves, 1, *command)
+    assert "--restart" in refusal(capsys, tmp_path, *command, "--memory", "450MiB")
+    assert run(*command, "--memory", "500MB", "--restart") == 0
+
+
+def test_a_name_may_start_with_a_tilde():
+    tifffile.imwrite("~x.tif", stored := noisy(30, 40))
+    assert run("denoise", "~x.tif", "~y.tif") == run("denoise", "~x.tif", "~clean/") == 0
+    assert run("inspect", "~x.tif", "--save-noise", "~noise.json") == 0
+    for output in ("~y.tif", "~clean/~x.tif"):
+        np.testing.assert_array_equal(tifffile.imread(output), sparsenb.denoise(stored))
+
+
+@pytest.mark.parametrize("read_whole", [True, False])
+def test_a_batch_does_not_take_another_file_for_one_that_is_done(capsys, monkeypatch, read_whole):
+    if not read_whole:
+        monkeypatch.setattr("sparsenb.files.identity._READ_WHOLE_BYTES", 1000)
+    for seed, folder in enumerate(("day1", "day2")):
+        Path(folder).mkdir()
+        tifffile.imwrite(f"{folder}/a.tif", noisy(30, 40, seed=seed))
+        os.utime(f"{folder}/a.tif", (0, 0))
+    assert run("denoise", "day1", "clean/") == run("denoise", "day1", "clean/") == 0
+    assert run("denoise", "day2", "clean/") == 1
+    Path("day2/a.tif").replace("day1/a.tif")
+    assert run("denoise", "day1", "clean/") == 1
+    assert capsys.readouterr().err.count("the input changed") == 2
+
+
+def test_a_batch_does_not_take_a_damaged_or_twice_denoised_output_for_done(capsys):
+    tifffile.imwrite("a.tif", noisy(30, 40))
+    assert run("denoise", "a.tif", "once/") == run("denoise", "once", "twice/", "--sigma", 1) == 0
+    assert run("denoise", "a.tif", "twice/") == 1
+    assert run(*(command := ["denoise", "a.tif", "stores/", "--format", "zarr"])) == 0
+    Path("stores/a.zarr/c/0/0").unlink()
+    assert run(*command) == 1
+    assert "lost some of its files" in capsys.readouterr().err
 
 
 def test_a_batch_skips_what_is_done_and_survives_a_bad_file(capsys):

@@ -1,0 +1,116 @@
+"""Many inputs, each into its own output in one folder."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from sparsenb.errors import InputError, SparsenbError
+from sparsenb.files.conversion import Conversion
+from sparsenb.files.guard import Guard, local_output
+from sparsenb.files.inputs import Request
+from sparsenb.files.options import RunOptions
+from sparsenb.files.record import is_done
+from sparsenb.files.running import carry_out, releasing_files
+from sparsenb.files.workspace import workspace_root
+from sparsenb.io.location import Location, PathLike
+from sparsenb.io.reading import image_files, read_source
+from sparsenb.io.writing import format_for, name_in_folder, writer_for
+
+logger = logging.getLogger(__name__)
+
+
+class _Entry(NamedTuple):
+    file: Location
+    output: Path | InputError  # or why it can have none
+
+
+def convert_files(
+    inputs: Sequence[PathLike], folder: PathLike, request: Request, options: RunOptions
+) -> list[Path]:
+    files = list(dict.fromkeys(file for path in inputs for file in image_files(path)))
+    folder = local_output(folder)
+    _check_names(files, folder)
+
+    def prepare(entry: _Entry) -> Conversion | None:
+        if isinstance(entry.output, InputError):
+            raise entry.output
+        conversion = Conversion.of(entry.file.url, entry.output, request, options)
+        if not options.overwrite and is_done(conversion):
+            return None
+        # A small file takes as long to plan as to denoise. A memory limit leaves no room to do both at once.
+        return conversion.with_small_parts_planned() if options.memory is None else conversion
+
+    failures = []
+    with options.pool() as pool, releasing_files(), ThreadPoolExecutor(1) as planner:
+        entries, guard = _survey(files, folder, request, options)
+        for number, ((file, output), prepared) in enumerate(_one_ahead(planner, prepare, entries)):
+            try:
+                if conversion := prepared.result():
+                    logger.info("%s (%d of %d)", file.name, number + 1, len(entries))
+                    folder.mkdir(parents=True, exist_ok=True)
+                    carry_out(conversion, pool, guard, options)
+                else:
+                    logger.info("%s is already done", Path(str(output)).name)
+                # Another name may mean the same file, where case does not count.
+                guard.protect([Location.of(str(output))], "the output")
+            except InputError as error:
+                if len(files) == 1:
+                    raise
+                logger.error("%s", error if file.name in str(error) else f"{file.name}: {error}")
+                failures.append(file.name)
+    if failures:
+        raise SparsenbError(f"{len(failures)} of {len(files)} files failed: {', '.join(failures[:8])}")
+    return [output for _, output in entries if isinstance(output, Path)]
+
+
+def _check_names(files: Sequence[Location], folder: Path) -> None:
+    for name, count in Counter(file.name for file in files).items():
+        if count > 1:
+            raise InputError(f"{count} inputs are named {name}, so their outputs would replace each other")
+    if folder.is_file():
+        raise InputError(f"{folder.name} is a file, and several inputs need a folder")
+    if folder.exists() and any(file.is_local and folder.samefile(Path(file.path).parent) for file in files):
+        raise InputError(f"{folder.name} holds the inputs: give another folder for the outputs")
+
+
+def _survey(
+    files: Sequence[Location], folder: Path, request: Request, options: RunOptions
+) -> tuple[list[_Entry], Guard]:
+    """Name every output, and refuse the batch if any of its runs would write over what any of them reads."""
+    guard = Guard([*files, *request.files(), *options.files()])
+    if request.mask is not None:
+        guard.protect(read_source(request.mask).files)
+    entries, written = [], []
+    first_files: set[Location] = set()
+    owners: dict[Path, str] = {}
+    for file in files:
+        try:
+            source = read_source(file.url)
+            if source.files[0] in first_files:  # another file of the same OME-TIFF set
+                continue
+            first_files.add(source.files[0])
+            guard.protect(source.files)
+            output = folder / name_in_folder(source, source.name, options.format)
+            if owners.setdefault(output, source.name) != source.name:
+                raise InputError(f"{output.name} is also the output of {owners[output]}")
+            kind = writer_for(options.format or format_for(output, source, {"float32"}), source)
+        except InputError as error:
+            entries.append(_Entry(file, error))
+            continue
+        entries.append(_Entry(file, output))
+        written += [output, *kind.companions(output), workspace_root(output)]
+    guard.check(*written)
+    return entries, guard
+
+
+def _one_ahead(
+    executor: Executor, prepare: Callable[[_Entry], Conversion | None], entries: Sequence[_Entry]
+) -> Iterator[tuple[_Entry, Future[Conversion | None]]]:
+    """Each entry with its preparation, while the next one's is under way."""
+    started = [executor.submit(prepare, entry) for entry in entries[:1]]
+    for number, entry in enumerate(entries):
+        started += [executor.submit(prepare, following) for following in entries[number + 1 : number + 2]]
+        yield entry, started.pop(0)
