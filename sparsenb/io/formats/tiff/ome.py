@@ -116,6 +116,9 @@ def _check_counts(root: Element, name: str) -> None:
         if not re.fullmatch(r"\s*[0-9]{1,18}\s*", count):
             raise InputError(f"{name} has a damaged OME description: {count[:20]!r} is no size or count")
     planes = max(sum(math.prod(map(int, row)) for row in sizes), sum(map(int, runs)))
+    for folded in root.iterfind(".//{*}Modulo/*[@Start][@End]"):
+        span = float(folded.attrib["End"]) - float(folded.attrib["Start"])
+        planes = max(planes, round(span / float(folded.get("Step", 1))))
     if planes > MOST_PLANES:
         raise InputError(f"{name} claims a size of {planes:,} planes, and the most is {MOST_PLANES:,}")
 
