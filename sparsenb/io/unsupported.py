@@ -23,7 +23,6 @@ _BY_SUFFIX = {
         "a DeltaVision file": ".dv .r3d",
         "a Zeiss AxioVision file": ".zvi",
         "a Leica project file": ".lei .lof .xlef",
-        "an Imaris file from before version 5.5": ".ims",
         "a DICOM file": ".dcm",
         "a NIfTI file": ".nii",
         "a video": ".avi .mp4 .mov",

@@ -166,6 +166,7 @@ def test_a_missing_extra(capsys, tmp_path, monkeypatch, module, arguments, extra
         ("cube.mat", b"MATLAB 5.0 MAT-file", "MATLAB file, which is not supported"),
         ("cells.oir", b"OLYMPUSRAWFORMAT", "Olympus file, which is not supported"),
         ("slide.vsi", b"II*\0", "Olympus file, which is not supported"),
+        ("old.ims", b"MM\0*", "older files are not supported"),
         ("emd.map.gz", b"\x1f\x8b", "gzip archive"),
         ("data.xyzzy", b"\1\2\3", "format that is not supported"),
     ],

@@ -126,6 +126,20 @@ def test_a_cut_file_is_no_early_stop_even_with_logging_off(kind, caplog):
         read_source("in.tif")
 
 
+@pytest.mark.parametrize("name", ["plain.tif", "zlib.tif", "imagej.tif", "in.ome.tif", "a_MMStack.ome.tif"])
+def test_an_unfinished_copy_that_ends_in_zeros(name, caplog):
+    if "MMStack" in name:
+        write_micro_manager(name, position_planes(0, 1), SUMMARY)
+    else:
+        tifffile.imwrite(
+            name, PLANES, imagej="imagej" in name, compression="zlib" if "zlib" in name else None
+        )
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with caplog.at_level(logging.CRITICAL, "tifffile"), pytest.raises(InputError, match="truncated"):
+        read_source(name)
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [

@@ -27,6 +27,8 @@ def _h5py() -> ModuleType:
 
 
 def _recognise(probe: Probe) -> Match:
+    if probe.location.suffix == ".ims":  # older ones are TIFFs that show only a thumbnail
+        return Match.CONVENTION
     if not probe.head.startswith(b"\x89HDF"):
         return Match.NONE
     with _h5py().File(probe.location.path_or_file()) as file:
@@ -34,6 +36,11 @@ def _recognise(probe: Probe) -> Match:
 
 
 def read(location: Location) -> Source:
+    with location.open() as stream:
+        if stream.read(4) != b"\x89HDF":
+            raise InputError(
+                f"{location.name} is not of Imaris 5.5 or later, and older files are not supported"
+            )
     files = {location.real_path: location}
     with _h5py().File(location.path_or_file()) as file:
         endings = ["", *itertools.takewhile(lambda n: f"DataSet{n}" in file, map(str, itertools.count(1)))]

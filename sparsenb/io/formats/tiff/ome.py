@@ -57,7 +57,6 @@ def read(location: Location, file: TiffFile, stack: ExitStack) -> Source | None:
     tiff = opened(location, stack, omexml=layout, is_mmstack=False, is_lsm=False)
     if not tiff.series or tiff.series[0].kind != "ome":
         return None
-    check_directories(tiff, location)
     used = {page.index for series in tiff.series for page in series.pages if page and page.parent is tiff}
     spare = [at for at in range(len(tiff.pages)) if at not in used]
     if spare and tiff.pages[spare[0]].aspage().shape == tiff.pages.first.shape:

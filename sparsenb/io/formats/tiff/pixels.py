@@ -37,12 +37,24 @@ def file_of(page: Page, location: Location) -> Location:
 
 
 def check_directories(tiff: TiffFile, location: Location) -> None:
-    """Refuse a file whose list of pages breaks off. That of one closed after an early stop ends in 0."""
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
-        raise InputError(
-            f"{location.name} is truncated or damaged: it breaks off after {len(tiff.pages)} pages"
-        )
+    """Refuse a file whose list of pages breaks off, or runs into the zeros of an unfinished copy.
+
+    That of a file which was closed after an early stop ends properly.
+    """
+
+    def is_zero(position: int, size: int) -> bool:
+        tiff.filehandle.seek(position)
+        return tiff.filehandle.read(size) == bytes(size)
+
+    layout = tiff.tiff
+    if tiff.is_mmstack:  # its index stays good when the program is killed
+        last_page = int((tiff.micromanager_metadata or {})["IndexMap"][:, -1].max())
+        is_whole = not is_zero(last_page, layout.tagnosize)
+    else:
+        ends_properly = is_zero(tiff.pages.next_page_offset or 0, layout.offsetsize)
+        is_whole = ends_properly and not is_zero(tiff.pages.get(-1).offset, layout.tagnosize)
+    if not is_whole:
+        raise InputError(f"{location.name} is truncated or damaged: its list of planes breaks off")
 
 
 def _page_counts(series: TiffPageSeries) -> Shape:
@@ -88,8 +100,6 @@ def series_pixels(series: TiffPageSeries, location: Location) -> Pixels:
 
     pages = _pages(series)
     saved = [page for page in pages if page is not None]
-    if len(saved) < len(pages) and series.parent:
-        check_directories(series.parent, location)
     check_pages(saved, location)
     first = _page_pixels(saved[0], file_of(saved[0], location))
 

@@ -45,6 +45,9 @@ def read(location: Location) -> Source:
         tiff = opened(location, stack)
         if not tiff.pages:
             raise InputError(f"{location.name} is truncated or damaged: it has no image")
+        # In these, offsets wrap around past 4 GB, and tifffile mends them.
+        if not (tiff.is_lsm or tiff.is_ndpi or (tiff.is_scanimage and not tiff.is_bigtiff)):
+            check_directories(tiff, location)
         vendors = {f"{flag.upper()} metadata": None for flag in sorted(tiff.flags - _UNREMARKABLE)}
         source = _source(location, tiff, stack)
         if damage := next(filter(_DAMAGE.search, messages), None):
@@ -66,8 +69,6 @@ def _source(location: Location, tiff: TiffFile, stack: ExitStack) -> Source:
 
 def _as_other(location: Location, tiff: TiffFile) -> Source:
     kind = tiff.series[0].kind
-    if kind in (*_PLAIN, "shaped"):
-        check_directories(tiff, location)
     if kind in _PLAIN and tiff.is_imagej:
         raise InputError(f"{location.name} is truncated or damaged: it lacks planes that ImageJ announces")
     all_series = [part for series in tiff.series for part in _without_false_levels(series)]
