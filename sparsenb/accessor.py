@@ -1,4 +1,4 @@
-"""`.sparsenb` on xarray's DataArray and Dataset."""
+"""`.sparsenb` on xarray's DataArray, Dataset and DataTree."""
 
 from typing import Any
 
@@ -7,10 +7,11 @@ import xarray as xr
 
 @xr.register_dataarray_accessor("sparsenb")
 @xr.register_dataset_accessor("sparsenb")
+@xr.register_datatree_accessor("sparsenb")
 class Accessor:
     """The package's calls as methods. Each imports what it needs, so that registering costs nothing."""
 
-    def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
+    def __init__(self, data: xr.DataArray | xr.Dataset | xr.DataTree) -> None:
         self._data = data
 
     def denoise(self, **options: Any) -> Any:

@@ -1,7 +1,6 @@
 """The two calls that most users need."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import xarray as xr
@@ -10,22 +9,25 @@ from sparsenb.arrays import labelled
 from sparsenb.arrays.dispatch import denoise_array, job_for_array, noise_of_array
 from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings
+from sparsenb.errors import InputError
 from sparsenb.methods.base import Method
 from sparsenb.noise import NoiseModel
 from sparsenb.support.array_types import AnyArray
+
+Sigma = float | Sequence[float]
 
 
 def denoise(
     image: AnyArray,
     *,
-    sigma: float | Sequence[float] | None = None,
-    noise: NoiseModel | str | None = None,
+    sigma: Sigma | Mapping[Hashable, Sigma] | None = None,
+    noise: NoiseModel | str | Mapping[Hashable, NoiseModel | str] | None = None,
     method: str | Method = "balanced",
     axes: str | None = None,
     channel_axis: int | None = None,
     nodata: float | None = None,
     mask: AnyArray = None,
-    bands: Sequence[int] | None = None,
+    bands: Sequence[int | str] | None = None,
     strength: float = 1.0,
     guess_fill: bool = True,
     hot_pixels: bool = False,
@@ -36,11 +38,13 @@ def denoise(
     Parameters
     ----------
     image
-        A NumPy, masked, Dask or CuPy array, or an xarray DataArray or Dataset. It is never modified.
+        A NumPy, masked, Dask or CuPy array, or an xarray DataArray, Dataset or DataTree. It is never
+        modified.
     sigma
         The standard deviation of white Gaussian noise in the data's units, or one for each channel.
     noise
         A `NoiseModel`, or "speckle" for radar. With neither this nor `sigma`, the noise is estimated.
+        For a Dataset or DataTree, either may be a dict by variable, such as `estimate_noise` returns.
     method
         "fast", "balanced" or "best" (learned shrinkage), "ista" or "global" (the Lasso), or a method object.
     axes
@@ -54,7 +58,7 @@ def denoise(
     mask
         True where pixels, such as clouds, are to be treated as missing. It is broadcast against the image.
     bands
-        The C or S indices to denoise. The others are copied.
+        The C or S indices to denoise, or their names in a DataArray. The others are copied.
     strength
         A factor on the assumed noise. 0 returns the input.
     guess_fill
@@ -77,8 +81,6 @@ def denoise(
     True
     """
     settings = Settings.of(
-        sigma=sigma,
-        noise=noise,
         method=method,
         axes=axes,
         channel_axis=channel_axis,
@@ -89,7 +91,15 @@ def denoise(
         hot_pixels=hot_pixels,
         device=device,
     )
-    return _denoise(image, settings, mask)
+    if not isinstance(image, labelled.Collection):
+        return _denoise(image, settings.changed(sigma=sigma, noise=noise), mask, getattr(image, "name", None))
+    images = labelled.images_in(image, settings.axes)
+    sigmas, noises = _by_variable("sigma", sigma, images), _by_variable("noise", noise, images)
+    results = {
+        name: _denoise(array, settings.changed(sigma=sigmas.get(name), noise=noises.get(name)), mask, name)
+        for name, array in images.items()
+    }
+    return labelled.with_images(image, results)
 
 
 def estimate_noise(
@@ -109,7 +119,7 @@ def estimate_noise(
     Returns
     -------
     A `NoiseModel` to print, save or pass to `denoise`. For Dask input, a `Delayed` one: call `compute()`.
-    For a Dataset, a dict with one for each image variable.
+    For a Dataset, a dict with one for each image by its name, and for a DataTree by its path.
 
     Examples
     --------
@@ -121,32 +131,35 @@ def estimate_noise(
     settings = Settings.of(
         noise=noise, axes=axes, channel_axis=channel_axis, nodata=nodata, guess_fill=guess_fill
     )
-    if isinstance(image, xr.Dataset):
-        return labelled.map_images(
-            image, lambda array: noise_of_array(*_unlabelled(array, settings, mask)), axes
-        )
-    return noise_of_array(*_unlabelled(image, settings, mask))
+    if not isinstance(image, labelled.Collection):
+        return noise_of_array(*_unlabelled(image, settings, mask))
+    images = labelled.images_in(image, settings.axes)
+    return {name: noise_of_array(*_unlabelled(array, settings, mask)) for name, array in images.items()}
 
 
 def job_for(image: AnyArray, settings: Settings, mask: AnyArray) -> tuple[Job, AnyArray]:
     """The job that `denoise` would run on one array, and the array that it reads."""
+    if isinstance(image, labelled.Collection):
+        names = list(labelled.images_in(image, settings.axes))
+        raise InputError(f"choose one variable, as in data[name], among {names}")
     return job_for_array(*_unlabelled(image, settings, mask))
 
 
-def _denoise(image: AnyArray, settings: Settings, mask: AnyArray) -> AnyArray:
-    if isinstance(image, xr.Dataset):
-        return image.assign(
-            labelled.map_images(image, lambda array: _denoise(array, settings, mask), settings.axes)
-        )
+def _denoise(image: AnyArray, settings: Settings, mask: AnyArray, name: Hashable) -> AnyArray:
     if isinstance(image, xr.DataArray):
-        name = "the image" if image.name is None else repr(image.name)
-        return labelled.relabel(image, denoise_array(*_unlabelled(image, settings, mask), name))
+        return labelled.denoise(image, settings, mask, "the image" if name is None else repr(name))
     return denoise_array(image, settings, mask, "the image")
 
 
-def _unlabelled(image: AnyArray, settings: Settings, mask: AnyArray) -> tuple[AnyArray, Settings, AnyArray]:
-    """The bare array, with what its labels say moved into the settings and the mask."""
-    if not isinstance(image, xr.DataArray):
-        return image, settings, mask
-    found = labelled.options_for(image, vars(settings) | {"mask": mask})
-    return image.data, replace(settings, axes=found["axes"], nodata=found["nodata"]), found["mask"]
+def _unlabelled(image: AnyArray, settings: Settings, mask: AnyArray) -> labelled.Unlabelled:
+    if isinstance(image, xr.DataArray):
+        return labelled.unlabelled(image, settings, mask)
+    return labelled.Unlabelled(image, settings, mask)
+
+
+def _by_variable(option: str, value: object, images: Mapping[Hashable, xr.DataArray]) -> Mapping:
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(images, value)
+    if unknown := [name for name in value if name not in images]:
+        raise InputError(f"{option} names {unknown[0]!r}, which is not among the images {list(images)}")
+    return value

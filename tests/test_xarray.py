@@ -4,8 +4,11 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 
-from sparsenb import InputError, denoise
+from sparsenb import InputError, denoise, estimate_noise
+from sparsenb.labels.validity import Validity
 from tests.scenes import cells, noisy
 
 VALUES = np.float32(noisy(np.array([100 * cells((48, 56))] * 3), 10))
@@ -69,7 +72,55 @@ def test_a_dataset_denoises_its_images_and_passes_the_rest():
     with pytest.warns(UserWarning, match="'cover' holds flags or classes"):
         result = dataset.sparsenb.denoise()
     xr.testing.assert_identical(result, dataset.assign(red=(plane, denoise(VALUES[0]))))
+    assert result.cover.dtype == np.uint8
     assert dataset[["red", "crs"]].sparsenb.estimate_noise().keys() == {"red"}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_noise_and_sigma_may_be_given_by_variable(lazy):
+    dataset = xr.Dataset({"a": (("y", "x"), VALUES[0]), "b": (("y", "x"), 3 * VALUES[1])})
+    dataset = dataset.chunk() if lazy else dataset
+    xr.testing.assert_identical(denoise(dataset, noise=estimate_noise(dataset)), denoise(dataset))
+    expected = dataset.assign(a=denoise(dataset.a, sigma=3), b=denoise(dataset.b))
+    xr.testing.assert_identical(denoise(dataset, sigma={"a": 3}), expected)
+    with pytest.raises(InputError, match="sigma names 'c'"):
+        denoise(dataset, sigma={"c": 3})
+
+
+def test_a_tree_is_denoised_node_by_node():
+    leaf = xr.Dataset({"light": (("y", "x"), VALUES[0]), "count": 3}, attrs={"lens": "40x"})
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(coords={"x": range(56)}), "a": leaf, "a/b": leaf})
+    models = tree.sparsenb.estimate_noise()
+    assert list(models) == ["a/light", "a/b/light"]
+    expected = xr.DataTree.from_dict({"/": tree.to_dataset(), "a": denoise(leaf), "a/b": denoise(leaf)})
+    xr.testing.assert_identical(tree.sparsenb.denoise(noise=models), expected)
+    xr.testing.assert_identical(denoise(tree["a"])["b"].light, expected["a/b"].light)
+    np.testing.assert_array_equal(tree["a/b/light"], VALUES[0])
+
+
+def test_bands_may_be_named():
+    array = xr.DataArray(VALUES, {"band": ["red", "nir", "swir"]}, ("band", "y", "x"))
+    np.testing.assert_array_equal(denoise(array, bands=["nir"]), denoise(VALUES, axes="SYX", bands=[1]))
+
+
+def test_the_range_of_a_packing_that_arithmetic_dropped_means_nothing():
+    array = xr.DataArray(VALUES[0], dims=("y", "x"), attrs={"valid_range": np.int16([5000, 12000])})
+    xr.testing.assert_identical(denoise(array), xr.DataArray(denoise(VALUES[0]), dims=("y", "x")))
+
+
+@given(
+    dtype=st.sampled_from(["uint8", "int16", "float16", "float32"]),
+    markers=st.lists(st.integers(-3, 6), max_size=3),
+    valid_range=st.none() | st.tuples(st.floats(-3, 1), st.floats(4.5, 7)),
+)
+def test_no_valid_pixel_becomes_missing(dtype, markers, valid_range):
+    validity, wanted = Validity.of(np.dtype(dtype), markers, valid_range), np.arange(-4, 8, 0.25)
+    values = np.clip(wanted, 0 if dtype == "uint8" else -4, None).astype(dtype)
+    before, valid = values.copy(), np.arange(len(values)) % 5 > 0
+    validity.keep_valid(values, wanted, valid)
+    assert not validity.missing(values)[valid].any()
+    untouched = ~valid | ~validity.missing(before)
+    np.testing.assert_array_equal(values[untouched], before[untouched])
 
 
 @pytest.mark.parametrize("imports", ["sparsenb, xarray", "xarray, sparsenb"])

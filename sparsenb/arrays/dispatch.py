@@ -39,7 +39,7 @@ def job_for_array(array: AnyArray, settings: Settings, mask: AnyArray) -> tuple[
     if on_gpu(array) and (device != "cuda" or mask is not None):
         raise InputError('an array on a GPU needs device="cuda" and no mask: mark missing pixels with NaN')
     job = Job.create(array.shape, array.dtype, replace(settings, device=device))
-    return job, array if mask is None else _with_mask(array, mask)
+    return job, array if mask is None else with_mask(array, mask)
 
 
 def _runner(array: AnyArray) -> ModuleType:
@@ -47,7 +47,7 @@ def _runner(array: AnyArray) -> ModuleType:
     return importlib.import_module("sparsenb.arrays.chunked") if is_dask(array) else in_memory
 
 
-def _with_mask(array: AnyArray, mask: AnyArray) -> AnyArray:
+def with_mask(array: AnyArray, mask: AnyArray) -> AnyArray:
     mask = mask if is_dask(mask) and is_dask(array) else np.asarray(mask)
     try:
         mask = np.broadcast_to(mask != 0, array.shape)

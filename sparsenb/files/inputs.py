@@ -1,6 +1,5 @@
 """One image of a file, with the user's options applied."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +16,7 @@ from sparsenb.io.location import Location, PathLike
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.reading import Reference, with_axes
+from sparsenb.labels.roles import bands_without_alpha
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,7 @@ class Input:
         image = self.source.open().images[self.index]
         if image.copied:
             return image
-        image = with_axes(image, self.settings.axes)
-        if self.settings.nodata is not None and image.nodata != self.settings.nodata:
-            if image.nodata is None or math.isnan(image.nodata):
-                image = replace(image, nodata=self.settings.nodata)
-            else:
-                image = replace(image, also_missing=(*image.also_missing, self.settings.nodata))
+        image = with_axes(image, self.settings.axes).with_nodata(self.settings.nodata)
         # A fourth band that is really infrared is often flagged as alpha.
         if image.alpha in (self._chosen_bands(image) or ()):
             image = replace(image, alpha=None)
@@ -83,10 +78,11 @@ class Input:
         image = self.image()
         axes, bands = resolve_axes(image.shape, self._job_axes(image)), self._chosen_bands(image)
         if bands is None and (alpha := self.to_denoise().alpha) is not None:
-            count = image.size("S")
-            bands = [band for band in range(count * image.size("C")) if band % count != alpha]
+            bands = bands_without_alpha(alpha, image.size("S"), image.size("S") * image.size("C"))
         return Job.create(
-            image.shape, image.dtype, replace(self.settings, axes=axes, nodata=image.nodata, bands=bands)
+            image.shape,
+            image.dtype,
+            replace(self.settings, axes=axes, nodata=image.validity.nodata, bands=bands),
         )
 
 

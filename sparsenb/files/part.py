@@ -15,7 +15,6 @@ from sparsenb.files.inputs import Input
 from sparsenb.files.passes import Copy, Denoise, Pass
 from sparsenb.files.pyramid import halvings_of
 from sparsenb.files.tile_store import TileStore
-from sparsenb.files.values import nodata_as
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, Shape
 from sparsenb.io.writer import Writer, level_shape
@@ -101,10 +100,7 @@ class Part:
             return replace(image, has_classes=has_classes)
         result = self.job.result_dtype
         dtype = np.dtype(wanted or (kind.default_dtype(image.dtype, result) if kind else result))
-        nodata, *_ = (nodata_as(marker, dtype) for marker in (image.nodata, *image.also_missing))
-        return replace(
-            image, pixels=replace(image.pixels, dtype=dtype), nodata=nodata, has_classes=has_classes
-        )
+        return replace(image.stored_as(dtype), has_classes=has_classes)
 
     def passes(self, writer: Writer, number: int, tile: Shape, folder: Path) -> list[Pass]:
         """One for each level of the writer's image, and none if it can read that from the input."""

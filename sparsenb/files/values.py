@@ -10,19 +10,9 @@ from sparsenb.files.dither import Dither
 from sparsenb.geometry.tiling import Window, split, within
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, broadcast_window
+from sparsenb.labels.validity import Validity, limits
 
 _AT_ONCE_BYTES = 2**19  # so that the temporary arrays of rounding stay in the cache
-
-
-def nodata_as(nodata: float | None, dtype: np.dtype) -> float | None:
-    """The value that marks missing pixels once they are stored as `dtype`."""
-    if nodata is None or (math.isnan(nodata) and dtype.kind != "f"):
-        return None
-    with np.errstate(over="ignore", invalid="ignore"):
-        stored = float(np.array(nodata, float).astype(dtype))
-    if not (math.isinf(stored) == math.isinf(nodata) if dtype.kind == "f" else stored == nodata):
-        raise InputError(f"{dtype} cannot hold the nodata value {nodata:g}: choose another dtype")
-    return stored
 
 
 def stored_as(
@@ -33,14 +23,16 @@ def stored_as(
     `original` is the input there, and `copied` marks the bands that passed through.
     """
     may_lose_bits = copied is not None and _exceeds_float64(image.dtype)
-    if result.dtype == dtype and not (image.also_missing or image.valid_range or may_lose_bits):
+    if result.dtype == dtype and not (image.validity.needs_mask or may_lose_bits):
         return np.ma.getdata(result)
-    stored, dither = np.empty(result.shape, dtype), Dither.of(image)
+    stored, dither, output = np.empty(result.shape, dtype), Dither.of(image), image.stored_as(dtype)
     rows = replace(image.pixels, shape=result.shape).block_shape(_AT_ONCE_BYTES, (1,) * result.ndim)
     for window in split(core, rows, (1,) * result.ndim):
         at = within(window, core)
         is_copied = np.False_ if copied is None else copied[broadcast_window(copied.shape, window)]
-        stored[at] = _stored(result[at], np.ma.getdata(original[at]), window, image, dtype, is_copied, dither)
+        stored[at] = _stored(
+            result[at], np.ma.getdata(original[at]), window, image, output, is_copied, dither
+        )
     return stored
 
 
@@ -53,21 +45,19 @@ def _stored(
     original: Array,
     window: Window,
     image: Image,
-    dtype: np.dtype,
+    output: Image,
     copied: Array | np.bool_,
     dither: Dither,
 ) -> Array:
-    values = np.ma.getdata(result)
-    missing = np.ma.getmaskarray(result) | ~np.isfinite(values)
-    if image.nodata is not None:
-        missing |= values == values.dtype.type(image.nodata)
-    untouched = missing | copied
-    low, high = _limits(dtype, image.valid_range)
-    values = np.where(untouched, values, np.clip(values, np.float64(low), np.float64(high)))
+    values, dtype, validity = np.ma.getdata(result), output.dtype, output.validity
+    finite = np.isfinite(values)
+    marked = image.validity.missing(original) | ~finite
+    missing = np.ma.getmaskarray(result) | marked
     if dtype.kind == "f":
-        stored = values.astype(dtype)
+        with np.errstate(over="ignore"):
+            stored = np.where(marked, values, np.clip(values, *map(np.float64, _limits(dtype)))).astype(dtype)
     else:
-        whole = dither.rounded(_without_nan(values, image.nodata, dtype), window)
+        whole = dither.rounded(np.where(finite, values, 0), window)
         stored = np.clip(whole, *_limits(dtype)).astype(dtype)
     if dtype == original.dtype and _exceeds_float64(dtype):
         stored = np.where(np.ma.getdata(result) == original, original, stored)  # compares as floats
@@ -76,37 +66,23 @@ def _stored(
             raise InputError(
                 f"{dtype} cannot hold the bands of {image.name} that are copied exactly: pass --dtype same"
             )
-    for marker in (image.nodata, *image.also_missing):
-        if marker is not None and (stored_marker := nodata_as(marker, dtype)) is not None:
-            _avoid(stored, values, (stored == stored_marker) & ~untouched, stored_marker, low, high)
+    validity.keep_valid(stored, values, ~(missing | copied))
+    still_marked = np.where(finite, validity.missing(stored), dtype.kind == "f")
+    if (unmarked := marked & ~still_marked).any():
+        if output.nodata is None:
+            raise InputError(
+                f"{dtype} cannot hold the NaN or other missing pixels: give a nodata value for them"
+            )
+        stored[unmarked] = output.nodata
     return stored
 
 
-def _limits(dtype: np.dtype, valid_range: tuple[float, float] | None = None) -> tuple[float, float]:
+def _limits(dtype: np.dtype) -> tuple[float, float]:
     """The least and the greatest float that can be stored."""
-    low, high = valid_range or (-math.inf, math.inf)
+    low, high = limits(dtype)
     if dtype.kind == "f":
-        return max(low, float(np.finfo(dtype).min)), min(high, float(np.finfo(dtype).max))
-    greatest = math.nextafter(np.iinfo(dtype).max + 1, 0)  # a 64-bit one would itself round upwards
-    return float(math.ceil(max(low, np.iinfo(dtype).min))), float(math.floor(min(high, greatest)))
-
-
-def _without_nan(values: Array, nodata: float | None, dtype: np.dtype) -> Array:
-    finite = np.isfinite(values)
-    if finite.all():
-        return values
-    if (marker := nodata_as(nodata, dtype)) is None:
-        raise InputError(f"{dtype} cannot hold the NaN or infinite pixels: give a nodata value for them")
-    return np.where(finite, values, marker)
-
-
-def _avoid(stored: Array, values: Array, clash: Array, marker: float, low: float, high: float) -> None:
-    """Move pixels off a marker, to the side on which their unrounded value lies, if there is room."""
-    upwards = ((values[clash] >= marker) & (marker < high)) | (marker <= low)
-    if stored.dtype.kind == "f":
-        stored[clash] = np.nextafter(stored[clash], np.where(upwards, np.inf, -np.inf).astype(stored.dtype))
-    else:
-        stored[clash] = np.where(upwards, marker + 1, marker - 1)
+        return low, high
+    return float(low), float(math.floor(math.nextafter(high + 1, 0)))  # a 64-bit one would round upwards
 
 
 def halved(
@@ -141,7 +117,6 @@ def halved(
     stored = (mean if values.dtype.kind == "f" else dither.rounded_in_runs(mean, core, x)).astype(
         values.dtype, copy=False
     )
-    if nodata is not None:
-        _avoid(stored, mean, stored == nodata, nodata, *_limits(values.dtype))
+    Validity.of(values.dtype, [nodata]).keep_valid(stored, mean, ~is_missing)
     np.copyto(stored, corners[0], where=is_missing if exact is None else is_missing | exact)
     return stored

@@ -8,24 +8,23 @@ import numpy as np
 import xarray
 
 from sparsenb.geometry.tiling import shape_of
-from sparsenb.io.model import Feature, Geo, Image
+from sparsenb.io.grid_mapping import GRID_MAPPING, geo_coordinates
+from sparsenb.io.model import Feature, Image
 from sparsenb.io.pixels import Array, Pixels, Shape
-
-GRID_MAPPING = "spatial_ref"
+from sparsenb.labels.attributes import range_attributes
+from sparsenb.labels.validity import held
+from sparsenb.labels.xarrays import ALPHA
 
 
 class Sliceable:
     """Pixels as Dask slices them."""
 
     def __init__(self, pixels: Pixels) -> None:
-        self.read, self.shape, self.dtype, self.ndim = (
-            pixels.read,
-            pixels.shape,
-            pixels.dtype,
-            len(pixels.shape),
-        )
+        self.read = pixels.read
+        self.shape, self.dtype = pixels.shape, pixels.dtype
+        self.ndim = len(pixels.shape)
 
-    def __getitem__(self, key: tuple[Any, ...]) -> Array:
+    def __getitem__(self, key: tuple[int | slice, ...]) -> Array:
         picks = [range(size)[part] for size, part in zip(self.shape, key, strict=True)]
         spans = [range(pick, pick + 1) if isinstance(pick, int) else pick for pick in picks]
         if not all(spans):
@@ -41,7 +40,7 @@ def lazy_array(pixels: Pixels, chunks: Shape, name: str | None = None) -> dask.a
     return dask.array.from_array(Sliceable(pixels), chunks, name=name, fancy=False, meta=meta)
 
 
-def as_dataarray(image: Image, data: Any) -> xarray.DataArray:
+def as_dataarray(image: Image, data: dask.array.Array) -> xarray.DataArray:
     """The image's metadata around an array of its shape."""
     dims = image.dims
     coords: dict[str, Any] = {
@@ -55,10 +54,11 @@ def as_dataarray(image: Image, data: Any) -> xarray.DataArray:
     elif any(image.names):
         attrs["long_name"] = image.names[0]
     if image.geo and Feature.GEO in image.features():
-        coords |= _geo_coords(image.geo, image.size("Y"), image.size("X"))
+        coords |= geo_coordinates(image.geo, image.size("Y"), image.size("X"))
         attrs["grid_mapping"] = GRID_MAPPING
-    if image.nodata is not None:
-        attrs["_FillValue"] = np.array(image.nodata).astype(image.dtype)[()]
+    if image.alpha is not None:
+        coords[ALPHA] = (dims[image.axes.index("S")], np.arange(image.size("S")) == image.alpha)
+    attrs |= _missing_attributes(image)
     # CF has one value for all bands. The plural names are those that rioxarray uses otherwise.
     per_band = {"scale_factor": ("scales", image.scales), "add_offset": ("offsets", image.offsets)}
     uniform = len(set(zip(image.scales, image.offsets, strict=True))) == 1
@@ -69,24 +69,10 @@ def as_dataarray(image: Image, data: Any) -> xarray.DataArray:
     return xarray.DataArray(data, coords, dims, image.name, attrs)
 
 
-def _geo_coords(geo: Geo, height: int, width: int) -> dict[str, Any]:
-    attrs = {"crs_wkt": geo.crs, "spatial_ref": geo.crs} if geo.crs else {}
-    coords: dict[str, Any] = {}
-    if geo.transform:
-        attrs["GeoTransform"] = " ".join(map(repr, geo.transform))
-        left, x_step, x_shear, top, y_shear, y_step = geo.transform
-        if not x_shear and not y_shear:
-            x_attrs, y_attrs = (
-                (
-                    {"standard_name": "longitude", "units": "degrees_east"},
-                    {"standard_name": "latitude", "units": "degrees_north"},
-                )
-                if (geo.crs or "").startswith("GEOG")
-                else (
-                    {"standard_name": "projection_x_coordinate"},
-                    {"standard_name": "projection_y_coordinate"},
-                )
-            )
-            coords["x"] = ("x", left + x_step * (np.arange(width) + 0.5), x_attrs | {"axis": "X"})
-            coords["y"] = ("y", top + y_step * (np.arange(height) + 0.5), y_attrs | {"axis": "Y"})
-    return coords | {GRID_MAPPING: ((), 0, attrs)}
+def _missing_attributes(image: Image) -> dict[str, Any]:
+    attrs = range_attributes(image.valid_range, image.dtype)
+    if image.nodata is not None and held(image.nodata, image.dtype) is not None:
+        attrs["_FillValue"] = image.dtype.type(image.nodata)
+    if others := [marker for marker in image.also_missing if held(marker, image.dtype) is not None]:
+        attrs["missing_value"] = np.array(others, image.dtype).squeeze()[()]
+    return attrs

@@ -5,7 +5,6 @@ import functools
 import posixpath
 import re
 from dataclasses import replace
-from typing import Any
 
 import dask.array
 import numpy as np
@@ -14,12 +13,16 @@ from dask.base import tokenize
 
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
+from sparsenb.io.cf.reading import Groups, array_at, variable_at
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.location import PathLike
 from sparsenb.io.model import Image, Source
-from sparsenb.io.pixels import Array
+from sparsenb.io.pixels import Array, native
 from sparsenb.io.reading import Reference, with_axes
 from sparsenb.io.writer import DATASETS, RECORD_KEY
+from sparsenb.labels.attributes import MARKER_KEYS, RANGE_KEYS, attributes_as, without
+from sparsenb.labels.roles import COPIED_KEY
+from sparsenb.labels.xarrays import PACKING_KEYS, VALID, invalid_pixels
 
 
 def open(
@@ -52,23 +55,19 @@ def open(
     """
     reference = Reference.to(path)
     source = reference.open()
-    if series is not None:
-        return _labelled(reference, source, source.index_of(series), decode)
-    groups = source.extras.get(DATASETS)
-    chosen = [at for at, image in enumerate(source.images) if groups or not image.copied] or range(
-        len(source.images)
-    )
-    arrays = {source.images[at].name: _labelled(reference, source, at, decode) for at in chosen}
+    indices = range(len(source.images)) if series is None else [source.index_of(series)]
+    groups = _lazy_groups(reference, source)
+    chosen = [at for at in indices if groups or not source.images[at].copied] or indices
     if len(chosen) == 1:
-        return next(iter(arrays.values()))
-    if groups and len(groups) == 1:
-        rest = xarray.decode_cf(groups["/"].drop_vars(arrays), mask_and_scale=False, decode_timedelta=False)
-        return rest.load().assign({name: a for name, a in arrays.items() if name not in groups["/"].coords})
+        return _alone(reference, groups, chosen[0], decode)
+    if len(groups) == 1:
+        return _dataset(source, groups["/"], decode)
     nodes = {}
     for at in chosen:
         name = re.sub("[/.]", "_", source.images[at].name)
-        array = _labelled(reference, source, at, decode)
-        nodes[f"{name}_{at}" if name in nodes else name] = array.to_dataset(name="image")
+        nodes[f"{name}_{at}" if name in nodes else name] = _alone(reference, groups, at, decode).to_dataset(
+            name="image"
+        )
     return xarray.DataTree.from_dict(nodes)
 
 
@@ -80,68 +79,87 @@ def _read_valid(reference: Reference, index: int, window: Window) -> Array:
     return ~np.ma.getmaskarray(reference.open().images[index].read_masked(window))
 
 
-def _lazy(reference: Reference, source: Source, index: int, *, valid: bool = False) -> dask.array.Array:
+def _lazy(reference: Reference, index: int, *, valid: bool = False) -> dask.array.Array:
     """Tasks hold the path and not the open file, so that they can go to other processes."""
-    pixels = source.images[index].pixels
+    pixels = reference.open().images[index].pixels
     chunks = dask.array.core.normalize_chunks("auto", pixels.shape, 2**26, np.float32, pixels.chunks)
     read = functools.partial(_read_valid if valid else _read_values, reference, index)
     dtype = np.dtype(bool) if valid else pixels.dtype
     return lazy_array(replace(pixels, read=read, dtype=dtype), chunks, tokenize(reference, index, valid))
 
 
-def _variable(reference: Reference, source: Source, image: Image, data: Any) -> xarray.DataArray:
-    """A variable of a dataset, with the coordinates and attributes that it has there."""
-    parent, name = posixpath.split(f"/{image.name}")
-    dataset = source.extras[DATASETS][parent]
-    array = dataset[name].copy(deep=False, data=data)
-    for at, other in enumerate(source.images):
-        if (
-            posixpath.dirname(f"/{other.name}") == parent
-            and (key := posixpath.basename(other.name)) in array.coords
-        ):
-            array.coords[key] = array.coords[key].variable.copy(deep=False, data=_lazy(reference, source, at))
-    times = xarray.decode_cf(array.coords.to_dataset(), mask_and_scale=False, decode_timedelta=False)
-    return array.assign_coords(
-        {key: times[key].variable for key in array.dims if key in times.coords}
-    ).drop_encoding()
+def _lazy_groups(reference: Reference, source: Source) -> Groups:
+    """A dataset's groups with lazy arrays, and all else in memory. Other formats have none."""
+    groups = {path: group.drop_encoding() for path, group in source.extras.get(DATASETS, {}).items()}
+    for index, image in enumerate(source.images if groups else ()):
+        parent, name = posixpath.split(f"/{image.name}")
+        old = variable_at(source.extras[DATASETS], image.name)
+        # The attributes then say all that the format only implies.
+        attrs = attributes_as(
+            old.attrs, native(old.dtype), image.dtype, image.nodata if image.declares_nodata else None
+        )
+        groups[parent][name] = xarray.Variable(
+            old.dims, _lazy(reference, index), attrs, {"dtype": image.dtype}
+        )
+    for group in groups.values():
+        for name, variable in list(group.variables.items()):
+            if variable.chunks is None:
+                group[name] = _with_dates(variable.compute())
+    return groups
 
 
-def _labelled(reference: Reference, source: Source, index: int, decode: bool) -> xarray.DataArray:
-    image, data = source.images[index], _lazy(reference, source, index)
-    if DATASETS in source.extras:
-        array = _variable(reference, source, image, data)
+def _with_dates(variable: xarray.Variable) -> xarray.Variable:
+    """Times that no calendar explains, such as "months since", stay numbers."""
+    with contextlib.suppress(ValueError, OverflowError):
+        return xarray.coders.CFDatetimeCoder().decode(variable).compute()
+    return variable
+
+
+def _dataset(source: Source, dataset: xarray.Dataset, decode: bool) -> xarray.Dataset:
+    images = {image.name: image for image in source.images}
+    for name, image in images.items():
+        if source.record and name in dataset.data_vars:
+            dataset[name].attrs[RECORD_KEY] = source.record
+        if decode and name in dataset.data_vars:
+            dataset[name] = _decoded(dataset[name], image).variable
+    return xarray.decode_cf(dataset, decode_times=False, decode_timedelta=False) if decode else dataset
+
+
+def _alone(reference: Reference, groups: Groups, index: int, decode: bool) -> xarray.DataArray:
+    """One image, with what the rest of its file says about it."""
+    source = reference.open()
+    image = source.images[index]
+    if groups:
+        array = array_at(groups, image.name).copy(deep=False)
     else:
         with contextlib.suppress(InputError):  # ambiguous axes stay unnamed, for the user to settle
             image = with_axes(image)
-        array = as_dataarray(image, data)
+        array = as_dataarray(image, _lazy(reference, index))
         if image.geo and (image.geo.gcps or image.geo.rpcs):
             array.attrs |= {key: value for key, value in vars(image.geo).items() if value}
     if source.record:
         array.attrs[RECORD_KEY] = source.record
+    if image.copied:
+        array.attrs[COPIED_KEY] = image.copied
     if image.has_mask:
-        array.coords["valid"] = (array.dims, _lazy(reference, source, index, valid=True))
-    return _decoded(array, image) if decode else array
+        array.coords[VALID] = (array.dims, _lazy(reference, index, valid=True))
+    return _decoded(array, image).drop_vars(VALID, errors="ignore") if decode else array
 
 
 def _decoded(array: xarray.DataArray, image: Image) -> xarray.DataArray:
-    values = array.data.astype(np.result_type(image.dtype, np.float32))
-    if image.nodata is not None:
-        values = np.where(array.data == image.nodata, np.nan, values)
-    if image.has_mask:
-        values = np.where(array.coords["valid"].data, values, np.nan)
-    if image.scales:
+    """xarray applies one scale and offset, but knows neither ranges nor masks."""
+    packing = {key: array.attrs[key] for key in ("scale_factor", "add_offset") if key in array.attrs}
+    if image.scales and packing:
+        values = xarray.decode_cf(xarray.Dataset({"values": (array.dims, array.data, packing)}))[
+            "values"
+        ].data
+    elif image.scales:
         shape = [len(image.scales) if axis == image.band_axis else 1 for axis in range(array.ndim)]
-        values = values * np.reshape(image.scales, shape) + np.reshape(image.offsets, shape)
-    decoded = array.copy(deep=False, data=values).drop_vars("valid", errors="ignore")
-    packing = (
-        "_FillValue",
-        "missing_value",
-        "nodata",
-        "scale_factor",
-        "add_offset",
-        "scales",
-        "offsets",
-        "_Unsigned",
-    )
-    decoded.attrs = {k: v for k, v in array.attrs.items() if k not in packing and not k.startswith("valid_")}
+        values = array.data * np.reshape(image.scales, shape) + np.reshape(image.offsets, shape)
+    else:
+        values = array.data if image.copied else array.data.astype(np.result_type(image.dtype, np.float32))
+    decoded = array.copy(deep=False, data=values).drop_encoding()
+    if (invalid := invalid_pixels(array)) is not None:
+        decoded = decoded.where(~invalid)
+    decoded.attrs = without(array.attrs, (*MARKER_KEYS, *RANGE_KEYS, *PACKING_KEYS, "scales", "offsets"))
     return decoded

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
@@ -12,10 +13,12 @@ from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.location import Location
 from sparsenb.io.pixels import Array, Pixels, Shape, broadcast_window
+from sparsenb.labels.validity import NETCDF_FILL, Validity, held
 
 UNNAMED = "?"
 PREVIEW = "a preview"
 PALETTE = "a palette image, whose values are colour numbers"
+UNKNOWN_CRS = "a projection that PROJ does not know"
 _DIMS = {"Y": "y", "X": "x", "Z": "z", "T": "time", "C": "channel", "S": "band"}
 
 
@@ -79,6 +82,8 @@ class Image:
         One per band, or none. Colours are "RRGGBB".
     also_missing, valid_range
         Other ways than `nodata` in which a value marks a missing pixel.
+    user_nodata
+        A value that this run takes for missing as well, and that no output declares.
     mask, user_mask
         True where pixels are missing, by the file or by the user. Each has the image's axes, of which
         some may have length 1.
@@ -105,6 +110,7 @@ class Image:
     nodata: float | None = None
     also_missing: tuple[float, ...] = ()
     valid_range: tuple[float, float] | None = None
+    user_nodata: float | None = None
     mask: Pixels | None = None
     user_mask: Pixels | None = None
     alpha: int | None = None
@@ -134,12 +140,18 @@ class Image:
         return [_DIMS.get(letter, f"dim_{axis}") for axis, letter in enumerate(self.axes)]
 
     @property
+    def validity(self) -> Validity:
+        return Validity.of(self.dtype, (self.nodata, *self.also_missing, self.user_nodata), self.valid_range)
+
+    @property
     def has_mask(self) -> bool:
         """Whether anything but `nodata` and NaN can mark a pixel as missing."""
-        return (
-            bool(self.also_missing or self.valid_range or self.mask or self.user_mask)
-            or self.alpha is not None
-        )
+        return bool(self.validity.needs_mask or self.mask or self.user_mask) or self.alpha is not None
+
+    @property
+    def declares_nodata(self) -> bool:
+        """Whether `nodata` is a number that someone chose, and so a sign that pixels may be missing."""
+        return self.nodata is not None and not math.isnan(self.nodata) and self.nodata != NETCDF_FILL
 
     def size(self, letter: str) -> int:
         return self.shape[self.axes.index(letter)] if letter in self.axes else 1
@@ -157,7 +169,7 @@ class Image:
             Feature.GEO: geo.transform or (geo.crs and not geo.gcps),
             Feature.GCPS: geo.gcps,
             Feature.RPCS: geo.rpcs,
-            Feature.NODATA: self.nodata is not None and not np.isnan(self.nodata),
+            Feature.NODATA: self.declares_nodata,
             Feature.VALIDITY: self.also_missing or self.valid_range,
             Feature.MASK: self.mask,
             Feature.ALPHA: self.alpha is not None,
@@ -174,13 +186,12 @@ class Image:
         )
 
     def read_masked(self, window: Window) -> Array:
-        """The pixels, as a masked array if the image `has_mask`."""
+        """The pixels, as a masked array if the image `has_mask`. Those of `nodata` are not masked."""
         values = self.pixels.read(window)
         if not self.has_mask:
             return values
-        masks = [values == value for value in self.also_missing]
-        if self.valid_range:
-            masks += [values < self.valid_range[0], values > self.valid_range[1]]
+        validity = self.validity
+        masks = [replace(validity, markers=validity.markers[1:]).missing(values)]
         masks += [
             mask.read(broadcast_window(mask.shape, window)) for mask in (self.mask, self.user_mask) if mask
         ]
@@ -193,6 +204,50 @@ class Image:
         for mask in masks:
             missing |= mask
         return np.ma.MaskedArray(values, missing)
+
+    def with_nodata(self, nodata: float | None) -> "Image":
+        """With the value that a user says is missing, which an output declares if the input has none."""
+        if nodata is None or nodata == self.nodata:
+            return self
+        if self.declares_nodata:
+            return replace(self, user_nodata=nodata)
+        return replace(self, nodata=nodata, user_nodata=self.nodata)
+
+    def stored_as(self, dtype: np.dtype) -> "Image":
+        """How an output of this type describes the image. Its pixels are not converted."""
+        markers = (self.nodata, *self.also_missing, self.user_nodata)
+        stored = [held(marker, dtype) for marker in markers if marker is not None]
+        kept = [marker for marker in stored if marker is not None]
+        if self.declares_nodata and not kept:
+            raise InputError(
+                f"{dtype} cannot hold the nodata value {self.nodata:g}: "
+                "choose another dtype, or give a nodata value that it can hold"
+            )
+        nodata = kept[0] if kept else None
+        others = tuple(marker for marker in self.also_missing if held(marker, dtype) in kept[1:])
+        return replace(self, pixels=replace(self.pixels, dtype=dtype), nodata=nodata, also_missing=others)
+
+    def with_one_marker(self) -> "Image | None":
+        """The image with `nodata` in each missing pixel, for a format that has no other way to mark them.
+
+        None for integers that have no such value.
+        """
+        if not self.declares_nodata and self.dtype.kind != "f":
+            return None
+        nodata, declared = self.nodata if self.declares_nodata else math.nan, replace(self, user_nodata=None)
+
+        def read(window: Window) -> Array:
+            masked = declared.read_masked(window)
+            values = np.ma.getdata(masked)
+            missing = np.ma.getmaskarray(masked) | np.isnan(values) | (values == self.nodata)
+            if self.alpha is not None:
+                axis = self.axes.index("S")
+                is_alpha = np.arange(window[axis].start, window[axis].stop) == self.alpha
+                np.moveaxis(missing, axis, 0)[is_alpha] = False
+            return np.where(missing, self.dtype.type(nodata), values)
+
+        pixels = replace(self.pixels, read=read)
+        return replace(self, pixels=pixels, nodata=nodata, also_missing=(), valid_range=None, mask=None)
 
 
 def distinct(axes: str) -> str:

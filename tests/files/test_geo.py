@@ -1,3 +1,5 @@
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import netCDF4
@@ -13,6 +15,7 @@ from rasterio.rpc import RPC
 
 import sparsenb
 from sparsenb.files import MetadataWarning
+from sparsenb.io.reading import read_source
 from tests.files.helpers import UTM, noisy, refusal, run, write_geotiff
 
 pytestmark = [
@@ -83,10 +86,23 @@ def test_pixel_is_point_does_not_shift():
         assert (after.transform, after.tags()["AREA_OR_POINT"]) == (before.transform, "Point")
 
 
-def test_a_world_file_counts():
-    tifffile.imwrite("in.tif", noisy(40, 50))
-    Path("in.tfw").write_text("10\n0\n0\n-10\n500005\n3999995\n")
-    with rasterio.open(sparsenb.denoise_file("in.tif", "out.tif")) as file:
+@pytest.mark.parametrize(
+    "names",
+    [
+        "in.tif in.tfw",
+        "SCAN.TIF SCAN.TFW",
+        "Scan.tif scan.tfw",
+        "in.tiff in.tiffw",
+        "in.png in.PNGW",
+        "in.jpeg in.jgw",
+    ],
+)
+def test_a_world_file_counts(names):
+    name, world = names.split()
+    Image.fromarray(noisy(40, 50, dtype="uint8")).save(name)
+    Path(world).write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    assert [file.name for file in read_source(name).files] == [name, world]
+    with rasterio.open(sparsenb.denoise_file(name, "out.tif")) as file:
         assert file.transform == UTM["transform"]
 
 
@@ -233,3 +249,62 @@ def test_results_stay_within_a_valid_range():
     xarray.Dataset({"ice": (("y", "x"), values, attrs)}).to_netcdf("in.nc")
     with netCDF4.Dataset(sparsenb.denoise_file("in.nc", "out.nc", sigma=5)) as file:
         np.testing.assert_array_equal(file["ice"][:].mask, values > 100)
+
+
+def test_every_file_behind_a_vrt_is_an_input(capsys, tmp_path):
+    def save_vrt(name, source):
+        band = f'<SimpleSource><SourceFilename relativeToVRT="1">{source}</SourceFilename></SimpleSource>'
+        band = f'<VRTRasterBand dataType="UInt16" band="1">{band}</VRTRasterBand>'
+        Path(name).write_text(f'<VRTDataset rasterXSize="50" rasterYSize="40">{band}</VRTDataset>')
+
+    write_geotiff("raw.tif", noisy(1, 40, 50))
+    xarray.Dataset({name: (("y", "x"), noisy(40, 50)) for name in "ab"}).to_netcdf("raw.nc")
+    for name, source in (("raw.tif", "raw.tif"), ("raw.nc", 'NETCDF:"raw.nc":a')):
+        save_vrt("inner.vrt", source)
+        save_vrt("outer.vrt", "inner.vrt")
+        assert "input" in refusal(capsys, tmp_path, "denoise", "outer.vrt", name, "--overwrite")
+
+
+def test_nodata_counts_before_alpha_as_in_gdal():
+    bands = noisy(4, 40, 50, dtype="uint8")
+    bands[:3, :5], bands[3, -5:] = 0, 0
+    write_geotiff("in.tif", bands, photometric="rgb", alpha="yes", nodata=0)
+    with (
+        rasterio.open("in.tif") as before,
+        rasterio.open(sparsenb.denoise_file("in.tif", "out.tif")) as after,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        np.testing.assert_array_equal(after.read_masks(), before.read_masks())
+
+
+def save_with_colours(values, photometric, **options):
+    place = [(33550, "d", 3, (10, 10, 0), True), (33922, "d", 6, (0, 0, 0, 5e5, 4e6, 0), True)]
+    options |= {"subsampling": (1, 1)} if photometric == "ycbcr" else {}
+    tifffile.imwrite("in.tif", values, photometric=photometric, extratags=place, metadata=None, **options)
+
+
+@pytest.mark.parametrize("space", ["cielab", "ycbcr"])
+def test_other_colour_spaces_become_rgb_or_are_refused(space, capsys, tmp_path):
+    save_with_colours(noisy(40, 50, 3, dtype="uint8"), space)
+    with pytest.warns(MetadataWarning, match="CIELAB") if space == "cielab" else nullcontext():
+        sparsenb.denoise_file("in.tif", "out.tif", strength=0)
+    with rasterio.open("out.tif") as file:
+        assert file.colorinterp[:3] == (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+        np.testing.assert_array_equal(file.read(), read("in.tif"))
+    save_with_colours(noisy(40, 50, 3), space)
+    assert "saved as RGB" in refusal(capsys, tmp_path, "denoise", "in.tif", "deep.tif")
+
+
+@pytest.mark.parametrize(("photometric", "shape"), [("miniswhite", (40, 50)), ("separated", (40, 50, 4))])
+def test_inverted_greys_and_inks_stay_what_they_are(photometric, shape):
+    save_with_colours(values := noisy(*shape), photometric)
+    with tifffile.TiffFile(sparsenb.denoise_file("in.tif", "out.tif")) as file:
+        assert file.pages.first.photometric.name.lower() == photometric
+        np.testing.assert_array_equal(file.asarray(), sparsenb.denoise(values, axes="YXS"[: len(shape)]))
+
+
+def test_what_described_an_earlier_output_does_not_describe_this_one():
+    write_geotiff("in.tif", noisy(1, 40, 50))
+    Path("out.tif.aux.xml").write_text("<PAMDataset><GeoTransform>5,1,0,5,0,-1</GeoTransform></PAMDataset>")
+    with rasterio.open(sparsenb.denoise_file("in.tif", "out.tif", overwrite=True)) as file:
+        assert file.transform == UTM["transform"]

@@ -1,7 +1,12 @@
 """Plain Zarr arrays and groups, and datasets as xarray stores them."""
 
+import base64
+import struct
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from sparsenb.io import containers, zarr_store
 from sparsenb.io.location import Location
@@ -19,45 +24,83 @@ from sparsenb.io.zarr_store import (
     seal,
     version_like,
 )
+from sparsenb.labels.roles import Variable, is_array, roles
+from sparsenb.labels.validity import held
+
+if TYPE_CHECKING:
+    from zarr import Array, Group
 
 STORE = "other Zarr arrays and attributes"
 _ATTRS = "Zarr attributes"
 _DIMS_KEY = "_ARRAY_DIMENSIONS"
 
 
-def arrays_in(root: Any) -> dict[str, Any]:
+class _Stored(NamedTuple):
+    """What an output takes over from an array of the input."""
+
+    path: str
+    variable: Variable
+    fill_value: Any
+
+
+def _arrays_in(root: "Array | Group") -> dict[str, "Array"]:
     if isinstance(root, library().Array):
         return {"": root}
-    return {path: node for path, node in sorted(root.members(None)) if isinstance(node, library().Array)}
+    members = dict(root.members(None))
+    return {path: members[path] for path in sorted(members) if isinstance(members[path], library().Array)}
 
 
-def dims_of(array: Any) -> list[str | None]:
+def _dims_of(array: "Array") -> list[str | None]:
     return list(
         getattr(array.metadata, "dimension_names", None) or array.attrs.get(_DIMS_KEY) or [None] * array.ndim
     )
 
 
+def missing_fill(array: "Array") -> float | None:
+    """The fill_value, if it marks missing pixels.
+
+    0 is what every array gets by default. It counts only where xarray put it, in a packed or mapped variable.
+    """
+    if array.fill_value is None or array.dtype.kind not in "iuf":
+        return None
+    is_from_xarray = array.metadata.zarr_format == 2 and {"scale_factor", "grid_mapping"} & array.attrs.keys()
+    return np.asarray(array.fill_value).item() if array.fill_value != 0 or is_from_xarray else None
+
+
+def _variable(array: "Array") -> Variable:
+    attrs = dict(array.attrs)
+    if isinstance(encoded := attrs.get("_FillValue"), str):  # a float, as xarray writes it
+        with suppress(ValueError, struct.error):
+            (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(encoded, validate=True))
+    return Variable(_dims_of(array), array.shape, array.dtype, attrs)
+
+
+def _as_json(attrs: dict[str, Any], dtype: np.dtype, version: int) -> dict[str, Any]:
+    plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in attrs.items()}
+    if version == 3 and dtype.kind == "f" and isinstance(plain.get("_FillValue"), int | float):
+        plain["_FillValue"] = base64.b64encode(struct.pack("<d", plain["_FillValue"])).decode()
+    return plain
+
+
 def read(location: Location) -> Source:
     root = open_root(location)
-    arrays = arrays_in(root)
-    if arrays and "" not in arrays and all(all(dims_of(array)) for array in arrays.values()):
-        from sparsenb.io import cf
+    arrays = _arrays_in(root)
+    if arrays and "" not in arrays and all(all(_dims_of(array)) for array in arrays.values()):
+        from sparsenb.io.cf.reading import read_zarr
 
-        return cf.read_zarr(location)
-    images = [
-        replace(
-            containers.array_image(
-                path or "image", containers.stored_pixels(a, a.chunks), dims_of(a), a.attrs
-            ),
-            extras={_ATTRS: (path, dims_of(a), dict(a.attrs))} if len(a.attrs) or path else {},
+        return read_zarr(location, {path: a for path, a in arrays.items() if is_array(a.shape, a.dtype)})
+    variables = {path: _variable(array) for path, array in arrays.items()}
+    images = []
+    for path, role in roles(variables).items():
+        array, variable = arrays[path], variables[path]
+        pixels = containers.stored_pixels(array, array.chunks)
+        image = containers.array_image(path or "image", pixels, role, variable.attrs, missing_fill(array))
+        is_bare = not (path or variable.attrs or image.nodata is not None)
+        images.append(
+            image if is_bare else replace(image, extras={_ATTRS: _Stored(path, variable, array.fill_value)})
         )
-        for path, a in arrays.items()
-        if containers.is_array(a.shape, a.dtype)
-    ]
-    extras = {} if isinstance(root, library().Array) else {STORE: location}
-    return Source(
-        "Zarr", [location], containers.without_tables(images), extras, record_of(root), "zarr", Family.DATASET
-    )
+    extras = {} if "" in arrays else {STORE: location}
+    return Source("Zarr", [location], images, extras, record_of(root), "zarr", Family.DATASET)
 
 
 class ZarrWriter(StoreWriter):
@@ -74,19 +117,20 @@ class ZarrWriter(StoreWriter):
         return self.source.own_output == "zarr" or super().keeps(feature)
 
     def _place(self, image: Image) -> str:
-        return image.extras[_ATTRS][0] if STORE in self.source.extras else ""
+        return image.extras[_ATTRS].path if STORE in self.source.extras else ""
 
     def prepare(self) -> None:
         version = version_like(self.source)
         for image in self.source.images:
-            _, dims, attrs = image.extras.get(_ATTRS, ("", [], {}))
-            if not any(dims):
-                dims = image.dims
-            attrs = attrs | ({_DIMS_KEY: dims} if version == 2 else {})
-            if image.nodata is not None and "_FillValue" not in attrs:
-                attrs["nodata"] = float(image.nodata)
-            options = {"chunks": self.chunks(image), "attributes": attrs}
-            create(self.path / self._place(image), image, version, dims, **options)
+            bare = _Stored("", Variable(image.dims, image.shape, image.dtype, {}), 0)
+            _, variable, fill = image.extras.get(_ATTRS, bare)
+            dims = variable.dims if any(variable.dims) else image.dims
+            if image.dtype.kind in "iuf" and fill is not None:
+                fill = held(fill, image.dtype)
+            attrs = containers.output_attributes(variable.attrs, variable.dtype, image, fill or None)
+            attrs |= {_DIMS_KEY: dims} if version == 2 else {}
+            options = {"chunks": self.chunks(image), "attributes": _as_json(attrs, image.dtype, version)}
+            create(self.path / self._place(image), image, version, dims, fill_value=fill, **options)
 
     def target(self, index: int, level: int) -> Target:
         image = self.source.images[index]
@@ -102,7 +146,7 @@ def _writer(source: Source) -> type[Writer]:
     is_bare = len(source.images) == 1 and source.features() <= {Feature.AXES}
     if DATASETS not in source.extras and (is_bare or source.own_output == "zarr"):
         return ZarrWriter
-    from sparsenb.io.cf import ZarrDatasetWriter
+    from sparsenb.io.cf.writing import ZarrDatasetWriter
 
     return ZarrDatasetWriter
 

@@ -1,0 +1,1 @@
+"""Datasets as xarray stores them: NetCDF, and Zarr with named dimensions. Importing these imports xarray."""

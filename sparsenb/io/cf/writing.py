@@ -1,0 +1,210 @@
+"""A dataset laid out like the input, or one made from images of another format."""
+
+import json
+import posixpath
+import re
+from dataclasses import replace
+
+import dask.array
+import numpy as np
+import xarray
+
+from sparsenb.errors import require
+from sparsenb.geometry.tiling import tiles
+from sparsenb.io import containers, zarr_store
+from sparsenb.io.cf.reading import ZARR_FILL, Groups, netcdf4_library, variable_at
+from sparsenb.io.formats.hdf5.writing import GuardedFile
+from sparsenb.io.labelled import as_dataarray, lazy_array
+from sparsenb.io.model import Feature, Image, Source
+from sparsenb.io.pixels import Pixels
+from sparsenb.io.writer import DATASETS, RECORD_KEY, Pyramid, Target, Writer
+from sparsenb.labels.attributes import MARKER_KEYS, Attributes
+from sparsenb.labels.roles import is_enumeration
+from sparsenb.labels.validity import NETCDF_FILL, held
+from sparsenb.labels.xarrays import stored_dtype
+from sparsenb.support.array_types import AnyArray, is_dask
+
+_KEPT_ENCODING = ("coordinates", "zlib", "char_dim_name")
+
+
+class _DatasetWriter(Writer):
+    holds = (
+        *(Feature.AXES, Feature.PIXEL_SIZE, Feature.STACK_SPACING, Feature.ORIGIN, Feature.NAMES),
+        *(Feature.GEO, Feature.NODATA, Feature.VALIDITY, Feature.ALPHA, Feature.SCALING, Feature.UNITS),
+    )
+    holds_several = True
+
+    @classmethod
+    def mirrors(cls, source: Source) -> bool:
+        return DATASETS in source.extras
+
+    def keeps(self, feature: str) -> bool:
+        if feature == Feature.MASK and not self.mirrors(self.source):
+            return all(self.marked(image) for image in self.source.images if image.mask)
+        return self.mirrors(self.source) or super().keeps(feature)
+
+    def marked(self, image: Image) -> Image | None:
+        """The image with nodata where it is masked, since CF has no masks. None if it needs no change."""
+        beyond_attributes = replace(image, also_missing=(), valid_range=None, user_nodata=None)
+        if self.mirrors(self.source) or not beyond_attributes.has_mask:
+            return None
+        return image.with_one_marker()
+
+    def paths(self) -> list[str]:
+        """Where each image goes. Series may differ in size, so each gets a group."""
+        if self.mirrors(self.source):
+            return [image.name for image in self.source.images]
+        names = [re.sub(r"[^\w.-]", "_", image.name).strip(".") or "image" for image in self.source.images]
+        return names if len(names) == 1 else [f"series{number}/{name}" for number, name in enumerate(names)]
+
+    def implied_fill(self, variable: xarray.Variable) -> float | None:
+        """The value that marks a variable's missing pixels in this output with no attribute."""
+        return None
+
+    def groups(self, arrays: list[dask.array.Array]) -> Groups:
+        """The output by group, with these arrays as the images."""
+        groups = {path: group.copy() for path, group in self.source.extras.get(DATASETS, {}).items()}
+        groups.setdefault("/", xarray.Dataset())
+        for path, image, array in zip(self.paths(), self.source.images, arrays, strict=True):
+            parent, name = posixpath.split(f"/{path}")
+            if self.mirrors(self.source):
+                old = variable_at(groups, path)
+                attrs = containers.output_attributes(old.attrs, old.dtype, image, self.implied_fill(old))
+                groups[parent][name] = xarray.Variable(old.dims, array, attrs, old.encoding)
+            else:
+                groups[parent] = as_dataarray(self.marked(image) or image, array).to_dataset(name=name)
+        for group in groups.values():
+            for variable in group.variables.values():
+                variable.encoding = self.encoding(variable)
+        return groups
+
+    def encoding(self, variable: xarray.Variable) -> dict:
+        encoding = {key: value for key, value in variable.encoding.items() if key in _KEPT_ENCODING}
+        if variable.dtype.kind == "f" and "_FillValue" not in variable.attrs:
+            encoding["_FillValue"] = None  # or xarray would add one
+        return encoding
+
+
+class NetcdfWriter(_DatasetWriter):
+    title = "NetCDF"
+
+    def check(self, image: Image) -> None:
+        netcdf4_library()
+
+    def encoding(self, variable: xarray.Variable) -> dict:
+        stored = stored_dtype(variable)
+        return super().encoding(variable) | ({"dtype": stored} if is_enumeration(stored) else {})
+
+    def finish(self, results: list[Pyramid], record: str) -> None:
+        images = [
+            replace(image, pixels=pixels)
+            for image, (pixels,) in zip(self.source.images, results, strict=True)
+        ]
+        chunks = list(map(zarr_store.viewing_chunks, images))
+        marked = [(self.marked(image) or image).pixels for image in images]
+        groups = self.groups(
+            [lazy_array(p, p.block_shape(unit=c)) for p, c in zip(marked, chunks, strict=True)]
+        )
+        groups["/"].attrs[RECORD_KEY] = record
+        by_default = []
+        for path, image, shape in zip(self.paths(), images, chunks, strict=True):
+            variable = variable_at(groups, path)
+            if variable.encoding.get("zlib"):
+                variable.encoding |= {"chunksizes": shape, "complevel": 1, "shuffle": True}
+            may_have_holes = image.nodata == NETCDF_FILL or image.valid_range
+            if may_have_holes and not variable.attrs.keys() & set(MARKER_KEYS):
+                variable.attrs["_FillValue"] = _default_fill(image.dtype)
+                variable.encoding.pop("_FillValue", None)
+                by_default.append(path)
+        with GuardedFile(self.path, "w+") as stream, netcdf4_library().File(stream, "w") as file:
+            for path, group in sorted(groups.items()):
+                for labelled in (group, *group.variables.values()):
+                    labelled.attrs = _storable(labelled.attrs)
+                store = xarray.backends.H5NetCDFStore(file, group=path, mode="w")
+                group.dump_to_store(
+                    store, writer=_InThisThread(), unlimited_dims=group.encoding.get("unlimited_dims")
+                )
+            # GDAL masks nothing in an array with no fill value, and xarray sets one only with the attribute.
+            for path in by_default:
+                del file[path].attrs["_FillValue"]
+
+
+class _InThisThread:
+    """Takes xarray's arrays, which it would give to the user's Dask scheduler, where the file is not open."""
+
+    def add(self, source: AnyArray, target: AnyArray) -> None:
+        if is_dask(source):
+            dask.array.store(source, target, lock=False, scheduler="synchronous")
+        else:
+            target[...] = source
+
+
+def _default_fill(dtype: np.dtype) -> np.generic:
+    fills = require("h5netcdf.legacyapi", extra="hdf5", purpose="NetCDF-4").default_fillvals
+    return dtype.type(fills.get(dtype.str[1:], np.nan))
+
+
+def _storable(attrs: Attributes) -> dict:
+    """Zarr's attributes may be any JSON, of which NetCDF holds text and flat lists. The rest becomes text."""
+
+    def is_storable(value: object) -> bool:
+        if isinstance(value, list):
+            return all(isinstance(item, str) for item in value) or all(
+                type(item) in (int, float) for item in value
+            )
+        return not isinstance(value, dict | bool | None)
+
+    return {key: value if is_storable(value) else json.dumps(value) for key, value in attrs.items()}
+
+
+class ZarrDatasetWriter(_DatasetWriter, zarr_store.StoreWriter):
+    title = "Zarr"
+
+    def implied_fill(self, variable: xarray.Variable) -> float | None:
+        return variable.encoding.get(ZARR_FILL)
+
+    def encoding(self, variable: xarray.Variable) -> dict:
+        """An array keeps its fill_value, whether or not that marks missing pixels."""
+        encoding = super().encoding(variable)
+        fill = variable.encoding.get(ZARR_FILL, variable.attrs.get("_FillValue"))
+        if fill is None or variable.dtype.kind not in "iuf" or held(fill, variable.dtype) is None:
+            return encoding
+        if zarr_store.version_like(self.source) == 3:
+            return encoding | {ZARR_FILL: variable.dtype.type(fill)}
+        return encoding if "_FillValue" in variable.attrs else encoding | {"_FillValue": fill}
+
+    def prepare(self) -> None:
+        version = zarr_store.version_like(self.source)
+        groups = self.groups([lazy_array(image.pixels, image.shape) for image in self.source.images])
+        for path, image in zip(self.paths(), self.source.images, strict=True):
+            variable = variable_at(groups, path)
+            variable.encoding |= {
+                "chunks": self.chunks(image),
+                "compressors": [zarr_store.compressor(version)],
+            }
+            if version == 2 and image.nodata == 0 and not image.copied:
+                variable.attrs["nodata"] = 0  # a fill_value of 0 does not say so
+        for path, group in sorted(groups.items()):
+            group.to_zarr(
+                self.path,
+                mode="a",
+                group=path,
+                zarr_format=version,
+                compute=False,
+                safe_chunks=False,
+                consolidated=False,
+            )
+
+    def target(self, index: int, level: int) -> Target:
+        return zarr_store.ZarrTarget.of(self.path / self.paths()[index], self.source.images[index])
+
+    def finish(self, results: list[Pyramid], record: str) -> None:
+        for index, (image, (pixels,)) in enumerate(zip(self.source.images, results, strict=True)):
+            if marked := self.marked(replace(image, pixels=pixels)):
+                self._rewrite(self.target(index, 0), marked.pixels)
+        zarr_store.seal(self.path, record, consolidate=True)
+
+    @staticmethod
+    def _rewrite(target: Target, pixels: Pixels) -> None:
+        for window in tiles(pixels.shape, pixels.block_shape()):
+            target.write(window, pixels.read(window))

@@ -1,0 +1,218 @@
+"""Any raster that GDAL opens."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from sparsenb.geometry.tiling import Window
+from sparsenb.io.formats.gdal.library import COLORS, INVERTED, TAGS, environment, request
+from sparsenb.io.location import Location
+from sparsenb.io.model import PALETTE, Family, Geo, Image, Source
+from sparsenb.io.pixels import Array, Pixels, check_length
+from sparsenb.io.writer import RECORD_KEY
+
+if TYPE_CHECKING:
+    from rasterio import DatasetReader
+
+# Metadata domains that describe the storage, or that are carried over in another way.
+_OWN_DOMAINS = ("IMAGE_STRUCTURE", "DERIVED_SUBDATASETS", "SUBDATASETS", "RPC")
+_RGB = ["red", "green", "blue"]
+_NOT_INTENSITIES = ("YCBCR", "CIELAB", "ICCLAB", "ITULAB")
+
+
+def has_sidecar(location: Location) -> bool:
+    """Whether a file beside this one may georeference or mask it. Listing a large folder would be slow."""
+    if not location.is_local:
+        return False
+    path = Path(location.path)
+    kind = path.suffix[1:].lower()
+    world_files = (f".{kind[:1]}{kind[-1:]}w", f".{kind}w", ".wld")
+    endings = {
+        path.stem: (*world_files, ".tab", ".aux", ".rpb", "_rpc.txt"),
+        path.name: (".aux.xml", ".aux", ".msk"),
+    }
+    names = {
+        cased
+        for start, some in endings.items()
+        for end in some
+        for cased in (start + end, start + end.upper(), (start + end).lower(), (start + end).upper())
+    }
+    return any(path.with_name(name).exists() for name in names)
+
+
+@contextmanager
+def _opened(location: Location, name: str, **options: str) -> Iterator["DatasetReader"]:
+    """Datasets are not thread-safe, so every read opens its own. That also frees GDAL's cache."""
+    opener = {} if location.is_local else {"opener": location.fs}
+    with environment(**options) as rasterio, rasterio.open(name, **opener) as dataset:
+        yield dataset
+
+
+def read(location: Location) -> Source:
+    with _opened(location, location.path) as dataset:
+        title, own = f"{dataset.driver} (GDAL)", None
+        if dataset.driver == "GTiff":
+            is_cog = dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG"
+            title, own = ("COG", "cog") if is_cog else ("GeoTIFF", "geotiff")
+        _check_raw_length(location, dataset)
+        files = _files(location, dataset) if location.is_local else [location]
+        record, parts = dataset.tags().get(RECORD_KEY), dataset.subdatasets
+    images = [_image(location, part, f"image{number}") for number, part in enumerate(parts)]
+    images = images or [_image(location, location.path, "image")]
+    return Source(title, files, images, {}, record, own, Family.GEOSPATIAL)
+
+
+def _check_raw_length(location: Location, dataset: "DatasetReader") -> None:
+    """GDAL would read zeros past the end."""
+    envi = dataset.tags(ns="ENVI")
+    is_raw = dataset.driver in ("ENVI", "EHdr") and envi.get("file_compression", "0") == "0"
+    if is_raw and "NBITS" not in dataset.tags(1, "IMAGE_STRUCTURE"):
+        size = dataset.count * dataset.height * dataset.width * np.dtype(dataset.dtypes[0]).itemsize
+        check_length(location, int(envi.get("header_offset", 0)) + size)
+
+
+def _files(location: Location, dataset: "DatasetReader") -> list[Location]:
+    """GDAL lists neither the sources of a VRT within a VRT, nor a file of which a source is one variable."""
+    found, waiting = {location.real_path: location}, _named_files(dataset)
+    while waiting:
+        file = location.at(Path(waiting.pop()).absolute().as_posix())
+        if file.real_path not in found and file.exists():
+            found[file.real_path] = file
+            if file.suffix == ".vrt":
+                with _opened(file, file.path) as inner:
+                    waiting += _named_files(inner)
+    return list(found.values())
+
+
+def _named_files(dataset: "DatasetReader") -> list[str]:
+    names = list(dataset.files)
+    if dataset.driver == "VRT":
+        for source in ElementTree.parse(dataset.name).iter("SourceFilename"):
+            folder = Path(dataset.name).parent if source.get("relativeToVRT") == "1" else Path()
+            if variable := re.fullmatch(r'\w{2,}:"?(.+?)"?:[^:]+', source.text or ""):  # NETCDF:"sea.nc":sst
+                names.append(str(folder / variable[1]))
+    return names
+
+
+def _image(location: Location, path: str, name: str) -> Image:
+    with _opened(location, path) as dataset:
+        colors = [color.name for color in dataset.colorinterp]
+        if dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES":
+            colors[0] = "gray"  # GDAL makes up a palette for it
+        has_one_nodata = len(set(map(str, dataset.nodatavals))) == 1
+        is_scaled = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
+        pixels = _pixels(location, path, dataset)
+        image = Image(
+            name,
+            pixels,
+            "SYX",
+            names=tuple(text or "" for text in dataset.descriptions),
+            rgb=colors[:3] == _RGB,
+            geo=_geo(dataset),
+            nodata=dataset.nodata if has_one_nodata else None,
+            mask=_mask(location, path, dataset, has_one_nodata),
+            alpha=colors.index("alpha") if "alpha" in colors[1:] else None,
+            scales=dataset.scales if is_scaled else (),
+            offsets=dataset.offsets if is_scaled else (),
+            units=tuple(unit or "" for unit in dataset.units),
+            resolutions=1 + len(dataset.overviews(1)),
+            copied=_why_no_intensities(location, dataset, colors),
+            extras=_extras(dataset, colors),
+        )
+    if pixels.shape[0] > 1:
+        return image
+    mask = image.mask and image.arranged("YX", image.mask)
+    return replace(image, axes="YX", pixels=image.arranged("YX"), mask=mask)
+
+
+def _pixels(location: Location, path: str, dataset: "DatasetReader") -> Pixels:
+    dtype = np.result_type(*(kind.replace("complex_int16", "complex64") for kind in dataset.dtypes))
+    is_uniform = len(set(dataset.dtypes)) == 1
+    # Looking for sidecars again at every read is slow in a large folder, and slower at a URL.
+    is_alone = dataset.driver == "GTiff" and len(dataset.files) == 1
+    options = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if is_alone else {}
+
+    def read_pixels(window: Window) -> Array:
+        bands, area = request(window)
+        with _opened(location, path, **options) as opened:
+            if is_uniform:
+                return opened.read(bands, window=area)
+            return np.stack([opened.read(band, window=area, out_dtype=dtype) for band in bands])
+
+    bands_together = dataset.count if dataset.profile.get("interleave") == "pixel" else 1
+    shape = (dataset.count, dataset.height, dataset.width)
+    return Pixels(shape, dtype, (bands_together, *dataset.block_shapes[0]), read_pixels)
+
+
+def _mask(location: Location, path: str, dataset: "DatasetReader", has_one_nodata: bool) -> Pixels | None:
+    """GDAL's mask, where it says more than one nodata value or an alpha band does."""
+    flags = [{flag.name for flag in band} for band in dataset.mask_flag_enums]
+    is_shared = all("per_dataset" in band and "alpha" not in band for band in flags)
+    has_band_masks = not all(flags)
+    if has_one_nodata and not (is_shared or has_band_masks):
+        return None
+
+    def read_mask(window: Window) -> Array:
+        bands, area = request(window)
+        with _opened(location, path) as opened:
+            return opened.read_masks(bands, window=area) == 0
+
+    shape = (1 if is_shared else dataset.count, dataset.height, dataset.width)
+    return Pixels(shape, np.dtype(bool), (1, *dataset.block_shapes[0]), read_mask)
+
+
+def _why_no_intensities(location: Location, dataset: "DatasetReader", colors: list[str]) -> str | None:
+    if "palette" in colors:
+        return PALETTE
+    if dataset.driver == "GTiff" and dataset.count >= 3 and colors[:3] != _RGB:
+        # GDAL turns these into RGB only from 8 bits, and does not say what they are otherwise.
+        with location.open() as file, tifffile.TiffFile(file) as tiff:
+            space = getattr(tiff.pages.first.photometric, "name", None)
+        if space in _NOT_INTENSITIES:
+            return f"an image in {space} colours, which must be saved as RGB first"
+    return None
+
+
+def _geo(dataset: "DatasetReader") -> Geo | None:
+    points, points_crs = dataset.gcps
+    crs = dataset.crs or points_crs
+    geo = Geo(
+        crs=crs.to_wkt(version="WKT2_2019") if crs else None,
+        transform=None if dataset.transform.is_identity else dataset.transform.to_gdal(),
+        gcps=tuple((point.row, point.col, point.x, point.y, point.z or 0.0) for point in points),
+        rpcs=dataset.tags(ns="RPC") or None,
+    )
+    return None if geo == Geo() else geo
+
+
+def _is_document(domain: str | None) -> bool:
+    """Whether a domain is one that cannot be written as tags."""
+    return domain == "IMD" or (domain or "").startswith("xml:")
+
+
+def _extras(dataset: "DatasetReader", colors: list[str]) -> dict[str, Any]:
+    """Tags by (band, domain), without the statistics, which no longer hold."""
+    tags = {
+        (band, domain): kept
+        for band in range(dataset.count + 1)
+        for domain in (None, *dataset.tag_namespaces(band))
+        if domain not in _OWN_DOMAINS and not _is_document(domain)
+        if (kept := {k: v for k, v in dataset.tags(band, domain).items() if not k.startswith("STATISTICS_")})
+    }
+    extras: dict[str, Any] = {} if tags in ({}, {(0, None): {"AREA_OR_POINT": "Area"}}) else {TAGS: tags}
+    extras |= {f"{domain} metadata": None for domain in dataset.tag_namespaces() if _is_document(domain)}
+    if colors[:3] != _RGB and not set(colors) <= {"gray", "undefined", "alpha"}:
+        extras[COLORS] = colors
+    storage = dataset.tags(ns="IMAGE_STRUCTURE")
+    if storage.get("MINISWHITE") == "YES":
+        extras[INVERTED] = True
+    if storage.get("SOURCE_COLOR_SPACE", "YCbCr") != "YCbCr":  # that is only how JPEG stores RGB
+        extras[f"{storage['SOURCE_COLOR_SPACE']} colours, which become RGB"] = None
+    return extras
