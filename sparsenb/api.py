@@ -92,6 +92,8 @@ def denoise(
         device=device,
     )
     if not isinstance(image, labelled.Collection):
+        if isinstance(sigma, Mapping) or isinstance(noise, Mapping):
+            raise InputError("a dict by variable needs a Dataset or a DataTree: pass this array's own entry")
         return _denoise(image, settings.changed(sigma=sigma, noise=noise), mask, getattr(image, "name", None))
     images = labelled.images_in(image, settings.axes)
     sigmas, noises = _by_variable("sigma", sigma, images), _by_variable("noise", noise, images)

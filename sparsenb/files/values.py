@@ -54,8 +54,9 @@ def _stored(
     marked = image.validity.missing(original) | ~finite
     missing = np.ma.getmaskarray(result) | marked
     if dtype.kind == "f":
+        low, high = np.array(_limits(dtype))
         with np.errstate(over="ignore"):
-            stored = np.where(marked, values, np.clip(values, *map(np.float64, _limits(dtype)))).astype(dtype)
+            stored = np.where(marked, values, np.clip(values, low, high)).astype(dtype)
     else:
         whole = dither.rounded(np.where(finite, values, 0), window)
         stored = np.clip(whole, *_limits(dtype)).astype(dtype)

@@ -1,7 +1,7 @@
 """Where an image lies on the ground, to and from CF's grid mappings and coordinates."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -33,7 +33,7 @@ def _pyproj() -> ModuleType:
     return require("pyproj", extra="geo", purpose="A map projection")
 
 
-def mapping_name(attrs: Attributes, dims: tuple[str, ...]) -> str:
+def mapping_name(attrs: Attributes, dims: Sequence[Hashable]) -> str:
     """Of several, as in "utm: x y wgs84: lat lon", the one for the variable's own dimensions."""
     words = text(attrs, "grid_mapping").split()
     name = ""
@@ -54,6 +54,7 @@ def read_geo(
     """
     x, y = steps.get("X"), steps.get("Y")
     crs, written = _crs(mapping, attrs, x), _written_transform(mapping)
+    wkt: str | None
     if crs is not None:
         wkt = crs.srs if _pyproj().crs.is_wkt(crs.srs) else crs.to_wkt()
     else:

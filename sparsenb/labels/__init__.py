@@ -8,7 +8,7 @@ from typing import Any
 from sparsenb.labels import xarrays
 
 
-def nodata_values(array: Any) -> None:
+def nodata_values(array: Any) -> Any:
     """Only for learn/rows.py, until it calls `xarrays.holes_as_nan`."""
 
 

@@ -80,8 +80,11 @@ def hdf5(values, fillvalue=None, **attrs):
 
 def bands_with_their_own_nodata():
     write_geotiff("a.tif", np.stack([holed(1, "int16"), holed(2, "int16")]))
-    source = '<SimpleSource><SourceFilename relativeToVRT="1">a.tif</SourceFilename><SourceBand>{0}</SourceBand></SimpleSource>'
-    band = f'<VRTRasterBand dataType="Int16" band="{{0}}"><NoDataValue>{{0}}</NoDataValue>{source}</VRTRasterBand>'
+    file = '<SourceFilename relativeToVRT="1">a.tif</SourceFilename>'
+    inside = (
+        f"<NoDataValue>{{0}}</NoDataValue><SimpleSource>{file}<SourceBand>{{0}}</SourceBand></SimpleSource>"
+    )
+    band = f'<VRTRasterBand dataType="Int16" band="{{0}}">{inside}</VRTRasterBand>'
     size = f'rasterXSize="{SHAPE[1]}" rasterYSize="{SHAPE[0]}"'
     Path("in.vrt").write_text(f"<VRTDataset {size}>{band.format(1)}{band.format(2)}</VRTDataset>")
     return "in.vrt"

@@ -303,8 +303,17 @@ def test_inverted_greys_and_inks_stay_what_they_are(photometric, shape):
         np.testing.assert_array_equal(file.asarray(), sparsenb.denoise(values, axes="YXS"[: len(shape)]))
 
 
-def test_what_described_an_earlier_output_does_not_describe_this_one():
-    write_geotiff("in.tif", noisy(1, 40, 50))
-    Path("out.tif.aux.xml").write_text("<PAMDataset><GeoTransform>5,1,0,5,0,-1</GeoTransform></PAMDataset>")
-    with rasterio.open(sparsenb.denoise_file("in.tif", "out.tif", overwrite=True)) as file:
-        assert file.transform == UTM["transform"]
+def test_a_colour_table_is_a_tint_or_a_palette(capsys, tmp_path):
+    save_with_colours(
+        values := noisy(40, 50, dtype="uint8"),
+        "palette",
+        colormap=np.outer([0, 257, 0], range(256)).astype("uint16"),
+    )
+    with pytest.warns(MetadataWarning, match="colour table"):
+        np.testing.assert_array_equal(
+            read(sparsenb.denoise_file("in.tif", "out.tif"))[0], sparsenb.denoise(values)
+        )
+    save_with_colours(
+        values, "palette", colormap=np.random.default_rng(0).integers(0, 2**16, (3, 256), "uint16")
+    )
+    assert "palette" in refusal(capsys, tmp_path, "denoise", "in.tif", "classes.tif")

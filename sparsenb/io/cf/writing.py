@@ -118,8 +118,9 @@ class NetcdfWriter(_DatasetWriter):
                 by_default.append(path)
         with GuardedFile(self.path, "w+") as stream, netcdf4_library().File(stream, "w") as file:
             for path, group in sorted(groups.items()):
-                for labelled in (group, *group.variables.values()):
-                    labelled.attrs = _storable(labelled.attrs)
+                group.attrs = _storable(group.attrs)
+                for variable in group.variables.values():
+                    variable.attrs = _storable(variable.attrs)
                 store = xarray.backends.H5NetCDFStore(file, group=path, mode="w")
                 group.dump_to_store(
                     store, writer=_InThisThread(), unlimited_dims=group.encoding.get("unlimited_dims")

@@ -14,7 +14,8 @@ _CLASSIC = (b"CDF\x01", b"CDF\x02")
 def _recognise(probe: Probe) -> Match:
     if probe.head.startswith(_CLASSIC):
         return Match.CONTENT
-    if hdf5.recognise(probe) and (probe.location.suffix in _SUFFIXES or is_netcdf(probe.location)):
+    is_hdf5 = hdf5.recognise(probe) is Match.CONTENT
+    if is_hdf5 and (probe.location.suffix in _SUFFIXES or is_netcdf(probe.location)):
         return Match.CONVENTION
     return Match.NONE
 

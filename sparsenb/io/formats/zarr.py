@@ -44,16 +44,13 @@ class _Stored(NamedTuple):
 
 
 def _arrays_in(root: "Array | Group") -> dict[str, "Array"]:
-    if isinstance(root, library().Array):
-        return {"": root}
-    members = dict(root.members(None))
+    members: dict[str, Any] = dict(root.members(None)) if hasattr(root, "members") else {"": root}
     return {path: members[path] for path in sorted(members) if isinstance(members[path], library().Array)}
 
 
 def _dims_of(array: "Array") -> list[str | None]:
-    return list(
-        getattr(array.metadata, "dimension_names", None) or array.attrs.get(_DIMS_KEY) or [None] * array.ndim
-    )
+    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get(_DIMS_KEY)
+    return list(names or [None] * array.ndim)
 
 
 def missing_fill(array: "Array") -> float | None:

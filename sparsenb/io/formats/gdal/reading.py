@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 
 from sparsenb.geometry.tiling import Window
+from sparsenb.io.display import COLOR_TABLE, is_ramp
 from sparsenb.io.formats.gdal.library import COLORS, INVERTED, TAGS, environment, request
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Family, Geo, Image, Source
@@ -106,6 +107,9 @@ def _image(location: Location, path: str, name: str) -> Image:
         colors = [color.name for color in dataset.colorinterp]
         if dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES":
             colors[0] = "gray"  # GDAL makes up a palette for it
+        table = _ramp(dataset) if colors[0] == "palette" else None
+        if table is not None:
+            colors[0] = "gray"
         has_one_nodata = len(set(map(str, dataset.nodatavals))) == 1
         is_scaled = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
         pixels = _pixels(location, path, dataset)
@@ -124,7 +128,7 @@ def _image(location: Location, path: str, name: str) -> Image:
             units=tuple(unit or "" for unit in dataset.units),
             resolutions=1 + len(dataset.overviews(1)),
             copied=_why_no_intensities(location, dataset, colors),
-            extras=_extras(dataset, colors),
+            extras=_extras(dataset, colors) | ({} if table is None else {COLOR_TABLE: table}),
         )
     if pixels.shape[0] > 1:
         return image
@@ -166,6 +170,12 @@ def _mask(location: Location, path: str, dataset: "DatasetReader", has_one_nodat
 
     shape = (1 if is_shared else dataset.count, dataset.height, dataset.width)
     return Pixels(shape, np.dtype(bool), (1, *dataset.block_shapes[0]), read_mask)
+
+
+def _ramp(dataset: "DatasetReader") -> Array | None:
+    """The colour table, if it only tints intensities."""
+    table = np.array(list(dataset.colormap(1).values())).T[:3]
+    return table[:, :: table.shape[1] // 256].astype(np.uint8) if is_ramp(table) else None
 
 
 def _why_no_intensities(location: Location, dataset: "DatasetReader", colors: list[str]) -> str | None:

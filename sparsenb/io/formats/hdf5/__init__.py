@@ -6,7 +6,7 @@ from sparsenb.io.model import Source
 from sparsenb.io.registry import Format, Match, Output, Probe, register
 from sparsenb.io.writer import Writer
 
-_SUFFIXES = (".h5", ".hdf5")
+_SUFFIXES = (".h5", ".hdf5", ".he5", ".nxs")
 
 
 def recognise(probe: Probe) -> Match:
