@@ -18,7 +18,7 @@ from sparsenb.labels import xarrays
 from sparsenb.labels.attributes import denoised_attributes, without
 from sparsenb.labels.roles import COPIED_KEY, NO_PLANE, axes_named, bands_without_alpha, has_plane
 from sparsenb.labels.validity import Validity
-from sparsenb.labels.xarrays import ALPHA, PACKING_KEYS, VALID, flag_coordinate
+from sparsenb.labels.xarrays import ALPHA, PACKING_KEYS, VALID, alpha_band, flag_coordinate
 from sparsenb.support.array_types import AnyArray, is_dask
 
 logger = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ def _as_asked(array: xr.DataArray, settings: Settings) -> xr.DataArray:
         raise InputError(
             f"the array cannot be denoised unless you pass axes: it is {array.attrs[COPIED_KEY]}"
         )
-    array, alpha = xarrays.as_meant(array), _alpha_band(array)
+    array, alpha = xarrays.as_meant(array), alpha_band(array)
     if alpha is None:
         return array
     # A fourth band that is really infrared is often flagged as alpha, and so is the fourth plane of a stack.
@@ -126,7 +126,7 @@ def _as_asked(array: xr.DataArray, settings: Settings) -> xr.DataArray:
 def _unlabelled(array: xr.DataArray, validity: Validity, settings: Settings, mask: AnyArray) -> Unlabelled:
     axes = _axes(array, settings)
     settings = settings.with_band_indices(_band_names(array, axes or ""))
-    bands, alpha = settings.bands, _alpha_band(array)
+    bands, alpha = settings.bands, alpha_band(array)
     if bands is None and alpha is not None and axes:
         count = math.prod(
             size for letter, size in zip(axes.upper(), array.shape, strict=False) if letter in "CS"
@@ -165,11 +165,6 @@ def _band_names(array: xr.DataArray, axes: str) -> list[str]:
     dims = dict(zip(axes.upper(), array.dims, strict=False))
     dim = dims.get("C", dims.get("S"))
     return list(map(str, array[dim].values)) if dim in array.coords else []
-
-
-def _alpha_band(array: xr.DataArray) -> int | None:
-    flags = flag_coordinate(array, ALPHA)
-    return int(flags.values.argmax()) if flags is not None and flags.ndim == 1 and flags.any() else None
 
 
 def _in_order(mask: AnyArray, array: xr.DataArray) -> AnyArray:

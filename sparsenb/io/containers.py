@@ -63,6 +63,7 @@ def array_image(name: str, stored: Pixels, role: Role, attrs: Attributes, fill: 
 
 def output_attributes(attrs: Attributes, stored: np.dtype, image: Image, fill: float | None) -> dict:
     """An array's attributes once it holds an output's image. A `fill` that the output has needs none."""
+    if image.copied:
+        return attributes_as(attrs, native(stored), image.dtype)
     is_implied = not image.declares_nodata or image.nodata == fill
-    rewrite = attributes_as if image.copied else denoised_attributes
-    return rewrite(attrs, native(stored), image.dtype, None if is_implied else image.nodata)
+    return denoised_attributes(attrs, native(stored), image.dtype, None if is_implied else image.nodata)

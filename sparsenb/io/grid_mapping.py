@@ -77,7 +77,10 @@ def _crs(mapping: Attributes, attrs: Attributes, x: Calibration | None) -> "CRS 
     descriptions: list[str | dict] = [text(mapping, key) for key in _CRS_KEYS]
     if "grid_mapping_name" in mapping:
         descriptions.append(_parameters(mapping, x))
-    descriptions += [text(labels, key) for labels in (mapping, attrs) for key in _INFORMAL_CRS_KEYS]
+    informal = (text(labels, key) for labels in (mapping, attrs) for key in _INFORMAL_CRS_KEYS)
+    # PROJ would look a bare word up, and take any CRS whose name is similar.
+    descriptions += [words for words in informal if set(words) & set("+:[")]
+    descriptions += [f"EPSG:{code:.0f}" for code in numbers(mapping, "epsg_code")]
     if not mapping and x and direction({"units": x.unit}):
         descriptions.append(_WGS84)
     for description in filter(None, descriptions):

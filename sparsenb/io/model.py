@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import posixpath
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
@@ -91,6 +92,8 @@ class Image:
         The index of the alpha band along S.
     resolutions
         How many the file has. More than one is a pyramid.
+    alpha_is_ignored
+        Whether GDAL, which reads the input, takes no mask from that band.
     copied
         Why this array is no picture to denoise, if it is not.
     has_classes
@@ -114,6 +117,7 @@ class Image:
     mask: Pixels | None = None
     user_mask: Pixels | None = None
     alpha: int | None = None
+    alpha_is_ignored: bool = False
     scales: tuple[float, ...] = ()
     offsets: tuple[float, ...] = ()
     units: tuple[str, ...] = ()
@@ -272,6 +276,8 @@ class Source:
         How sparsenb made this file, as JSON, if it did.
     own_output
         The name of the output that is this same format, if it can be written.
+    links
+        For each other name of an image or a group, the one that it has in `images`.
     """
 
     format: str
@@ -281,6 +287,7 @@ class Source:
     record: str | None = None
     own_output: str | None = None
     family: Family = Family.GENERAL
+    links: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -298,6 +305,12 @@ class Source:
         names = [image.name for image in self.images]
         if series in names:
             return names.index(str(series))
+        path = ""
+        for part in filter(None, str(series).split("/")) if self.links else ():
+            path = posixpath.join(path, part)
+            path = self.links.get(path, path)
+        if path in names:
+            return names.index(path)
         if str(series).isdecimal() and int(series) < len(names):
             return int(series)
         listed = ", ".join(f"{number} ({name})" for number, name in enumerate(names[:12]))

@@ -87,6 +87,11 @@ def flag_coordinate(array: "xr.DataArray", name: str) -> "xr.Variable | None":
     return coordinate if coordinate is not None and coordinate.dtype == bool else None
 
 
+def alpha_band(array: "xr.DataArray") -> int | None:
+    flags = flag_coordinate(array, ALPHA)
+    return int(flags.values.argmax()) if flags is not None and flags.ndim == 1 and flags.any() else None
+
+
 def invalid_pixels(array: "xr.DataArray") -> "xr.Variable | None":
     """True where the labels of an array `as_meant` say that a pixel is missing. None if they never do."""
     validity, valid = validity_of(array), flag_coordinate(array, VALID)

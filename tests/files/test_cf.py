@@ -185,3 +185,18 @@ def test_attributes_that_netcdf_cannot_hold_become_text():
         "true",
         [1, 2],
     )
+
+
+def test_arrays_that_share_names_but_not_sizes():
+    for name, values in {"fine": RAW, "coarse": RAW[::2, ::2]}.items():
+        zarr.create_array("in.zarr", name=name, data=values, dimension_names=PLANE)
+    output = zarr.open(sparsenb.denoise_file("in.zarr", "out.zarr"))
+    np.testing.assert_array_equal(output["fine"], sparsenb.denoise(RAW))
+
+
+def test_the_users_nodata_is_not_declared_for_classes():
+    classes = np.uint8(np.hypot(*np.indices(RAW.shape)) // 20)
+    xr.Dataset({"v": (PLANE, RAW), "cover": (PLANE, classes)}).to_netcdf("in.nc")
+    output = xr.load_dataset(sparsenb.denoise_file("in.nc", "out.nc", nodata=0))
+    np.testing.assert_array_equal(output.cover.values, classes, strict=True)
+    assert output.v.encoding["_FillValue"] == 0

@@ -153,9 +153,12 @@ def denoised_file(path, **options):
 
 
 def images_of(data):
-    if isinstance(data, xr.DataTree):
-        return [node.to_dataset() for node in data.leaves]
-    return [data]
+    """OME has one name for bands and channels."""
+    parts = [node.to_dataset() for node in data.leaves] if isinstance(data, xr.DataTree) else [data]
+    return [
+        part.rename(band="channel") if "band" in part.dims and "channel" not in part.dims else part
+        for part in parts
+    ]
 
 
 def assert_agree(path, **options):

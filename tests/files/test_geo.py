@@ -265,10 +265,11 @@ def test_every_file_behind_a_vrt_is_an_input(capsys, tmp_path):
         assert "input" in refusal(capsys, tmp_path, "denoise", "outer.vrt", name, "--overwrite")
 
 
-def test_nodata_counts_before_alpha_as_in_gdal():
-    bands = noisy(4, 40, 50, dtype="uint8")
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 0), ("float32", None)])
+def test_an_alpha_that_gdal_ignores_becomes_no_mask(dtype, nodata):
+    bands = noisy(4, 40, 50, dtype=dtype)
     bands[:3, :5], bands[3, -5:] = 0, 0
-    write_geotiff("in.tif", bands, photometric="rgb", alpha="yes", nodata=0)
+    write_geotiff("in.tif", bands, photometric="rgb", alpha="yes", nodata=nodata)
     with (
         rasterio.open("in.tif") as before,
         rasterio.open(sparsenb.denoise_file("in.tif", "out.tif")) as after,

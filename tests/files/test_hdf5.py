@@ -45,7 +45,11 @@ def test_every_name_of_a_dataset_gives_the_one_result(clean):
         file["entry/plot/data"] = file["entry/detector/data"]
         file["again"], file["entry/loop"] = file["entry/detector"], file["entry"]
         file["soft"], file["broken"] = h5py.SoftLink("entry/plot"), h5py.SoftLink("/nowhere")
-    assert len(read_source("in.h5").images) == 1
+    source = read_source("in.h5")
+    assert len(source.images) == 1
+    assert [
+        source.index_of(name) for name in ("/entry/plot/data", "soft/data", "entry/loop/detector/data")
+    ] == [0] * 3
     with h5py.File(sparsenb.denoise_file("in.h5", "out.h5")) as file:
         for group in ("entry/detector", "entry/plot", "again", "entry/loop/loop/plot", "soft"):
             np.testing.assert_array_equal(file[group]["data"], clean)

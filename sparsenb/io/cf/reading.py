@@ -23,7 +23,15 @@ from sparsenb.io.writer import DATASETS, RECORD_KEY
 from sparsenb.labels.attributes import MARKER_KEYS, text
 from sparsenb.labels.roles import Role, is_enumeration
 from sparsenb.labels.validity import NETCDF_FILL
-from sparsenb.labels.xarrays import ALPHA, PACKING_KEYS, VALID, flag_coordinate, roles_in, stored_dtype
+from sparsenb.labels.xarrays import (
+    ALPHA,
+    PACKING_KEYS,
+    VALID,
+    alpha_band,
+    flag_coordinate,
+    roles_in,
+    stored_dtype,
+)
 
 if TYPE_CHECKING:
     import zarr
@@ -148,10 +156,8 @@ def _image(path: str, array: xarray.DataArray, role: Role, fill: float | None) -
 
 
 def _alpha(array: xarray.DataArray, axes: str) -> int | None:
-    flags = flag_coordinate(array, ALPHA)
-    if flags is None or "S" not in axes or flags.dims != (array.dims[axes.index("S")],) or not flags.any():
-        return None
-    return int(flags.values.argmax())
+    alpha = alpha_band(array)
+    return alpha if alpha is not None and axes[array.get_axis_num(array[ALPHA].dims[0])] == "S" else None
 
 
 def _mask(array: xarray.DataArray) -> Pixels | None:

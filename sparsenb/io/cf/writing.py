@@ -9,7 +9,7 @@ import dask.array
 import numpy as np
 import xarray
 
-from sparsenb.errors import require
+from sparsenb.errors import InputError, require
 from sparsenb.geometry.tiling import tiles
 from sparsenb.io import containers, zarr_store
 from sparsenb.io.cf.reading import ZARR_FILL, Groups, netcdf4_library, variable_at
@@ -90,6 +90,8 @@ class NetcdfWriter(_DatasetWriter):
 
     def check(self, image: Image) -> None:
         netcdf4_library()
+        if image.dtype == np.float16:
+            raise InputError(f"NetCDF cannot hold {image.name} as float16: choose another format or dtype")
 
     def encoding(self, variable: xarray.Variable) -> dict:
         stored = stored_dtype(variable)
@@ -183,6 +185,8 @@ class ZarrDatasetWriter(_DatasetWriter, zarr_store.StoreWriter):
                 "chunks": self.chunks(image),
                 "compressors": [zarr_store.compressor(version)],
             }
+            if image.nodata == NETCDF_FILL and version == 3:
+                variable.encoding[ZARR_FILL] = image.dtype.type(NETCDF_FILL)
             if version == 2 and image.nodata == 0 and not image.copied:
                 variable.attrs["nodata"] = 0  # a fill_value of 0 does not say so
         for path, group in sorted(groups.items()):

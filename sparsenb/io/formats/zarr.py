@@ -1,6 +1,7 @@
 """Plain Zarr arrays and groups, and datasets as xarray stores them."""
 
 import base64
+import posixpath
 import struct
 from contextlib import suppress
 from dataclasses import replace
@@ -79,10 +80,20 @@ def _as_json(attrs: dict[str, Any], dtype: np.dtype, version: int) -> dict[str, 
     return plain
 
 
+def _is_dataset(arrays: dict[str, "Array"]) -> bool:
+    """Whether xarray can open it: all dimensions have names, and each name one size within a group."""
+    sizes: dict[tuple[str, str | None], int] = {}
+    return all(
+        dim and sizes.setdefault((posixpath.dirname(path), dim), size) == size
+        for path, array in arrays.items()
+        for dim, size in zip(_dims_of(array), array.shape, strict=False)
+    )
+
+
 def read(location: Location) -> Source:
     root = open_root(location)
     arrays = _arrays_in(root)
-    if arrays and "" not in arrays and all(all(_dims_of(array)) for array in arrays.values()):
+    if arrays and "" not in arrays and _is_dataset(arrays):
         from sparsenb.io.cf.reading import read_zarr
 
         return read_zarr(location, {path: a for path, a in arrays.items() if is_array(a.shape, a.dtype)})

@@ -123,6 +123,7 @@ def _image(location: Location, path: str, name: str) -> Image:
             nodata=dataset.nodata if has_one_nodata else None,
             mask=_mask(location, path, dataset, has_one_nodata),
             alpha=colors.index("alpha") if "alpha" in colors[1:] else None,
+            alpha_is_ignored=all(flag.name != "alpha" for flag in dataset.mask_flag_enums[0]),
             scales=dataset.scales if is_scaled else (),
             offsets=dataset.offsets if is_scaled else (),
             units=tuple(unit or "" for unit in dataset.units),

@@ -103,9 +103,9 @@ class GeoTiffWriter(Writer):
             for window in tiles(pixels.shape, block):
                 bands, area = request(window)
                 dataset.write(pixels.read(window), bands, window=area)
-            # GDAL takes alpha as a mask only for 8 and 16 bits, and only where there is no nodata value.
+            # GDAL takes alpha as a mask only for 8 and 16 bits.
             loses_alpha = image.alpha is not None and image.dtype.name not in ("uint8", "uint16")
-            if self._shares_mask(image) or (loses_alpha and image.nodata is None):
+            if self._shares_mask(image) or (loses_alpha and not image.alpha_is_ignored):
                 for window in tiles((1, height, width), (1, *block[1:])):
                     dataset.write_mask(self._valid(image, window), window=request(window)[1])
             if levels > 1:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
 from sparsenb.io import containers
-from sparsenb.io.formats.hdf5.links import entries, files_of, library, opened
+from sparsenb.io.formats.hdf5.links import entries, files_of, identity, library, opened
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Family, Source
 from sparsenb.io.pixels import Array, Pixels
@@ -31,7 +31,12 @@ def is_netcdf(location: Location) -> bool:
 def read(location: Location) -> Source:
     files, variables, stored = files_of(location), {}, {}
     with opened(location) as file:
+        first_names, other_names = {identity(file): ""}, {}
         for path, node, _, _ in entries(file):
+            if node is not None:
+                first_names[identity(node)] = path[1:]
+            elif (target := file.get(path)) is not None:
+                other_names[path[1:]] = identity(target)
             if isinstance(node, library().Dataset) and is_array(node.shape or (), node.dtype):
                 variables[path[1:]] = _variable(node)
                 stored[path[1:]] = _pixels(location, path, node), fill_of(node)
@@ -40,7 +45,8 @@ def read(location: Location) -> Source:
     for name, role in sorted(roles(variables).items(), key=lambda item: item[0].split("/")):
         pixels, fill = stored[name]
         images.append(containers.array_image(name, pixels, role, variables[name].attrs, fill))
-    return Source("HDF5", files, images, {FILE: location}, record, "hdf5", Family.DATASET)
+    links = {name: first_names[target] for name, target in other_names.items()}
+    return Source("HDF5", files, images, {FILE: location}, record, "hdf5", Family.DATASET, links)
 
 
 def attributes(node: "HLObject") -> dict:
