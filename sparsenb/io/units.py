@@ -43,11 +43,11 @@ def calibration(steps: Mapping[str, tuple[Any, ...]]) -> dict[str, Calibration]:
 
 
 def _number(size: str | float | None) -> float:
-    """NaN for anything else. Some programs write the decimal comma of the computer's language."""
+    """0 if there is none. Some programs write the decimal comma of the computer's language."""
     try:
-        return float(size.replace(",", ".") if isinstance(size, str) else math.nan if size is None else size)
+        return float(size.replace(",", ".") if isinstance(size, str) else size or 0)
     except ValueError:
-        return math.nan
+        return 0.0
 
 
 def _name(unit: object) -> str | None:

@@ -17,6 +17,7 @@ MAP_ID = slice(208, 211)
 STACK_SUFFIXES = (".mrcs", ".st", ".ali", ".preali")
 
 _MRC2014 = 20140
+_MACHINE_STAMPS = (b"DA", b"DD", b"\x11\x11")
 _UNREAD_MODES = {3: "complex integers", 16: "RGB", 101: "4-bit values"}
 _PER_IMAGE_HEADERS = (b"SERI", b"AGAR", b"FEI1", b"FEI2")
 _IMOD_STAMP, _PRIISM_STAMP = 1146047817, -16224
@@ -93,8 +94,8 @@ class Header:
     def _modernise(self) -> None:
         """Before the year 2000, the origin lay where "MAP " does now."""
         z, x, y = self.other.old_origin_zxy.tolist()
-        # A later file that only lacks the word has a zero there, and its origin in the usual place.
-        if z or self.other.priism_stamp == _PRIISM_STAMP or 0 < self.other.priism_wavelengths <= 5:
+        # A later file that only lacks the word has a stamp or zeros here, and its origin elsewhere.
+        if (z or x) and self.fields.machst.tobytes()[:2] not in _MACHINE_STAMPS:
             self.fields.origin = (x, y, z)
         self.fields.map = b"MAP "
 
