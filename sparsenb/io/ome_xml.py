@@ -18,6 +18,13 @@ from sparsenb.io.writer import RECORD_KEY
 
 DOCUMENT = "other OME metadata"
 _SIZES = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
+# Elements, each with a pattern of attributes.
+_UNDERSTOOD = {
+    **dict.fromkeys(("OME", "TiffData", "UUID", "LightPath"), ".*"),
+    "Image": "ID|Name",
+    "Pixels": r"ID|DimensionOrder|Type|BigEndian|Interleaved|Size.|(PhysicalSize.|TimeIncrement)(Unit)?",
+    "Channel": "ID|Name|Color|SamplesPerPixel",
+}
 _TYPES = {"float32": "float", "float64": "double", "bool": "bit"}
 _ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -59,6 +66,15 @@ def described(image: Image, element: Element) -> Image:
         names=tuple(channel.get("Name", "") for channel in channels),
         colors=tuple(f"{int(color) >> 8 & 0xFFFFFF:06X}" for color in colors) if has_colors else (),
     )
+
+
+def says_more(root: Element) -> bool:
+    """Whether a document has anything beyond the layout of its pixels and what `described` takes from it."""
+    for element in root.iter():
+        understood = _UNDERSTOOD.get(element.tag.rpartition("}")[2])
+        if understood is None or not all(re.fullmatch(understood, name) for name in element.attrib):
+            return True
+    return False
 
 
 def shorten(element: Element, announced: Image, acquired: Image) -> None:

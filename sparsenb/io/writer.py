@@ -15,6 +15,8 @@ from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, Shape
 
 RECORD_KEY = "sparsenb"
 RECORD_SUFFIX = ".sparsenb.json"
+# GDAL takes these for the metadata, overviews and mask of a file in any format.
+_GDAL_SIDECARS = (".aux.xml", ".ovr", ".msk")
 DATASETS = "other variables, coordinates and attributes"
 
 Pyramid = list[Pixels]
@@ -66,7 +68,7 @@ class Writer(ABC):
     def companions(cls, path: Path) -> list[Path]:
         """The names beside an output that belong to it. One left from before would misdescribe it."""
         worlds = [path.with_suffix(case) for suffix in cls.world_files for case in (suffix, suffix.upper())]
-        return [path.with_name(path.name + suffix) for suffix in cls.sidecars] + worlds
+        return [path.with_name(path.name + suffix) for suffix in (*_GDAL_SIDECARS, *cls.sidecars)] + worlds
 
     @classmethod
     def files_at(cls, path: Path) -> list[Path]:

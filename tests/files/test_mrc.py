@@ -38,6 +38,7 @@ def image_in(path):
 def test_axis_order_and_start():
     write(mapc=3, mapr=1, maps=2, mx=20, my=6, mz=30, cella=(20, 12, 90), nxstart=10)
     expected = sparsenb.denoise(STORED, axes="YXZ")
+    np.testing.assert_array_equal(sparsenb.denoise(sparsenb.open("in.mrc")), expected)
     np.testing.assert_array_equal(mrcfile.read(sparsenb.denoise_file("in.mrc", "out.mrc")), expected)
     assert image_in("out.mrc").axes == "YXZ"
     image = image_in(sparsenb.denoise_file("in.mrc", "out.ome.zarr"))

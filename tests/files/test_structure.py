@@ -84,12 +84,21 @@ def test_the_files_of_a_set_are_known_by_uuid():
 
 
 def test_one_position_copied_out_of_a_set():
-    images = [ome_image(link(f"pos{n}.ome.tif", n + 1), z=3, number=n) for n in range(2)]
+    images = [
+        ome_image(link(f"pos{n}.ome.tif", n + 1), z=3, number=n, more='SignificantBits="12"')
+        for n in range(2)
+    ]
     write_ome("pos1.ome.tif", PLANES[:3], "".join(images), 2)
     assert_holds("pos1.ome.tif", PLANES[:3])
     with pytest.warns(UserWarning, match="1 series that are described"):
         sparsenb.denoise_file("pos1.ome.tif", "out.ome.tif")
     assert [image.id for image in valid_images("out.ome.tif")] == ["Image:1"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_description_that_is_carried_over_whole_is_not_called_lost():
+    tifffile.imwrite("in.ome.tif", PLANES, metadata={"axes": "ZYX", "PhysicalSizeZ": 2})
+    assert sparsenb.open(sparsenb.denoise_file("in.ome.tif", "out.zarr")).z[1] == 2
 
 
 @pytest.mark.parametrize(
@@ -284,7 +293,7 @@ def test_imaris_with_linked_arrays():
     assert_holds("in.ims", stored[0, 0, 0], axes="YX")
     assert [file.name for file in read_source("in.ims").files] == ["in.ims", "tile.h5"]
     Path("tile.h5").unlink()
-    with pytest.raises(InputError, match="linked file"):
+    with pytest.raises(InputError, match=r"tile\.h5, which is missing"):
         read_source("in.ims")
 
 
@@ -386,3 +395,31 @@ def test_every_multiscales_entry_and_every_image_of_a_collection_is_denoised():
     for path, array in stored.items():
         np.testing.assert_array_equal(result[path][:], sparsenb.denoise(array))
     np.testing.assert_allclose(result["a/small"][:], block_means(result["a/0"][:], (2, 2, 2)), rtol=1e-6)
+
+
+def test_the_fill_value_of_an_ome_zarr_marks_missing_pixels():
+    stored, root = noisy(2, 20, 30, dtype="int16"), zarr.create_group("in.ome.zarr")
+    stored[:, 5:9, 7] = -9999
+    root.create_array("0", data=stored, fill_value=-9999)
+    describe_pyramids(root, {"0": (1, 1, 1)})
+    output = sparsenb.denoise_file("in.ome.zarr", "out.ome.zarr")
+    assert_holds(output, sparsenb.denoise(stored, nodata=-9999))
+    np.testing.assert_array_equal(sparsenb.open(output, decode=True).isnull(), stored == -9999)
+
+
+WRITERS = {
+    "in.ims": lambda name: write_imaris(name, noisy(2, 2, 3, 20, 30)),
+    "in.czi": lambda name: write_czi(name, dict(list(CZI_PLANES.items())[:-1])),
+    "in.lif": lambda name: write_lif(name, PLANES, 50),
+    "in.ome.tif": lambda name: write_ome(name, PLANES[:10], ome_image("<TiffData/>", z=4, t=5)),
+    "a_MMStack.tif": lambda name: write_micro_manager(name, position_planes(0, 1), SUMMARY),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_opening_and_denoising_is_the_same_as_denoising_the_file(name):
+    WRITERS[name](name)
+    written = read_source(sparsenb.denoise_file(name, "out.ome.tif")).images
+    for number, image in enumerate(written):
+        expected = sparsenb.denoise(sparsenb.open(name, series=number))
+        np.testing.assert_array_equal(image.pixels.read_all(), expected)

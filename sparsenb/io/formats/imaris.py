@@ -3,13 +3,13 @@
 import itertools
 from dataclasses import replace
 from datetime import datetime
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sparsenb.errors import InputError, require
+from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
+from sparsenb.io.formats.hdf5 import links
 from sparsenb.io.location import Location
 from sparsenb.io.model import Calibration, Family, Image, Source
 from sparsenb.io.pixels import Array, Pixels, native, stacked
@@ -22,16 +22,12 @@ if TYPE_CHECKING:
 _FULL_RESOLUTION = "ResolutionLevel 0"
 
 
-def _h5py() -> ModuleType:
-    return require("h5py", extra="hdf5", purpose="Imaris, HDF5 or NetCDF-4")
-
-
 def _recognise(probe: Probe) -> Match:
     if probe.location.suffix == ".ims":  # older ones are TIFFs that show only a thumbnail
         return Match.CONVENTION
     if not probe.head.startswith(b"\x89HDF"):
         return Match.NONE
-    with _h5py().File(probe.location.path_or_file()) as file:
+    with links.opened(probe.location) as file:
         return Match.CONVENTION if f"DataSet/{_FULL_RESOLUTION}" in file else Match.NONE
 
 
@@ -41,12 +37,12 @@ def read(location: Location) -> Source:
             raise InputError(
                 f"{location.name} is not of Imaris 5.5 or later, and older files are not supported"
             )
-    files = {location.real_path: location}
-    with _h5py().File(location.path_or_file()) as file:
+    files = links.files_of(location)
+    with links.opened(location) as file:
         endings = ["", *itertools.takewhile(lambda n: f"DataSet{n}" in file, map(str, itertools.count(1)))]
-        images = [_image(location, file, ending, files) for ending in endings]
+        images = [_image(location, file, ending) for ending in endings]
     extras = {"Imaris display settings, objects and acquisition metadata": None}
-    return Source("Imaris", list(files.values()), images, extras, family=Family.MICROSCOPY)
+    return Source("Imaris", files, images, extras, family=Family.MICROSCOPY)
 
 
 def _text(group: "Group | None", key: str) -> str:
@@ -62,8 +58,7 @@ def _count(group: "Group", prefix: str) -> int:
     return sum(name.startswith(prefix) for name in group)
 
 
-def _image(location: Location, file: "File", ending: str, files: dict[str, Location]) -> Image:
-    """Adds to `files` those to which the arrays are linked."""
+def _image(location: Location, file: "File", ending: str) -> Image:
     levels, info = file[f"DataSet{ending}"], file.get(f"DataSetInfo{ending}", {})
     full = levels[_FULL_RESOLUTION]
     counts = (_count(full, "TimePoint "), _count(full["TimePoint 0"], "Channel "))
@@ -71,12 +66,7 @@ def _image(location: Location, file: "File", ending: str, files: dict[str, Locat
     for time, channel in np.ndindex(counts):
         path = f"DataSet{ending}/{_FULL_RESOLUTION}/TimePoint {time}/Channel {channel}"
         if (data := file.get(f"{path}/Data")) is None:
-            raise InputError(
-                f"{location.name} lacks channel {channel} of time {time}: is a linked file missing?"
-            )
-        if location.is_local:
-            home = Location.of(data.file.filename)
-            files.setdefault(home.real_path, home)
+            raise InputError(f"{location.name} is damaged: it lacks channel {channel} of time {time}")
         # The array is padded to whole chunks.
         sides = [_text(file[path], f"ImageSize{a}") or _text(info.get("Image"), a) for a in "ZYX"]
         shape = tuple(int(side or padded) for side, padded in zip(sides, data.shape, strict=True))
@@ -105,13 +95,13 @@ def _hex(color: Array) -> str:
 
 
 def _pixels(location: Location, path: str, data: "Dataset") -> Pixels:
-    if not all(_h5py().h5z.filter_avail(code) for code in data.filter_ids):
+    if not all(links.library().h5z.filter_avail(code) for code in data.filter_ids):
         raise InputError(
             f"{location.name} has a compression that is not supported, such as LZ4: save it with gzip"
         )
 
     def read_window(window: Window) -> Array:
-        with _h5py().File(location.path_or_file()) as file:
+        with links.opened(location) as file:
             return file[path][window]
 
     return Pixels(data.shape, native(data.dtype), data.chunks or (1, 1, 1), read_window)

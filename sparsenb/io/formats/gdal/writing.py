@@ -32,7 +32,6 @@ class GeoTiffWriter(Writer):
         *(Feature.SCALING, Feature.UNITS, Feature.PYRAMID, TAGS, COLORS, INVERTED),
     )
     dtypes = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float32", "float64")
-    sidecars = (".aux.xml", ".ovr", ".msk")
 
     def check(self, image: Image) -> None:
         library()

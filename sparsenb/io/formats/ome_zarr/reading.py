@@ -11,6 +11,7 @@ import numpy as np
 
 from sparsenb.errors import InputError
 from sparsenb.io import containers, zarr_store
+from sparsenb.io.formats.zarr import missing_fill
 from sparsenb.io.location import Location
 from sparsenb.io.model import Family, Image, Source
 from sparsenb.io.pixels import Shape
@@ -162,6 +163,7 @@ def _image(root: Any, place: Place) -> Image:
         ),
         names=tuple(channel.get("label") or "" for channel in channels),
         colors=tuple(colors) if all(re.fullmatch("[0-9A-Fa-f]{6}", color) for color in colors) else (),
+        nodata=missing_fill(array),
         resolutions=len(multiscale["datasets"]),
         copied="a label image" if "image-label" in place.fields else None,
     )

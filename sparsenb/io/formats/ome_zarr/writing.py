@@ -60,6 +60,8 @@ class OmeZarrWriter(zarr_store.StoreWriter):
         return {image.name: place for image, place in pairs if place.is_fixed}
 
     def keeps(self, feature: str) -> bool:
+        if feature == Feature.NODATA:  # as the fill value, which says nothing if it is 0
+            return all(image.nodata != 0 for image in self.source.images)
         return bool(self._places) if feature == STORE else super().keeps(feature)
 
     def _order(self, image: Image) -> str:
@@ -106,6 +108,7 @@ class OmeZarrWriter(zarr_store.StoreWriter):
             [axis["name"] for axis in self._axes(index)],
             chunks=tuple(map(min, pixels.chunks, pixels.shape)),
             chunk_key_encoding={"name": "v2" if self.zarr_version == 2 else "default", "separator": "/"},
+            fill_value=image.dtype.type(image.nodata if image.declares_nodata else 0),
             overwrite=True,
         )
 

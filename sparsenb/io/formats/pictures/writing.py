@@ -34,7 +34,6 @@ class PngWriter(Writer):
     title = "PNG"
     holds = (Feature.ALPHA, TEXT, COLOR_SPACE, EXIF, ORIENTATION)
     dtypes = ("uint8", "uint16")
-    sidecars = (".aux.xml",)
     world_files = (".pgw",)
 
     @classmethod

@@ -74,7 +74,11 @@ def read(location: Location, file: TiffFile, stack: ExitStack) -> Source | None:
     extras: dict[str, str | None] = {}
     if absent := ome_xml.keep_only(root, found):
         extras[f"{absent} series that are described and whose pixels are not there"] = None
-    extras[ome_xml.DOCUMENT] = ome_xml.as_text(root)
+    has_bands = any(
+        image.size("S") > 1 and not image.rgb for image in images
+    )  # a new one makes them channels
+    if has_bands or ome_xml.says_more(root):
+        extras[ome_xml.DOCUMENT] = ome_xml.as_text(root)
     # Whichever file was named, a set has the same first one.
     files = list(dict.fromkeys([*filter(None, homes.values()), holder]))
     return Source("OME-TIFF", files, images, extras, ome_xml.record_in(root), "ome-tiff", Family.MICROSCOPY)

@@ -44,7 +44,6 @@ class TiffWriter(Writer):
         *(TAGS, ORIENTATION, PROPERTIES, COLOR_MODEL, PREMULTIPLIED),
     )
     holds_several = True
-    sidecars = (".aux.xml", ".ovr", ".msk")
     world_files = (".tfw", ".tifw")
 
     def resolutions(self, image: Image) -> int:
