@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 
 from benchmarks.common import Page, command_line
-from harness.browser import CORNER, DENOISED, browser_page, drag, open_viewer, served  # noqa: F401
+from harness.browser import browser_page, drag, open_viewer, served
 from sparsenb.cli.demo import draw_cells
 
 TILE, MOVES = 512, 8

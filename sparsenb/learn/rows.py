@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import DTypeLike, NDArray
 
 from sparsenb.errors import InputError
-from sparsenb.labels import invalid_pixels, nodata_values
+from sparsenb.labels.xarrays import holes_as_nan
 from sparsenb.support.array_types import AnyArray, Doubles
 
 Samples: TypeAlias = Any  # real numbers in a NumPy, masked or Dask array
@@ -24,17 +24,12 @@ _FAN_IN = 8
 
 def as_array(data: AnyArray) -> Samples:
     """The NumPy or Dask array of real numbers behind `data`. Nothing lazy is computed."""
-    array = _holes_as_nan(data).data if isinstance(data, xr.DataArray) else data
+    array = holes_as_nan(data).data if isinstance(data, xr.DataArray) else data
     if not isinstance(array, da.Array):
         array = np.asanyarray(array)
     if array.dtype.kind not in "biuf":
         raise InputError(f"expected an array of real numbers, not {type(data).__name__} of {array.dtype}")
     return array
-
-
-def _holes_as_nan(data: xr.DataArray) -> xr.DataArray:
-    invalid = invalid_pixels(data, nodata_values(data))
-    return data if invalid is None else data.where(~invalid)
 
 
 def feature_axis(data: AnyArray, axis: int | str) -> int:
