@@ -39,9 +39,9 @@ image = np.random.default_rng(0).poisson(50, (400, 400)).astype("uint16")
 tifffile.imwrite("in.tif", image)
 sparsenb.denoise(image)
 sparsenb.denoise(da.from_array(image, 200)).compute(scheduler="sync")
-for output in ("out.tif", "out.ome.zarr"):
+for output in ("out.tif", "out.ome.zarr", "out.nc"):
     sparsenb.denoise_file("in.tif", output, progress=True)
-sparsenb.denoise_files(["in.tif", "out.ome.zarr"], "folder", sigma=1)
+sparsenb.denoise_files(["in.tif", "out.nc"], "folder", sigma=1)
 assert sparsenb.cli.main(["denoise", "in.tif", "out.npy", "--quiet"]) == 0
 
 changed = {name: (before[name], now) for name, now in state().items() if now != before[name]}

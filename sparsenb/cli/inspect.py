@@ -66,7 +66,7 @@ def _image_rows(image: "Image", axes: str) -> list[tuple[str, str]]:
         "size": f"{' x '.join(map(str, image.shape))}, {image.dtype}, {format_bytes(image.pixels.nbytes)}",
         "spacing": ", ".join(f"{letter} {step.size:g} {step.unit or ''}".strip() for letter, step in steps),
         "channels": ", ".join(image.names) if any(image.names) else "",
-        "nodata": "none declared" if image.nodata is None else f"{image.nodata:g}",
+        "nodata": f"{image.nodata:g}" if image.declares_nodata else "none declared",
         "metadata": ", ".join(image.features()),
     }
     return [(label, text) for label, text in rows.items() if text]

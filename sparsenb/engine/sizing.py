@@ -25,6 +25,7 @@ _PLANE_WORK_BYTES, _WORK_BYTES = 95 * 2**20, 400 * 2**20  # for a piece: of sing
 # Below this many pixels, most of the work would go to the halo.
 _USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
 _SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
+_PREPARED_MARGIN = 40  # pixels around a block that preparing it works on
 _BUSY_SHARE = 0.9
 _READING_COST = 0.1  # of a pixel, over the cost of denoising it
 _TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of the run
@@ -56,7 +57,11 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     sides = zip(denoised, job.reach.halo, shape, strict=True)
     block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
     held = job.method.working_bytes(block, denoised, job.layout.stacked, job.device)
-    held += 12 * math.prod(block[1:])  # preparing one plane
+    prepared = (
+        min(side + 2 * _PREPARED_MARGIN, most) for side, most in zip(block[1:], shape[1:], strict=True)
+    )
+    held += 24 * math.prod(prepared)  # one plane at a time
+    held += 4 * bands * math.prod(denoised)  # each pixel's sigma
     if bands > 1:
         spatial, few = min(bands, MAX_SPATIAL_COMPONENTS), min(bands, BANDS_AT_ONCE)
         held += 4 * (spatial + few + 2) * math.prod(block) + 4 * (bands + 2 * spatial) * math.prod(denoised)
@@ -93,7 +98,7 @@ def piece_shape(job: Job, core: Sequence[int], threads: int = 1) -> Shape:
     def fits(piece: Shape) -> bool:
         return _useful_size(job, piece) <= 1 or work_bytes(job, piece) <= limit
 
-    pieces = _from_first(fits, _divisions(job, core, _finest_steps(job)))
+    pieces = _fitting(fits, _divisions(job, core, _finest_steps(job)))
     return _shared_out(core, pieces, threads, lambda piece: _work_cost(job, piece))
 
 
@@ -124,10 +129,11 @@ def tile_shape(
         work = _work_cost(job, piece) * math.prod(tile) / math.prod(piece)
         return work + _READING_COST * math.prod(window_shape(job, tile))
 
-    tiles = list(_from_first(fits, _tiles_to_try(job, within or job.shape, storage)))
-    while len(tiles) > 1 and is_worth_cutting(*tiles[:2]):
-        del tiles[0]
-    return _shared_out(job.shape, iter(tiles), threads, cost)
+    tiles = _fitting(fits, _tiles_to_try(job, within or job.shape, storage))
+    tile = next(tiles)
+    while (smaller := next(tiles, None)) and is_worth_cutting(tile, smaller):
+        tile = smaller
+    return _shared_out(job.shape, itertools.chain(filter(None, [tile, smaller]), tiles), threads, cost)
 
 
 def tile_chunks(job: Job, chunks: Chunks, threads: int) -> Chunks:
@@ -183,12 +189,15 @@ def _shared_out(
     return min(times, key=times.__getitem__)
 
 
-def _from_first(fits: Callable[[Shape], bool], tiles: Iterator[Shape]) -> Iterator[Shape]:
-    """The tiles from the first that fits, or else the last."""
+def _fitting(fits: Callable[[Shape], bool], tiles: Iterator[Shape]) -> Iterator[Shape]:
+    """The tiles that fit, or else the last."""
+    any_fits = False
     for tile in tiles:
         if fits(tile):
-            break
-    return itertools.chain([tile], tiles)
+            any_fits = True
+            yield tile
+    if not any_fits:
+        yield tile
 
 
 def _tiles_to_try(job: Job, shape: Shape, storage: Storage | None) -> Iterator[Shape]:

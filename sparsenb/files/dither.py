@@ -70,5 +70,5 @@ class Dither:
             (np.arange(part.start, part.stop, dtype=np.uint64) * np.uint64(increment)).astype(np.uint32)
             for part, increment in zip(window, self.increments, strict=True)
         )
-        phase = sum(np.meshgrid(*along_axes, indexing="ij", sparse=True), np.uint32(2**31))  # wraps around
+        phase = np.asarray(sum(np.ix_(*along_axes), np.uint32(2**31)))  # wraps around
         return (phase >> 8).astype(np.float32) * np.float32(2**-24)

@@ -29,6 +29,12 @@ def _identities(path: Path) -> set[Hashable]:
     return identities
 
 
+def _real_lineage(path: Path) -> list[Path]:
+    """Where a path leads, and every folder around that."""
+    real = Path(os.path.realpath(path))
+    return [real, *real.parents]
+
+
 class Guard:
     """The files and folders that must outlive a run. Nothing may be written over, around or inside them."""
 
@@ -49,8 +55,7 @@ class Guard:
 
     def _protect(self, path: Path, description: str) -> None:
         self._protected |= dict.fromkeys(_identities(path), description)
-        real_parent = Path(os.path.realpath(path.parent))
-        for folder in (real_parent, *real_parent.parents, *Path(os.path.realpath(path)).parents):
+        for folder in (*_real_lineage(path.parent), *_real_lineage(path)[1:]):  # a link's own, and its file's
             if str(folder) not in self._folders_around:
                 self._folders_around |= dict.fromkeys(_identities(folder), description)
 
@@ -60,10 +65,10 @@ class Guard:
             for identity in _identities(path):
                 if found := self._protected.get(identity) or self._folders_around.get(identity):
                     raise InputError(f"writing {path.name} would replace {found}: choose another name")
-            real_parent = Path(os.path.realpath(path.parent))
-            for folder in (real_parent, *real_parent.parents):
+        for parent, name in {path.parent: path.name for path in reversed(written)}.items():
+            for folder in _real_lineage(parent):
                 for identity in _identities(folder) & self._protected.keys():
-                    raise InputError(f"{path.name} would lie inside {self._protected[identity]}")
+                    raise InputError(f"{name} would lie inside {self._protected[identity]}")
 
 
 def check_file(path: Path, guard: Guard, overwrite: bool) -> None:

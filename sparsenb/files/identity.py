@@ -38,7 +38,7 @@ def fingerprint(files: Iterable[Location]) -> str:
             marks.append([path.relative_to(root).as_posix(), status.st_size, status.st_mtime_ns])
     content = hashlib.sha256()
     if sum(sizes.values()) <= _READ_WHOLE_BYTES:
-        parts = map(Path.read_bytes, filter(Path.is_file, sizes))
+        parts: Iterator[bytes] = (path.read_bytes() for path in sizes if path.is_file())
     else:
         parts = _samples(sizes)
         marks.append(os.path.realpath(next(iter(sizes))))

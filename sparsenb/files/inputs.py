@@ -48,6 +48,13 @@ class Input:
     def mask_files(self) -> list[Location]:
         return self.mask.open().files if self.mask else []
 
+    def mask_bytes(self) -> int:
+        """What decoding one chunk of the mask takes."""
+        if self.mask is None:
+            return 0
+        pixels = self.mask.open().images[0].pixels
+        return 2 * math.prod(map(min, pixels.chunks, pixels.shape)) * pixels.dtype.itemsize
+
     def image(self) -> Image:
         """The image as the output describes it."""
         image = self.source.open().images[self.index]

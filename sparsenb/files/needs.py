@@ -27,7 +27,7 @@ class Needs(NamedTuple):
                 tile_bytes.append(part.copying_bytes(tile))
                 continue
             storage = part.storage(conversion.kind)
-            tile_bytes.append(sizing.task_bytes(part.job, tile, storage))
+            tile_bytes.append(sizing.task_bytes(part.job, tile, storage) + part.input.mask_bytes())
             planning.append(sizing.planning_bytes(part.job))
             if part.needs_unpacking(tile):
                 unpacking.append(part.copying_bytes(part.image.pixels.block_shape()))

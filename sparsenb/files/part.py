@@ -46,7 +46,7 @@ class Part:
     def tile(self, kind: type[Writer], task_bytes: int, threads: int) -> Shape:
         if self.job is None:
             return self.image.pixels.block_shape(unit=kind.chunks(self.image))
-        return sizing.tile_shape(self.job, task_bytes, threads, self.storage(kind))
+        return sizing.tile_shape(self.job, task_bytes - self.input.mask_bytes(), threads, self.storage(kind))
 
     def copying_bytes(self, tile: Shape) -> int:
         """About the peak memory of copying a tile: the tile, and the chunk that is being decoded."""

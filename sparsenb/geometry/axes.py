@@ -4,9 +4,12 @@ import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from sparsenb.errors import InputError
+from sparsenb.support.array_types import Array
+
+Value = TypeVar("Value")
 
 _MEANINGFUL = "YXZTCS"
 _NAMES = {
@@ -99,7 +102,7 @@ class Layout:
     def canonical_shape(self) -> tuple[int, ...]:
         return self.to_canonical(self.shape, 1)
 
-    def to_canonical(self, per_axis: Sequence[Any], absent: Any) -> tuple[Any, ...]:
+    def to_canonical(self, per_axis: Sequence[Value], absent: Value) -> tuple[Value, ...]:
         """Reorder one value per axis."""
         return tuple(absent if axis is None else per_axis[axis] for axis in self.order)
 
@@ -108,7 +111,7 @@ class Layout:
         values = dict(zip(self.order[-len(trailing) :], trailing, strict=True))
         return tuple(values.get(axis, others) for axis in range(len(self.axes)))
 
-    def view(self, array: Any) -> Any:
+    def view(self, array: Array) -> Array:
         """An array, or any window of it, seen in the canonical order."""
         moved = array.transpose([axis for axis in self.order if axis is not None])
         return moved[tuple(None if axis is None else slice(None) for axis in self.order)]

@@ -97,7 +97,7 @@ class Explorer:
             sizing_mode="stretch_width",
         )
 
-    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:
         return self.layout._repr_mimebundle_(include, exclude)
 
     def _slider(self, axis: int) -> Any:

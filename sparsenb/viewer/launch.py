@@ -11,12 +11,13 @@ import xarray as xr
 from sparsenb.errors import InputError
 from sparsenb.files.preview import Preview
 from sparsenb.geometry.tiling import Window
+from sparsenb.support.array_types import AnyArray
 from sparsenb.viewer.explorer import Explorer, pn
 
 _LOOPBACK = "127.0.0.1"
 
 
-def explore(data: Any, **options: Any) -> Explorer:
+def explore(data: AnyArray, **options: Any) -> Explorer:
     """An interactive view of `denoise(data, **options)`, to display in a notebook.
 
     Parameters
@@ -32,8 +33,6 @@ def explore(data: Any, **options: Any) -> Explorer:
     >>> print(explore(np.random.default_rng(0).poisson(9, (3, 80, 90)), method="fast").call.object)
     sparsenb.denoise(data, method='fast')[1, 0:80, 0:90]
     """
-    if isinstance(data, xr.Dataset):
-        raise InputError(f"choose one variable to explore, as in data[name], among {list(data.data_vars)}")
     pn.extension(inline=True)  # a notebook then fetches no script from the network
     preview = Preview.of_array(data, **options)
     return Explorer(preview, partial(_python_call, isinstance(data, xr.DataArray), preview.job.axes, options))
@@ -52,7 +51,7 @@ def _python_call(
     return f"sparsenb.denoise({', '.join(['data', *arguments])})[{index}]"
 
 
-def _literal(name: str, value: Any) -> str:
+def _literal(name: str, value: object) -> str:
     """Plain values as Python source. Anything else stands as a variable named after its option."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(_literal(name, item) for item in value)}]"
