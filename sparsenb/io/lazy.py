@@ -13,7 +13,7 @@ from dask.base import tokenize
 
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
-from sparsenb.io.cf.reading import Groups, array_at, variable_at
+from sparsenb.io.cf.reading import Groups, array_at, unpacked
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.location import PathLike
 from sparsenb.io.model import Image, Source
@@ -65,9 +65,8 @@ def open(
     nodes = {}
     for at in chosen:
         name = re.sub("[/.]", "_", source.images[at].name)
-        nodes[f"{name}_{at}" if name in nodes else name] = _alone(reference, groups, at, decode).to_dataset(
-            name="image"
-        )
+        array = _alone(reference, groups, at, decode)
+        nodes[f"{name}_{at}" if name in nodes else name] = array.to_dataset(name="image")
     return xarray.DataTree.from_dict(nodes)
 
 
@@ -90,22 +89,22 @@ def _lazy(reference: Reference, index: int, *, valid: bool = False) -> dask.arra
 
 def _lazy_groups(reference: Reference, source: Source) -> Groups:
     """A dataset's groups with lazy arrays, and all else in memory. Other formats have none."""
-    groups = {path: group.drop_encoding() for path, group in source.extras.get(DATASETS, {}).items()}
-    for index, image in enumerate(source.images if groups else ()):
-        parent, name = posixpath.split(f"/{image.name}")
-        old = variable_at(source.extras[DATASETS], image.name)
-        # The attributes then say all that the format only implies.
-        attrs = attributes_as(
-            old.attrs, native(old.dtype), image.dtype, image.nodata if image.declares_nodata else None
+    indices = {f"/{image.name}": at for at, image in enumerate(source.images)}
+
+    def opened(path: str, stored: xarray.Variable) -> xarray.Variable:
+        if path not in indices:
+            return _with_dates(xarray.Variable(stored.dims, stored.values, stored.attrs))
+        image = source.images[indices[path]]
+        nodata = image.nodata if image.declares_nodata else None  # which the format may only imply
+        attrs = attributes_as(stored.attrs, native(stored.dtype), image.dtype, nodata)
+        return xarray.Variable(stored.dims, _lazy(reference, indices[path]), attrs, {"dtype": image.dtype})
+
+    return {
+        path: group.drop_encoding().assign(
+            {name: opened(posixpath.join(path, name), stored) for name, stored in group.variables.items()}
         )
-        groups[parent][name] = xarray.Variable(
-            old.dims, _lazy(reference, index), attrs, {"dtype": image.dtype}
-        )
-    for group in groups.values():
-        for name, variable in list(group.variables.items()):
-            if variable.chunks is None:
-                group[name] = _with_dates(variable.compute())
-    return groups
+        for path, group in source.extras.get(DATASETS, {}).items()
+    }
 
 
 def _with_dates(variable: xarray.Variable) -> xarray.Variable:
@@ -116,13 +115,13 @@ def _with_dates(variable: xarray.Variable) -> xarray.Variable:
 
 
 def _dataset(source: Source, dataset: xarray.Dataset, decode: bool) -> xarray.Dataset:
-    images = {image.name: image for image in source.images}
-    for name, image in images.items():
-        if source.record and name in dataset.data_vars:
-            dataset[name].attrs[RECORD_KEY] = source.record
-        if decode and name in dataset.data_vars:
-            dataset[name] = _decoded(dataset[name], image).variable
-    return xarray.decode_cf(dataset, decode_times=False, decode_timedelta=False) if decode else dataset
+    images = [image for image in source.images if image.name in dataset.data_vars]
+    for image in images if source.record else ():
+        dataset.variables[image.name].attrs[RECORD_KEY] = source.record
+    if not decode:
+        return dataset
+    decoded = dataset.assign({image.name: _decoded(dataset[image.name], image).variable for image in images})
+    return xarray.decode_cf(decoded, decode_times=False, decode_timedelta=False)
 
 
 def _alone(reference: Reference, groups: Groups, index: int, decode: bool) -> xarray.DataArray:
@@ -148,11 +147,8 @@ def _alone(reference: Reference, groups: Groups, index: int, decode: bool) -> xa
 
 def _decoded(array: xarray.DataArray, image: Image) -> xarray.DataArray:
     """xarray applies one scale and offset, but knows neither ranges nor masks."""
-    packing = {key: array.attrs[key] for key in ("scale_factor", "add_offset") if key in array.attrs}
-    if image.scales and packing:
-        values = xarray.decode_cf(xarray.Dataset({"values": (array.dims, array.data, packing)}))[
-            "values"
-        ].data
+    if image.scales and array.attrs.keys() & {"scale_factor", "add_offset"}:
+        values = unpacked(array.variable).data
     elif image.scales:
         shape = [len(image.scales) if axis == image.band_axis else 1 for axis in range(array.ndim)]
         values = array.data * np.reshape(image.scales, shape) + np.reshape(image.offsets, shape)

@@ -309,7 +309,7 @@ class Source:
         for part in filter(None, str(series).split("/")) if self.links else ():
             path = posixpath.join(path, part)
             path = self.links.get(path, path)
-        if path in names:
+        if path and path in names:
             return names.index(path)
         if str(series).isdecimal() and int(series) < len(names):
             return int(series)

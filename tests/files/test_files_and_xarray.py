@@ -144,6 +144,13 @@ WITH_HOLES = {
 }
 
 
+NOT_COMPARABLE = {
+    ("_Unsigned", "missing_in_gdal"),  # it cannot read the input
+    ("a saved mask", "missing_in_netcdf4"),  # the variable has another name
+    ("alpha in a TIFF", "missing_in_gdal"),  # it takes no mask from an alpha of floats
+}
+
+
 def denoised_file(path, **options):
     """Into the input's own format, if that holds floats."""
     source = read_source(path)
@@ -205,8 +212,8 @@ def test_missing_pixels_stay_missing_and_touch_nothing(kind):
     readers = {".nc": [missing_in_gdal, missing_in_xarray, missing_in_netcdf4], ".tif": [missing_in_gdal]}
     readers = [missing_in_xarray] if "dataset" in kind else readers.get(Path(path).suffix, [])
     for reader in readers:
-        if (kind, reader) in (("_Unsigned", missing_in_gdal), ("a saved mask", missing_in_netcdf4)):
-            continue  # they cannot read the input
+        if (kind, reader.__name__) in NOT_COMPARABLE:
+            continue
         np.testing.assert_array_equal(reader(output), reader(path), reader.__name__)
     before, after = (image_of(file, decode=True) for file in (path, output))
     roughness = [float(abs(array.diff("x")).mean(PLANE).values.flat[0]) for array in (before, after)]
@@ -332,3 +339,13 @@ def test_public_files(data, folder, tmp_path, monkeypatch):
         if read_source(path).own_output in ("geotiff", "cog"):
             with rasterio.open(path) as before, rasterio.open(output) as after:
                 np.testing.assert_array_equal(after.read_masks(1) > 0, before.read_masks(1) > 0, path.name)
+
+
+def test_a_zarr_group_with_no_names_for_its_dimensions():
+    group = zarr.create_group("in.zarr", zarr_format=2)
+    attrs = {"_Unsigned": "true", "valid_range": [0, -56]}
+    group.create_array("raw", data=holed(250, "uint8").view("int8"), attributes=attrs, fill_value=None)
+    group.create_array("cloud", data=HOLES)
+    output = assert_agree("in.zarr")
+    np.testing.assert_array_equal(missing_in_sparsenb(output), HOLES)
+    np.testing.assert_array_equal(zarr.open_array(output / "cloud")[...], HOLES, strict=True)

@@ -112,6 +112,13 @@ def array_at(groups: Groups, path: str) -> xarray.DataArray:
     return array
 
 
+def unpacked(variable: xarray.Variable) -> xarray.Variable:
+    """The values with their scale and offset applied, and nothing else."""
+    packing = {key: variable.attrs[key] for key in PACKING_KEYS if key in variable.attrs}
+    packed = xarray.Dataset({"values": (variable.dims, variable.data, packing)})
+    return xarray.decode_cf(packed).variables["values"]
+
+
 def _images(groups: Groups, fills: Mapping[str, float | None]) -> list[Image]:
     return [
         _image(path, array_at(groups, path), role, fills.get(path)) for path, role in roles_in(groups).items()
@@ -176,10 +183,7 @@ def _step(coordinate: xarray.Variable) -> tuple[float | None, str, float]:
     unit = text(coordinate.attrs, "units")
     if coordinate.dtype.kind not in "iuf" or coordinate.size < 2:
         return None, unit, 0.0
-    packing = {key: coordinate.attrs[key] for key in PACKING_KEYS if key in coordinate.attrs}
-    values = xarray.decode_cf(xarray.Dataset({"values": ("along", coordinate.values, packing)}))[
-        "values"
-    ].values
+    values = unpacked(coordinate).values
     even, step = np.linspace(float(values[0]), float(values[-1]), len(values), retstep=True)
     slack = 0.01 * abs(step) + 2 * np.spacing(np.abs(values).max())
     return float(step) if np.abs(values - even).max() <= slack else None, unit, values[0]

@@ -63,19 +63,29 @@ class _DatasetWriter(Writer):
 
     def groups(self, arrays: list[dask.array.Array]) -> Groups:
         """The output by group, with these arrays as the images."""
-        groups = {path: group.copy() for path, group in self.source.extras.get(DATASETS, {}).items()}
-        groups.setdefault("/", xarray.Dataset())
-        for path, image, array in zip(self.paths(), self.source.images, arrays, strict=True):
-            parent, name = posixpath.split(f"/{path}")
-            if self.mirrors(self.source):
-                old = variable_at(groups, path)
-                attrs = containers.output_attributes(old.attrs, old.dtype, image, self.implied_fill(old))
-                groups[parent][name] = xarray.Variable(old.dims, array, attrs, old.encoding)
-            else:
+        placed = zip(self.paths(), self.source.images, arrays, strict=True)
+        if self.mirrors(self.source):
+            groups = self._mirrored({f"/{path}": (image, array) for path, image, array in placed})
+        else:
+            groups = {"/": xarray.Dataset()}
+            for path, image, array in placed:
+                parent, name = posixpath.split(f"/{path}")
                 groups[parent] = as_dataarray(self.marked(image) or image, array).to_dataset(name=name)
         for group in groups.values():
             for variable in group.variables.values():
                 variable.encoding = self.encoding(variable)
+        return groups
+
+    def _mirrored(self, images: dict[str, tuple[Image, dask.array.Array]]) -> Groups:
+        groups = {}
+        for path, group in self.source.extras[DATASETS].items():
+            replaced = {}
+            for name, old in group.variables.items():
+                if found := images.get(posixpath.join(path, name)):
+                    image, array = found
+                    attrs = containers.output_attributes(old.attrs, old.dtype, image, self.implied_fill(old))
+                    replaced[name] = xarray.Variable(old.dims, array, attrs, old.encoding)
+            groups[path] = group.assign(replaced)
         return groups
 
     def encoding(self, variable: xarray.Variable) -> dict:

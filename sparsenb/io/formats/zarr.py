@@ -11,6 +11,7 @@ import numpy as np
 
 from sparsenb.io import containers, zarr_store
 from sparsenb.io.location import Location
+from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Family, Feature, Image, Source
 from sparsenb.io.registry import Format, Match, Output, Probe, register
 from sparsenb.io.writer import DATASETS, Pyramid, Target, Writer
@@ -90,6 +91,7 @@ def _is_dataset(arrays: dict[str, "Array"]) -> bool:
     )
 
 
+@ignoring(UserWarning)  # of the notes and other files that users keep in a store
 def read(location: Location) -> Source:
     root = open_root(location)
     arrays = _arrays_in(root)
@@ -132,11 +134,12 @@ class ZarrWriter(StoreWriter):
         for image in self.source.images:
             bare = _Stored("", Variable(image.dims, image.shape, image.dtype, {}), 0)
             _, variable, fill = image.extras.get(_ATTRS, bare)
-            dims = variable.dims if any(variable.dims) else image.dims
+            # Names in a group that had none would make it a dataset, which opens differently.
+            dims = variable.dims if any(variable.dims) or self.mirrors(self.source) else image.dims
             if image.dtype.kind in "iuf" and fill is not None:
                 fill = held(fill, image.dtype)
             attrs = containers.output_attributes(variable.attrs, variable.dtype, image, fill or None)
-            attrs |= {_DIMS_KEY: dims} if version == 2 else {}
+            attrs |= {_DIMS_KEY: dims} if version == 2 and any(dims) else {}
             options = {"chunks": self.chunks(image), "attributes": _as_json(attrs, image.dtype, version)}
             create(self.path / self._place(image), image, version, dims, fill_value=fill, **options)
 
