@@ -423,3 +423,13 @@ def test_opening_and_denoising_is_the_same_as_denoising_the_file(name):
     for number, image in enumerate(written):
         expected = sparsenb.denoise(sparsenb.open(name, series=number))
         np.testing.assert_array_equal(image.pixels.read_all(), expected)
+
+
+@pytest.mark.filterwarnings("error:Object at")
+def test_an_array_beside_an_ome_image_is_denoised_too():
+    root = zarr.create_group("in.zarr")
+    for path in ("image/0", "loose"):
+        root.create_array(path, data=PLANES)
+    describe_pyramids(root["image"], {"0": (1, 1, 1)})
+    Path("in.zarr/notes.txt").write_text("day 1")
+    assert_holds(sparsenb.denoise_file("in.zarr", "out.zarr"), *[sparsenb.denoise(PLANES)] * 2)

@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from sparsenb.io import zarr_store
-from sparsenb.io.formats.ome_zarr.reading import image_groups, read
+from sparsenb.io.formats.ome_zarr.reading import is_ome, read
 from sparsenb.io.formats.ome_zarr.writing import OmeZarr04Writer, OmeZarrWriter
 from sparsenb.io.model import Family, Feature, Source
 from sparsenb.io.registry import Fit, Format, Match, Output, Probe, register
@@ -14,8 +14,7 @@ _SUFFIXES = (".ome.zarr", ".zarr")
 def _recognise(probe: Probe) -> Match:
     if probe.head or not zarr_store.is_zarr(probe.location):
         return Match.NONE
-    first = next(image_groups(zarr_store.open_root(probe.location)), None)
-    return Match.NONE if first is None else Match.CONVENTION
+    return Match.CONVENTION if is_ome(zarr_store.open_root(probe.location)) else Match.NONE
 
 
 def _fit(source: Source, dtypes: Set[str]) -> Fit:

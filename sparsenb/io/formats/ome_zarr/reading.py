@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from sparsenb.errors import InputError
 from sparsenb.io import containers, zarr_store
 from sparsenb.io.formats.zarr import missing_fill
 from sparsenb.io.location import Location
+from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Family, Image, Source
 from sparsenb.io.pixels import Shape
 from sparsenb.io.units import calibration
 from sparsenb.support.array_types import Doubles
 
 if TYPE_CHECKING:
-    from zarr import Group
+    from zarr import Array, Group
 
 Json = dict[str, Any]
 
@@ -51,7 +52,7 @@ class Place:
     is_fixed: bool
 
 
-def _fields(group: "Group") -> Json:
+def _fields(group: "Group | Array") -> Json:
     attrs: Json = copy.deepcopy(dict(group.attrs))
     return attrs.get("ome", attrs)
 
@@ -62,11 +63,35 @@ def _multiscales(group: "Group") -> list[Json]:
     if not isinstance(entries, list) or not all(isinstance(e, dict) and e.get("datasets") for e in entries):
         return []
     firsts = [group.get(entry["datasets"][0]["path"]) for entry in entries]
-    return [] if any(isinstance(first, zarr_store.library().Group) for first in firsts) else entries
+    return [] if any(map(_is_group, firsts)) else entries
 
 
-def image_groups(group: Any) -> Iterator["Group"]:
-    if not isinstance(group, zarr_store.library().Group):
+def _members(group: "Group") -> dict[str, "Group | Array"]:
+    with ignoring(UserWarning):  # of a user's own files in the folder
+        return {name: node for name, node in sorted(group.members()) if name != "labels"}
+
+
+def is_ome(root: "Group | Array") -> bool:
+    """Also a collection of OME images, unless it has other arrays too, which would then stay noisy."""
+    has_images, waiting = False, [root]
+    while waiting:
+        node = waiting.pop()
+        if not _is_group(node):
+            if getattr(node, "ndim", 0) >= 2:
+                return False
+        elif _multiscales(node) or _fields(node).keys() & {"plate", "well", SERIES_KEY}:
+            has_images = True
+        else:
+            waiting += _members(node).values()
+    return has_images
+
+
+def _is_group(node: object) -> TypeGuard["Group"]:
+    return isinstance(node, zarr_store.library().Group)
+
+
+def _image_groups(group: "Group | Array") -> Iterator["Group"]:
+    if not _is_group(group):
         return
     fields = _fields(group)
     if _multiscales(group):
@@ -81,16 +106,16 @@ def image_groups(group: Any) -> Iterator["Group"]:
         while (not paths or paths[-1].isdecimal()) and str(len(paths)) in group:
             paths.append(str(len(paths)))
     else:  # a user's own collection
-        paths = sorted(name for name in group.group_keys() if name != "labels")
+        paths = list(_members(group))
     for path in paths:
         if path not in group:
             raise InputError(f"the OME-Zarr store lists {posixpath.join(group.path, path)}, which is missing")
-        yield from image_groups(group[path])
+        yield from _image_groups(group[path])
 
 
 def read(location: Location) -> Source:
     root = zarr_store.open_root(location)
-    places = [place for group in image_groups(root) for place in _places(group)]
+    places = [place for group in _image_groups(root) for place in _places(group)]
     version = VERSIONS[root.metadata.zarr_format]
     return Source(
         f"OME-Zarr {version}",
