@@ -27,6 +27,11 @@ class _Entry(NamedTuple):
     output: Path | InputError  # or why it can have none
 
 
+class _Prepared(NamedTuple):
+    conversion: Conversion
+    is_done: bool
+
+
 def convert_files(
     inputs: Sequence[PathLike], folder: PathLike, request: Request, options: RunOptions
 ) -> list[Path]:
@@ -34,28 +39,31 @@ def convert_files(
     folder = local_output(folder)
     _check_names(files, folder)
 
-    def prepare(entry: _Entry) -> Conversion | None:
+    def prepare(entry: _Entry) -> _Prepared:
         if isinstance(entry.output, InputError):
             raise entry.output
         conversion = Conversion.of(entry.file.url, entry.output, request, options)
         if not options.overwrite and is_done(conversion):
-            return None
+            return _Prepared(conversion, is_done=True)
         # A small file takes as long to plan as to denoise. A memory limit leaves no room to do both at once.
-        return conversion.with_small_parts_planned() if options.memory is None else conversion
+        if options.memory is None:
+            conversion = conversion.with_small_parts_planned()
+        return _Prepared(conversion, is_done=False)
 
     failures = []
     with options.pool() as pool, releasing_files(), ThreadPoolExecutor(1) as planner:
-        entries, guard = _survey(files, folder, request, options)
-        for number, ((file, output), prepared) in enumerate(_one_ahead(planner, prepare, entries)):
+        entries, guard = _checked_entries(files, folder, request, options)
+        for number, ((file, _), prepared) in enumerate(_one_ahead(planner, prepare, entries)):
             try:
-                if conversion := prepared.result():
+                conversion, done = prepared.result()
+                if done:
+                    logger.info("%s is already done", conversion.output.name)
+                else:
                     logger.info("%s (%d of %d)", file.name, number + 1, len(entries))
                     folder.mkdir(parents=True, exist_ok=True)
                     carry_out(conversion, pool, guard, options)
-                else:
-                    logger.info("%s is already done", Path(str(output)).name)
                 # Another name may mean the same file, where case does not count.
-                guard.protect([Location.of(str(output))], "the output")
+                guard.protect([Location.of(conversion.output)], "the output")
             except InputError as error:
                 if len(files) == 1:
                     raise
@@ -76,7 +84,7 @@ def _check_names(files: Sequence[Location], folder: Path) -> None:
         raise InputError(f"{folder.name} holds the inputs: give another folder for the outputs")
 
 
-def _survey(
+def _checked_entries(
     files: Sequence[Location], folder: Path, request: Request, options: RunOptions
 ) -> tuple[list[_Entry], Guard]:
     """Name every output, and refuse the batch if any of its runs would write over what any of them reads."""
@@ -107,8 +115,8 @@ def _survey(
 
 
 def _one_ahead(
-    executor: Executor, prepare: Callable[[_Entry], Conversion | None], entries: Sequence[_Entry]
-) -> Iterator[tuple[_Entry, Future[Conversion | None]]]:
+    executor: Executor, prepare: Callable[[_Entry], _Prepared], entries: Sequence[_Entry]
+) -> Iterator[tuple[_Entry, Future[_Prepared]]]:
     """Each entry with its preparation, while the next one's is under way."""
     started = [executor.submit(prepare, entry) for entry in entries[:1]]
     for number, entry in enumerate(entries):

@@ -10,7 +10,7 @@ from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array
 
 # The threshold moves by one of these for each pixel along an axis. Multiples of a quadratic irrational spread
-# evenly modulo 1 over any run, and neighbours in this list also do so over small squares.
+# evenly modulo 1 over any stretch, and neighbours in this list also do so over small squares.
 _INCREMENTS = (
     (1 + 13**0.5) / 2,
     3**0.5,
@@ -22,7 +22,7 @@ _INCREMENTS = (
     11**0.5,
 )
 _FIRST_LETTERS = "YXTZCS"
-RUN = 32  # pixels
+CARRY_LENGTH = 32  # pixels
 
 
 @dataclass(frozen=True)
@@ -48,20 +48,20 @@ class Dither:
         below = np.floor(values)
         return below + (values - below > self._thresholds(window))
 
-    def rounded_in_runs(self, values: Array, window: Window, axis: int) -> Array:
+    def rounded_with_carry(self, values: Array, window: Window, axis: int) -> Array:
         """The same for values that jump from pixel to pixel, whose errors would otherwise add up by chance.
 
-        The fractions are carried along each `RUN` of pixels on `axis`, and the window must start with one.
+        Fractions are carried along `axis` for `CARRY_LENGTH` pixels. The window starts at a multiple of that.
         """
-        runs = slice(window[axis].start // RUN, -(-window[axis].stop // RUN))
-        thresholds = np.moveaxis(self._thresholds((*window[:axis], runs, *window[axis + 1 :])), axis, 0)
+        stretches = slice(window[axis].start // CARRY_LENGTH, -(-window[axis].stop // CARRY_LENGTH))
+        thresholds = np.moveaxis(self._thresholds((*window[:axis], stretches, *window[axis + 1 :])), axis, 0)
         whole = np.floor(values)
         fractions, carried = np.moveaxis(values - whole, axis, 0), -thresholds
-        for step in range(min(RUN, len(fractions))):
-            reached = fractions[step::RUN]
+        for step in range(min(CARRY_LENGTH, len(fractions))):
+            reached = fractions[step::CARRY_LENGTH]
             carried = carried[: len(reached)] + reached
             goes_up = (carried > 0) & (reached > 0)
-            np.moveaxis(whole, axis, 0)[step::RUN] += goes_up
+            np.moveaxis(whole, axis, 0)[step::CARRY_LENGTH] += goes_up
             carried -= goes_up
         return whole
 

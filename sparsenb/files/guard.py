@@ -87,10 +87,14 @@ def check_image(path: Path, kind: type[Writer], source: Location, guard: Guard, 
             f"{path.name} is a folder of other files, such as {foreign}, and will not be replaced"
         )
     _check_is_free(path, overwrite)
+    if path.exists():
+        return
+    # One with the output's whole name was left by a deleted output. A world file may be another image's.
     for companion in kind.companions(path):
-        # One with the output's whole name was left by a deleted output. Others may describe another image.
-        if not companion.name.startswith(path.name):
-            _check_is_free(companion, overwrite)
+        if not companion.name.startswith(path.name) and companion.exists():
+            raise InputError(
+                f"{companion.name} would be taken to describe {path.name}: move it, or choose another name"
+            )
 
 
 def check_apart(path: Path, others: Sequence[Path]) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsenb.files.dither import RUN, Dither
+from sparsenb.files.dither import CARRY_LENGTH, Dither
 from sparsenb.files.passes import Halve
 from sparsenb.files.tile_store import TileStore
 from sparsenb.io.model import Image
@@ -24,7 +24,7 @@ def halvings_of(
     """The first levels, whose tiles are halves of those of `full`, and the rest, with tiles of their own."""
     unit = list(writer.chunks(image) or (512 if letter in "YX" else 1 for letter in image.axes))
     if unit[x := image.axes.find("X")] < image.size("X"):
-        unit[x] = math.lcm(unit[x], RUN)
+        unit[x] = math.lcm(unit[x], CARRY_LENGTH)
     in_step: list[Halve] = []
     later: list[Halve] = []
     larger = full

@@ -115,7 +115,7 @@ def halved(
         valid = squares if nodata is None else np.ma.masked_equal(squares, nodata)
         mean[holes] = valid.mean(axis=0).filled(0)
         is_missing[holes] = valid.count(axis=0) == 0
-    stored = (mean if values.dtype.kind == "f" else dither.rounded_in_runs(mean, core, x)).astype(
+    stored = (mean if values.dtype.kind == "f" else dither.rounded_with_carry(mean, core, x)).astype(
         values.dtype, copy=False
     )
     Validity.of(values.dtype, [nodata]).keep_valid(stored, mean, ~is_missing)

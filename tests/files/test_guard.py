@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -126,3 +127,22 @@ def test_a_deleted_output_s_sidecar_does_not_describe_a_new_one():
     Path("out.tif.aux.xml").write_text("<PAMDataset><GeoTransform>5,1,0,5,0,-1</GeoTransform></PAMDataset>")
     sparsenb.denoise_file("geo.tif", "out.tif")
     assert not Path("out.tif.aux.xml").exists()
+
+
+def test_a_world_file_goes_only_with_the_output_that_it_describes(capsys, tmp_path):
+    Path("scan.wld").write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    assert "scan.wld" in refusal(capsys, tmp_path, "denoise", "in.tif", "scan.tif", "--overwrite")
+    shutil.copy("in.tif", "scan.tif")
+    assert run("denoise", "in.tif", "scan.tif", "--overwrite") == 0
+    assert not Path("scan.wld").exists()
+
+
+def test_a_batch_keeps_the_files_behind_another_of_its_inputs(capsys, tmp_path):
+    for name in ("clean/frames.h5", "raw/frames.h5"):
+        with h5py.File(name, "w") as file:
+            file["data"] = noisy(30, 40)
+    with h5py.File("raw/master.h5", "w") as file:
+        file["data"] = h5py.ExternalLink("../clean/frames.h5", "data")
+    assert "replace the input frames.h5" in refusal(
+        capsys, tmp_path, "denoise", "raw/*.h5", "clean/", "--overwrite"
+    )
