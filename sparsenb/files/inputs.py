@@ -1,5 +1,6 @@
 """One image of a file, with the user's options applied."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self

@@ -130,11 +130,11 @@ def test_a_deleted_output_s_sidecar_does_not_describe_a_new_one():
 
 
 def test_a_world_file_goes_only_with_the_output_that_it_describes(capsys, tmp_path):
-    Path("scan.wld").write_text("10\n0\n0\n-10\n500005\n3999995\n")
-    assert "scan.wld" in refusal(capsys, tmp_path, "denoise", "in.tif", "scan.tif", "--overwrite")
+    Path("scan.tfw").write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    assert "scan.tfw" in refusal(capsys, tmp_path, "denoise", "in.tif", "scan.tif", "--overwrite")
     shutil.copy("in.tif", "scan.tif")
     assert run("denoise", "in.tif", "scan.tif", "--overwrite") == 0
-    assert not Path("scan.wld").exists()
+    assert not Path("scan.tfw").exists()
 
 
 def test_a_batch_keeps_the_files_behind_another_of_its_inputs(capsys, tmp_path):
