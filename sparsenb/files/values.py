@@ -53,13 +53,13 @@ def _stored(
     finite = np.isfinite(values)
     marked = image.validity.missing(original) | ~finite
     missing = np.ma.getmaskarray(result) | marked
+    low, high = _limits(dtype)
     if dtype.kind == "f":
-        low, high = np.array(_limits(dtype))
         with np.errstate(over="ignore"):
             stored = np.where(marked, values, np.clip(values, low, high)).astype(dtype)
     else:
         whole = dither.rounded(np.where(finite, values, 0), window)
-        stored = np.clip(whole, *_limits(dtype)).astype(dtype)
+        stored = np.clip(whole, low, high).astype(dtype)
     if dtype == original.dtype and _exceeds_float64(dtype):
         stored = np.where(np.ma.getdata(result) == original, original, stored)  # compares as floats
     with np.errstate(invalid="ignore"):
@@ -78,12 +78,12 @@ def _stored(
     return stored
 
 
-def _limits(dtype: np.dtype) -> tuple[float, float]:
-    """The least and the greatest float that can be stored."""
+def _limits(dtype: np.dtype) -> Array:
+    """The least and the greatest value that can be stored, as float64, since float32 would round them."""
     low, high = limits(dtype)
-    if dtype.kind == "f":
-        return low, high
-    return float(low), float(math.floor(math.nextafter(high + 1, 0)))  # a 64-bit one would round upwards
+    if dtype.kind != "f":
+        high = math.floor(math.nextafter(high + 1, 0))  # a 64-bit one would round upwards
+    return np.array([low, high], np.float64)
 
 
 def halved(
