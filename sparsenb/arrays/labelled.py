@@ -116,21 +116,17 @@ def _as_asked(array: xr.DataArray, settings: Settings) -> xr.DataArray:
     if alpha is None:
         return array
     # A fourth band that is really infrared is often flagged as alpha, and so is the fourth plane of a stack.
-    axes = _axes(array, settings) or ""
+    axes = _axes(array, settings)
     is_named = alpha in (settings.with_band_indices(_band_names(array, axes)).bands or ())
-    axis = array.get_axis_num(array[ALPHA].dims[0])
-    is_band = axes.upper()[axis : axis + 1] in ("C", "S")
+    is_band = array[ALPHA].dims[0] in _band_dims(array, axes)
     return array if is_band and not is_named else array.drop_vars([ALPHA, VALID], errors="ignore")
 
 
 def _unlabelled(array: xr.DataArray, validity: Validity, settings: Settings, mask: AnyArray) -> Unlabelled:
     axes = _axes(array, settings)
-    settings = settings.with_band_indices(_band_names(array, axes or ""))
-    bands, alpha = settings.bands, alpha_band(array)
-    if bands is None and alpha is not None and axes:
-        count = math.prod(
-            size for letter, size in zip(axes.upper(), array.shape, strict=False) if letter in "CS"
-        )
+    bands = settings.with_band_indices(_band_names(array, axes)).bands
+    if bands is None and (alpha := alpha_band(array)) is not None:
+        count = math.prod(array.sizes[dim] for dim in _band_dims(array, axes))
         bands = bands_without_alpha(alpha, array[ALPHA].size, count)
 
     masks = [] if mask is None else [_in_order(mask, array)]
@@ -161,9 +157,14 @@ def _axes(array: xr.DataArray, settings: Settings) -> str | None:
     return f"{axes[:channel]}C{axes[channel + 1 :]}"
 
 
-def _band_names(array: xr.DataArray, axes: str) -> list[str]:
-    dims = dict(zip(axes.upper(), array.dims, strict=False))
-    dim = dims.get("C", dims.get("S"))
+def _band_dims(array: xr.DataArray, axes: str | None) -> list[Hashable]:
+    """C, and then S."""
+    dims = dict(zip((axes or "").upper(), array.dims, strict=False))
+    return [dims[letter] for letter in "CS" if letter in dims]
+
+
+def _band_names(array: xr.DataArray, axes: str | None) -> list[str]:
+    dim = next(iter(_band_dims(array, axes)), None)
     return list(map(str, array[dim].values)) if dim in array.coords else []
 
 

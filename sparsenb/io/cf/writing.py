@@ -162,9 +162,8 @@ def _storable(attrs: Attributes) -> dict:
 
     def is_storable(value: object) -> bool:
         if isinstance(value, list):
-            return all(isinstance(item, str) for item in value) or all(
-                type(item) in (int, float) for item in value
-            )
+            kinds = set(map(type, value))
+            return kinds <= {str} or kinds <= {int, float}
         return not isinstance(value, dict | bool | None)
 
     return {key: value if is_storable(value) else json.dumps(value) for key, value in attrs.items()}
@@ -195,7 +194,7 @@ class ZarrDatasetWriter(_DatasetWriter, zarr_store.StoreWriter):
                 "chunks": self.chunks(image),
                 "compressors": [zarr_store.compressor(version)],
             }
-            if image.nodata == NETCDF_FILL and version == 3:
+            if version == 3 and image.nodata == NETCDF_FILL:  # which only NetCDF implies
                 variable.encoding[ZARR_FILL] = image.dtype.type(NETCDF_FILL)
             if version == 2 and image.nodata == 0 and not image.copied:
                 variable.attrs["nodata"] = 0  # a fill_value of 0 does not say so

@@ -12,7 +12,8 @@ from sparsenb.io.logs import ignoring
 TAGS = "GDAL metadata"
 COLORS = "colour interpretation"
 INVERTED = "white at zero"
-_CACHE_BYTES = 2**27
+
+CACHE_BYTES = 2**25  # whole windows are read and written, so more would save little
 
 
 def library() -> ModuleType:
@@ -24,7 +25,7 @@ def environment(**options: bool | str) -> Iterator[ModuleType]:
     rasterio = library()
     with (
         ignoring(rasterio.errors.NotGeoreferencedWarning),
-        rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES, **options),
+        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, **options),
     ):
         yield rasterio
 

@@ -11,7 +11,15 @@ import tifffile
 
 from sparsenb.errors import InputError, SparsenbError, require
 from sparsenb.geometry.tiling import Window, tiles
-from sparsenb.io.formats.gdal.library import COLORS, INVERTED, TAGS, environment, library, request
+from sparsenb.io.formats.gdal.library import (
+    CACHE_BYTES,
+    COLORS,
+    INVERTED,
+    TAGS,
+    environment,
+    library,
+    request,
+)
 from sparsenb.io.model import UNKNOWN_CRS, Family, Feature, Geo, Image
 from sparsenb.io.pixels import Array
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, resolutions_down_to
@@ -45,10 +53,10 @@ class GeoTiffWriter(Writer):
         image = self.source.images[0]
         if feature == Feature.GCPS:  # a GeoTIFF has these or a transform
             return not (image.geo and image.geo.transform)
+        if feature == Feature.MASK and self._shares_mask(image):
+            return True
         if feature in (Feature.MASK, Feature.VALIDITY):
-            return image.with_one_marker() is not None or (
-                feature == Feature.MASK and self._shares_mask(image)
-            )
+            return image.with_one_marker() is not None
         return super().keeps(feature)
 
     def _shares_mask(self, image: Image) -> bool:
@@ -60,16 +68,17 @@ class GeoTiffWriter(Writer):
         has_band_masks = image.mask is not None and not self._shares_mask(image)
         is_foreign = self.source.family is not Family.GEOSPATIAL
         marks_values = image.nodata is not None or image.validity.needs_mask
+        if not (has_band_masks or (is_foreign and marks_values)):
+            return image
         marked = replace(image, alpha=None).with_one_marker()
-        return (
-            replace(marked, alpha=image.alpha)
-            if marked and (has_band_masks or (is_foreign and marks_values))
-            else image
-        )
+        return image if marked is None else replace(marked, alpha=image.alpha)
 
     @staticmethod
     def _layout(image: Image) -> str:
         return next((a for a in image.axes if a not in "YX" and image.size(a) > 1), "S") + "YX"
+
+    def bytes_to_finish(self) -> int:
+        return super().bytes_to_finish() + CACHE_BYTES
 
     def finish(self, results: list[Pyramid], record: str) -> None:
         image = self._as_gdal_marks(self.only_image(results))
