@@ -19,8 +19,7 @@ import numpy as np
 import psutil
 import tifffile
 import zarr
-from distributed import Client
-from distributed.deploy.subprocess import SubprocessCluster
+from distributed import Client, LocalCluster
 
 import sparsenb
 from benchmarks.common import Page, command_line, race
@@ -60,7 +59,7 @@ def measure(command, until=None):
         if until and until():
             process.kill()
         time.sleep(0.02)
-    assert until or ended[1] == 0, command
+    assert until() if until else ended[1] == 0, command
     return time.perf_counter() - start, peak / 1024
 
 
@@ -113,7 +112,7 @@ def planning_row(folder):
         "--threads",
         2,
     ]
-    seconds, peak = measure(command, until=lambda: any(folder.glob("huge.ome.zarr.*/*/tiles-0-0/*")))
+    seconds, peak = measure(command, until=lambda: any(folder.glob("huge.ome.zarr.*/*/tiles-*/[0-9]*")))
     (manifest,) = folder.glob("huge.ome.zarr.*/manifest.json")
     tiles = np.prod(np.ceil(640_000 / np.array(json.loads(manifest.read_text())["tiles"][0])))
     return f"410 gigapixels in {tiles:,.0f} tiles, to the first one", f"{seconds:.1f} s, {peak:.0f} MB"
@@ -125,11 +124,10 @@ def worker_rows(folder, side, laps):
     with ExitStack() as stack:
         clients = {}
         for count in (1, 2):
-            cluster = SubprocessCluster(
-                "127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=count, threads_per_worker=1
+            cluster = LocalCluster(
+                host="127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=count, threads_per_worker=1
             )
             clients[count] = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-            clients[count].wait_for_workers(count)
 
         def seconds(client):
             start = time.perf_counter()
@@ -152,10 +150,10 @@ def worker_rows(folder, side, laps):
         yield "The same, with each worker held to one core", speed_up()
 
         client, tasks = clients[2], [(0, (slice(0, 1), slice(0, 1)))] * 2000
-        before = client.run_on_scheduler(time.process_time), time.process_time()
+        start = time.process_time()
         list(Cluster(client, None).run([len], tasks))
-        costs = np.subtract((client.run_on_scheduler(time.process_time), time.process_time()), before)
-        yield "CPU time per task: scheduler, client", "{:.2f} ms, {:.2f} ms".format(*1e3 * costs / len(tasks))
+        cost = (time.process_time() - start) / len(tasks)
+        yield "CPU time per task, of the scheduler and the client together", f"{1e3 * cost:.2f} ms"
 
 
 def cluster_rows(folder, sizes):
