@@ -5,12 +5,12 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import date
 from fractions import Fraction
 from typing import NamedTuple
 
 from sparsenb.errors import InputError
 from sparsenb.io.model import UNNAMED
+from sparsenb.io.name_dates import Fields, compact_dates, date_pattern, fields_of, readings
 
 _SERIES = "P"
 _AXIS_WORDS = {
@@ -26,15 +26,10 @@ _OPERA = re.compile(r"r\d+c\d+f\d+p\d+")
 _OPERA_LETTERS = _LETTERS | {"r": _SERIES, "c": _SERIES, "f": _SERIES, "p": "Z", "sk": "T"}
 _WELL = r"(?<![A-Za-z0-9])[A-P]\d\d(?![A-Za-z0-9])"
 _FIELD = r"(?<![A-Za-z])(?i:s|f|fld|site|field)[ _-]?\d"
-_YEAR = r"(?:19|20)\d\d"
-_DATE = rf"{_YEAR}[-_.]\d\d?[-_.]\d\d?|\d\d?[-_.]\d\d?[-_.]{_YEAR}|\d\d-\d\d-\d\d|\d\d\.\d\d\.\d\d"
-_TIME_OF_DAY = r"(?:[Tt _-]+\d\d[-_.:h]\d\d[-_.:m]\d\d)?"
-_COMPACT_MOMENT = rf"(?<!\d)({_YEAR})([01]\d)([0-3]\d)[Tt_-]?(\d\d)(\d\d)(\d\d)(?!\d)"
-_COUNTER = rf"(?:{_DATE}){_TIME_OF_DAY}(?!\d)|[-+]?\d+(?:[.,]\d+)?"
 _GUID = r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}"  # ImageXpress adds one to each name
 _SMALLEST_STAMP = 10_000  # such as hhmmss or a year and its day, whose steps are uneven
 
-Value = Fraction | tuple[int, ...] | str
+Value = Fraction | Fields | str
 
 
 class Stack(NamedTuple):
@@ -90,15 +85,16 @@ def _marks_series(counter: _Counter, later: Sequence[_Counter]) -> bool:
 
 def _respelled(name: str) -> str:
     name = re.sub(_GUID, "", name)
-    name = re.sub(r"(?i)(z[ _-]*\d+)p(\d)", r"\1.\2", name)  # z0p5
-    return re.sub(_COMPACT_MOMENT, r"\1-\2-\3T\4-\5-\6", name)
+    return re.sub(r"(?i)(z[ _-]*\d+)p(\d)", r"\1.\2", name)  # z0p5
 
 
 def _counters(names: Sequence[str]) -> list[_Counter]:
     plain = list(map(_respelled, names))
     rows = {found[0][0] for name in plain if (found := re.search(_WELL, name))}
     has_wells = len(rows) > 1 or re.search(f"{_WELL}.*{_FIELD}", plain[0])
-    pattern = re.compile(f"({_WELL}|{_COUNTER})" if has_wells else f"({_COUNTER})", re.ASCII)
+    dates = date_pattern(plain)
+    number = rf"[-+]?(?!{dates})\d+(?:[.,](?!{dates})\d+)?"
+    pattern = re.compile(f"({_WELL}|{dates}|{number})" if has_wells else f"({dates}|{number})", re.ASCII)
     parts = [pattern.split(name) for name in plain]
     words = [word.lower() for word in parts[0][::2]]
     for name, part in zip(names, parts, strict=True):
@@ -112,71 +108,43 @@ def _counters(names: Sequence[str]) -> list[_Counter]:
         letters = _OPERA_LETTERS
     columns = zip(*(part[1::2] for part in parts), strict=True)
     return [
-        _counter(before, texts, after, letters)
+        _counter(before, texts, after, letters, dates)
         for (before, after), texts in zip(itertools.pairwise(words), columns, strict=True)
     ]
 
 
-def _counter(before: str, texts: Sequence[str], after: str, letters: dict[str, str]) -> _Counter:
+def _counter(before: str, texts: Sequence[str], after: str, letters: dict[str, str], dates: str) -> _Counter:
     word = re.findall("([a-z]*)[ _=#]*$", before)[0]
     if any(text[0].isalpha() for text in texts):
         return _Counter("", _SERIES, texts, texts)
-    unsigned = [text.lstrip("+-") for text in texts]
-    if any(re.match(_DATE, text) for text in unsigned):
-        return _dates(unsigned, [tuple(map(int, re.findall(r"\d+", text))) for text in unsigned])
+    if any(re.fullmatch(dates, text) for text in texts):
+        return _dates(texts, list(map(fields_of, texts)))
     # A hyphen that every name has right after a word only separates it from its number.
     if all(text.startswith("-") for text in texts) and not before.endswith((" ", "_", "=", "-", "(")):
-        texts = unsigned
+        texts = [text[1:] for text in texts]
     letter = letters.get(word, "C" if after.startswith("nm") else UNNAMED)
-    if compact := _compact_dates(texts):
+    if compact := compact_dates(texts):
         return _dates(texts, compact)
     return _Counter(word, letter, texts, _numbers(texts))
 
 
 def _numbers(texts: Sequence[str]) -> list[Fraction]:
     wholes, _, parts = zip(*(text.replace(",", ".").partition(".") for text in texts), strict=True)
-    if len(set(wholes)) == 1 and all(parts):
+    may_count = len(set(wholes)) == 1 and all(parts) and "-" not in wholes[0]
+    shortest = min(map(len, parts))
+    are_decimals = any(len(part) > shortest and part.startswith("0") for part in parts)  # 0.09 and 0.1
+    if may_count and not are_decimals:
         after_point = set(map(int, parts))
-        if max(after_point) - min(after_point) < len(after_point) and "-" not in wholes[0]:
+        if max(after_point) - min(after_point) < len(after_point):
             return list(map(Fraction, parts))  # scan1.9 and scan1.10
     return [Fraction(text.replace(",", ".")) for text in texts]
 
 
-def _compact_dates(texts: Sequence[str]) -> list[tuple[int, ...]] | None:
-    """20231130 or 30112023."""
-    day = "([0-3][0-9])"
-    for pattern in (f"({_YEAR})([01][0-9]){day}", f"{day}{day}({_YEAR})"):
-        found = [match for text in texts if (match := re.fullmatch(pattern, text))]
-        fields = [tuple(map(int, match.groups())) for match in found]
-        if len(found) == len(texts) and _readings(fields):
-            return fields
-    return None
-
-
-def _is_date(year: int, month: int, day: int) -> bool:
-    try:
-        date(year + 2000 if year < 100 else year, month, day)
-    except ValueError:
-        return False
-    return True
-
-
-def _readings(fields: Sequence[tuple[int, ...]]) -> list[list[tuple[int, ...]]]:
-    """Each way of putting the largest unit first that suits all the names."""
-    if len(set(map(len, fields))) > 1 or len(fields[0]) < 3:
-        return []
-    orders = [(0, 1, 2), (2, 1, 0), (2, 0, 1)]  # year first, day first and month first
-    readings = [[(*(row[at] for at in order), *row[3:]) for row in fields] for order in orders]
-    valid = [reading for reading in readings if all(_is_date(*row[:3]) for row in reading)]
-    are_times = all(row[0] < 24 and row[1] < 60 and row[2] < 60 for row in fields)
-    return [*valid, list(fields)] if are_times else valid
-
-
-def _dates(texts: Sequence[str], fields: Sequence[tuple[int, ...]]) -> _Counter:
-    readings = _readings(fields)
-    orders = {tuple(sorted(range(len(texts)), key=reading.__getitem__)) for reading in readings}
+def _dates(texts: Sequence[str], fields: Sequence[Fields]) -> _Counter:
+    possible = readings(fields)
+    orders = {tuple(sorted(range(len(texts)), key=reading.__getitem__)) for reading in possible}
     if len(orders) == 1:
-        return _Counter("date", "T", texts, readings[0])
+        return _Counter("date", "T", texts, possible[0])
     doubt = f"the order of dates such as {min(texts)} and {max(texts)} is not clear: write them as 2024-12-31"
     return _Counter("date", "T", texts, fields, doubt)
 

@@ -46,6 +46,22 @@ def arranged(names):
         ("01-02-2024 02-02-2024 03-02-2024", "T"),
         ("2024-01-31_23-59-58 2024-01-31_23-59-59 2024-02-01_00-00-07", "T"),
         ("S2_20231231T101021 S2_20240105T100959 S2_20240120T101011", "T"),
+        ("ndvi-2024-01-30 ndvi-2024-01-31 ndvi-2024-02-01", "T"),
+        ("scan-30-12-2023 scan-02-01-2024", "T"),
+        ("rain-v2.0.2023.12.30 rain-v2.0.2023.12.31 rain-v2.0.2024.01.01", "T"),
+        ("rain-v2.0.2023.11 rain-v2.0.2023.12 rain-v2.0.2024.01", "T"),
+        ("a_12-2023 a_01-2024", "T"),
+        ("a-10-59-58 a-10-59-59 a-11-00-00", "T"),
+        ("2024-01-31_10-30 2024-01-31_10-45 2024-01-31_11-00", "T"),
+        ("2024-01-31_10-59-01 2024-01-31_11-00-02 2024-01-31_11-01-02", "T"),
+        ("20240131_1030 20240131_1930 20240201_0930", "T"),
+        ("20240131_0001 20240131_0002 20240131_0003", "?"),
+        ("e2024_1_31 e2024_1_32", "?"),
+        ("e2024_1_99 e2024_1_100", "?"),
+        ("c_1_1_1899 c_1_1_1900", "?"),
+        ("i_00-00-00 i_00-00-01 i_00-01-00 i_00-01-01", "??"),
+        ("2024-03-01_01_01_01 2024-03-01_01_01_02 2024-03-01_01_02_01 2024-03-01_01_02_02", "??"),
+        (" ".join(f"z{at / 100}" for at in range(2, 11)), "Z"),
         ("A2023353 A2023361 A2024001 A2024009", "?"),
         ("t1_120059 t2_120101 t3_120140", "T"),
         ("f1_01-02-2024 f2_02-01-2024 f3_03-01-2024", "?"),
@@ -102,6 +118,8 @@ def test_several_series(stacks, letters):
         ("z1_t1 z2_t1 z3_t2 z4_t2", "two stacks"),
         ("01-02-2024 02-01-2024 03-01-2024", "order of dates"),
         ("30-11-23 15-12-23 02-01-24", "order of dates"),
+        ("e2023_01 e2023_02 e2023_03 e2024_01 e2024_02", "two stacks"),
+        ("20240131_0001 20240131_0002 20240131_0004", "gap between 0002 and 0004"),
         ("z1 z01", "same numbers"),
         ("control_z1 treated_z1", "more than a number"),
     ],
@@ -132,9 +150,10 @@ def test_a_grid_is_found_and_a_hole_in_it_is_noticed(letters, count, start, step
 @given(
     st.lists(st.integers(0, 900), min_size=2, max_size=5, unique=True),
     st.sampled_from(["%Y-%m-%d", "%Y%m%d", "%d-%m-%Y", "%m_%d_%Y", "%d%m%Y", "%d.%m.%y", "%y-%m-%d"]),
+    st.sampled_from(["scene_", "scene-", "scene.", "scene"]),
 )
-def test_dates_are_in_order_or_refused(days, style):
-    names = [f"scene_{date(2019, 6, 1) + timedelta(day):{style}}" for day in sorted(days)]
+def test_dates_are_in_order_or_refused(days, style, start):
+    names = [f"{start}{date(2019, 6, 1) + timedelta(day):{style}}" for day in sorted(days)]
     try:
         assert arranged(names) == [("stack", "T", (len(names),), names)]
     except InputError:
