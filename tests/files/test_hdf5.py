@@ -107,7 +107,9 @@ def test_the_file_that_holds_the_pixels_is_an_input(link, clean, capsys, tmp_pat
         save("frames.h5", other=RAW)
         assert "no such object" in refusal(capsys, tmp_path, "denoise", "master.h5", "again.h5")
     Path("frames.h5").unlink()
-    assert "frames.h5, which is missing" in refusal(capsys, tmp_path, "denoise", "master.h5", "again.h5")
+    message = refusal(capsys, tmp_path, "denoise", "master.h5", "again.h5")
+    assert "frames.h5, which is missing" in message
+    assert "damaged" not in message
 
 
 def test_a_virtual_dataset_of_numbered_files():
@@ -165,3 +167,11 @@ def test_an_unknown_filter_is_named(capsys, tmp_path):
         options = {"chunks": RAW.shape, "compression": 40001, "allow_unknown_filter": True}
         file.create_dataset("data", RAW.shape, RAW.dtype, **options).id.write_direct_chunk((0, 0), b"packed")
     assert "filter 40001" in refusal(capsys, tmp_path, "denoise", "in.h5", "out.h5")
+
+
+def test_a_filter_that_is_not_installed_is_named(capsys, tmp_path):
+    with h5py.File("in.h5", "w") as file:
+        options = {"chunks": RAW.shape, "compression": 32004, "allow_unknown_filter": True}
+        data = file.create_dataset("data", RAW.shape, RAW.dtype, **options)
+        data.id.write_direct_chunk((0,) * RAW.ndim, RAW.tobytes())
+    assert "filter 32004" in refusal(capsys, tmp_path, "denoise", "in.h5", "out.h5")

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sparsenb.errors import InputError
-from sparsenb.geometry.tiling import Window
 from sparsenb.io.formats.hdf5 import links
+from sparsenb.io.formats.hdf5.reading import dataset_pixels
 from sparsenb.io.location import Location
 from sparsenb.io.model import Calibration, Family, Image, Source
-from sparsenb.io.pixels import Array, Pixels, native, stacked
+from sparsenb.io.pixels import Array, Pixels, stacked
 from sparsenb.io.registry import Format, Match, Probe, register
 from sparsenb.io.units import calibration
 
 if TYPE_CHECKING:
-    from h5py import Dataset, File, Group
+    from h5py import File, Group
 
 _FULL_RESOLUTION = "ResolutionLevel 0"
 
@@ -72,7 +72,7 @@ def _image(location: Location, file: "File", ending: str) -> Image:
         shape = tuple(int(side or padded) for side, padded in zip(sides, data.shape, strict=True))
         if np.greater(shape, data.shape).any() or (stacks and shape != stacks[0].shape):
             raise InputError(f"{location.name} has a wrong header: {path} cannot have a size of {shape}")
-        stacks.append(replace(_pixels(location, f"{path}/Data", data), shape=shape))
+        stacks.append(replace(dataset_pixels(location, f"{path}/Data", data), shape=shape))
     widest = replace(stacks[0], dtype=np.result_type(*{stack.dtype for stack in stacks}))
     pixels = stacked(counts, widest, stacks.__getitem__)
     channels = [info.get(f"Channel {number}") for number in range(counts[1])]
@@ -92,19 +92,6 @@ def _image(location: Location, file: "File", ending: str) -> Image:
 
 def _hex(color: Array) -> str:
     return np.rint(255 * color).astype(np.uint8).tobytes().hex().upper()
-
-
-def _pixels(location: Location, path: str, data: "Dataset") -> Pixels:
-    if not all(links.library().h5z.filter_avail(code) for code in data.filter_ids):
-        raise InputError(
-            f"{location.name} has a compression that is not supported, such as LZ4: save it with gzip"
-        )
-
-    def read_window(window: Window) -> Array:
-        with links.opened(location) as file:
-            return file[path][window]
-
-    return Pixels(data.shape, native(data.dtype), data.chunks or (1, 1, 1), read_window)
 
 
 def _spacing(info: "Group", shape: tuple[int, ...], times: int) -> dict[str, Calibration]:

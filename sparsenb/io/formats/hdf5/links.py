@@ -80,14 +80,13 @@ def files_of(location: Location) -> list[Location]:
 def _needs(file: "File", location: Location) -> list[tuple[Path, str | None]]:
     """The files that this one names, each with the object that is wanted from it, or None for raw bytes."""
     h5py, needs = library(), []
-
-    def visit(name: str, link: object) -> None:
+    links: dict[str, object] = {}
+    file.visititems_links(links.__setitem__)  # an exception within a visit would come out as another
+    for name, link in links.items():
         if isinstance(link, h5py.ExternalLink):
             needs.append((_found(link.filename, location, "HDF5_EXT_PREFIX")[0], link.path))
         elif isinstance(link, h5py.HardLink) and isinstance(node := file[name], h5py.Dataset):
             needs.extend(_storage(node, location))
-
-    file.visititems_links(visit)
     return needs
 
 

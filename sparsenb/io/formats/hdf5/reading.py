@@ -39,7 +39,7 @@ def read(location: Location) -> Source:
                 other_names[path[1:]] = identity(target)
             if isinstance(node, library().Dataset) and is_array(node.shape or (), node.dtype):
                 variables[path[1:]] = _variable(node)
-                stored[path[1:]] = _pixels(location, path, node), fill_of(node)
+                stored[path[1:]] = dataset_pixels(location, path, node), fill_of(node)
         record = file.attrs.get(RECORD_KEY)
     images = []
     for name, role in sorted(roles(variables).items(), key=lambda item: item[0].split("/")):
@@ -76,7 +76,7 @@ def _variable(dataset: "Dataset") -> Variable:
     return Variable(dims, dataset.shape, dataset.dtype, attrs, dataset.is_scale)
 
 
-def _pixels(location: Location, path: str, dataset: "Dataset") -> Pixels:
+def dataset_pixels(location: Location, path: str, dataset: "Dataset") -> Pixels:
     pixels, layout = containers.stored_pixels(dataset, dataset.chunks), dataset.id.get_create_plist()
     filters = [layout.get_filter(at)[0] for at in range(layout.get_nfilters())]
 
