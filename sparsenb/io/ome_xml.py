@@ -27,12 +27,15 @@ _UNDERSTOOD = {
 }
 _TYPES = {"float32": "float", "float64": "double", "bool": "bit"}
 _ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?]]>)|&(?!#?\w+;)", re.DOTALL)  # CDATA needs no escapes
 
 
 def parse(xml: str | bytes, name: str) -> Element:
     """Bytes may be in any encoding that they declare."""
+    if isinstance(xml, str):  # some programs do not escape the names that users type
+        xml = _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", _ILLEGAL_IN_XML.sub(" ", xml))
     try:
-        root = ElementTree.fromstring(_ILLEGAL_IN_XML.sub(" ", xml) if isinstance(xml, str) else xml)
+        root = ElementTree.fromstring(xml)
     except ElementTree.ParseError as error:
         raise InputError(f"{name} has a damaged OME description: {error}") from None
     if root.tag.rpartition("}")[2] != "OME":

@@ -71,6 +71,12 @@ def test_orientation(name, output):
         assert file.getexif()[274] == 6
 
 
+@pytest.mark.parametrize("exif", [b"no such header", b"II*\0\x08\0\0\0\x05\0\x12"])
+def test_damaged_exif_data_does_not_cost_the_pixels(exif):
+    Image.fromarray(GREY).save("in.png", exif=exif)
+    np.testing.assert_array_equal(sparsenb.open("in.png"), GREY)
+
+
 @pytest.mark.parametrize(
     ("photometric", "compression", "cause"),
     [

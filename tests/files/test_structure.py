@@ -170,6 +170,15 @@ def test_a_description_copied_into_a_cropped_file_is_not_followed():
     assert_holds("in.tif", PLANES[:, :9], axes="?YX")
 
 
+def test_an_ampersand_that_was_not_escaped():
+    stored, names = noisy(2, 20, 30), ["H&E", "A &amp; B"]
+    channels = "".join(f'<Channel ID="Channel:{at}" Name="{name}"/>' for at, name in enumerate(names))
+    write_ome("in.ome.tif", stored, ome_image(f"{channels}<TiffData/>", c=2))
+    opened = sparsenb.open("in.ome.tif")
+    np.testing.assert_array_equal(opened, stored)
+    assert opened.channel.values.tolist() == ["H&E", "A & B"]
+
+
 def test_sloppy_values_in_a_description():
     body = '<Channel ID="Channel:0" Name="a\x07b" Color="red"/><TiffData/>'
     write_ome("in.ome.tif", PLANES, ome_image(body, z=12, more='PhysicalSizeZ="0,5" PhysicalSizeX=""'))

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO
 from typing import IO
@@ -18,6 +19,7 @@ from PIL.PngImagePlugin import PngImageFile
 from sparsenb.errors import InputError
 from sparsenb.io.display import COLOR_TABLE, ORIENTATION, is_ramp, ramp_color
 from sparsenb.io.location import Location
+from sparsenb.io.logs import ignoring
 from sparsenb.io.model import PALETTE, Image, Source
 from sparsenb.io.pixels import Array, Shape, chunked
 from sparsenb.io.units import calibration
@@ -124,6 +126,15 @@ def _by_pillow(kind: Callable[[IO[bytes]], ImageFile]) -> Callable[[bytes], Arra
     return lambda data: np.asarray(kind(BytesIO(data)))
 
 
+def _orientation(data: bytes) -> int | None:
+    """Damaged EXIF data is no reason to refuse the pixels."""
+    exif = Exif()
+    with suppress(SyntaxError, struct.error), ignoring(UserWarning):
+        exif.load(data)
+        return exif.get(ExifTags.Base.Orientation)
+    return None
+
+
 def _image(
     location: Location, picture: ImageFile, samples: int, dtype: DTypeLike, decode: Callable[[bytes], Array]
 ) -> Image:
@@ -134,10 +145,8 @@ def _image(
 
     extras: dict[str, object] = {}
     if data := picture.info.get("exif"):
-        exif = Exif()
-        exif.load(data)
         extras[EXIF] = data.removeprefix(b"Exif\0\0")
-        if (orientation := exif.get(ExifTags.Base.Orientation)) in range(2, 9):
+        if (orientation := _orientation(data)) in range(2, 9):
             extras[ORIENTATION] = orientation
     dots = zip("XY", picture.info.get("dpi", ()), strict=False)
     return Image(
