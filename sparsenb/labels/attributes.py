@@ -24,13 +24,9 @@ def text(attrs: Attributes, key: str) -> str:
     value = attrs.get(key)
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
-    return (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else value
-        if isinstance(value, str)
-        else ""
-    )
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str) else ""
 
 
 def numbers(attrs: Attributes, key: str) -> list[float]:
