@@ -94,6 +94,9 @@ class TileStore:
 
 
 def _checksum(values: Array) -> bytes:
-    """A plain sum of the bits, which costs far less than a hash and notices what a failing disk does."""
+    """A plain sum of the bits, which costs far less than a hash and notices what a failing disk does.
+
+    It is inverted, since a file of zeros would otherwise agree with itself.
+    """
     words = values.reshape(-1).view(f"u{math.gcd(values.itemsize, 8)}")
-    return int(words.sum(dtype=np.uint64)).to_bytes(_CHECKSUM_BYTES, "little")
+    return int(~words.sum(dtype=np.uint64)).to_bytes(_CHECKSUM_BYTES, "little")

@@ -140,6 +140,7 @@ DAMAGE = {
     "blank": lambda: (path := with_pixels()[1]).write_bytes(
         bytes(path.stat().st_size - 8) + path.read_bytes()[-8:]
     ),
+    "all zeros": lambda: (path := with_pixels()[1]).write_bytes(bytes(path.stat().st_size)),
     "no metadata": lambda: [path.unlink() for path in in_workspace("zarr.json")],
     "no result": lambda: shutil.rmtree(next(Path().glob("*/*/result"))),
     "blank manifest": lambda: in_workspace("manifest.json")[0].write_bytes(b""),
@@ -153,7 +154,7 @@ def test_what_is_damaged_before_resuming_is_made_again(expected, saves, output, 
     DAMAGE[damage]()
     assert run(*command) == 0
     np.testing.assert_array_equal(sparsenb.open(output), expected)
-    assert len(saves) == 11 or damage not in ("lost", "cut short", "blank")
+    assert len(saves) == 11 or damage not in ("lost", "cut short", "blank", "all zeros")
 
 
 def test_a_chunk_that_vanishes_during_a_run_is_noticed(expected, saves, capsys):
