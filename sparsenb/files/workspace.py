@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -118,15 +119,17 @@ class Workspace:
             shutil.rmtree(folder, ignore_errors=True)
 
     def publish(self, kind: type[Writer]) -> None:
-        """Move the result into place, after the files that go with it. Stale ones would misdescribe it."""
+        """Swap the result for any earlier output, each with the files that go with it, or change nothing.
+
+        An output goes first and comes last, so that it never lies beside files that describe another.
+        """
+        previous = Path(tempfile.mkdtemp(dir=self.folder))
+        beside = [path for path in kind.companions(self.output) if not path.is_dir()]
+        moves = [(path, previous) for path in (self.output, *beside)]
+        moves += [(path, self.output.parent) for path in (*kind.companions(self.result), self.result)]
+        with ExitStack() as undo:
+            for path, folder in moves:
+                if os.path.lexists(path):
+                    undo.callback(path.rename(folder / path.name).rename, path)
+            undo.pop_all()
         self._manifest.unlink()
-        companions = list(zip(kind.companions(self.result), kind.companions(self.output), strict=True))
-        for _, stale in companions:
-            stale.unlink(missing_ok=True)
-        for made, place in companions:
-            if made.exists():
-                made.replace(place)
-        # A rename replaces only a file with a file.
-        if os.path.lexists(self.output) and (self.output.is_dir() or self.result.is_dir()):
-            self.output.rename(self.folder / "previous")
-        self.result.replace(self.output)

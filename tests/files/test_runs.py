@@ -73,6 +73,28 @@ def test_a_run_resumes_and_the_earlier_output_is_intact(expected, saves, capsys,
     assert sorted(path.name for path in Path().iterdir()) == ["in.tif", output]
 
 
+@pytest.mark.parametrize("held", ["out.npy", "result/out.npy.sparsenb.json", "result/out.npy"])
+def test_a_move_into_place_that_fails_loses_nothing(expected, saves, monkeypatch, held):
+    """As when another program has the earlier output open, on Windows."""
+
+    def rename(path, target, original=Path.rename):
+        if path.match(held):
+            raise PermissionError(errno.EACCES, "in use")
+        return original(path, target)
+
+    command = ["denoise", "in.tif", "out.npy", "--overwrite", "--threads", 1]
+    assert run(*command, "--strength", 0) == 0
+    earlier = {name: Path(name).read_bytes() for name in ("out.npy", "out.npy.sparsenb.json")}
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", rename)
+        assert run(*command) == 1
+    assert earlier == {name: Path(name).read_bytes() for name in earlier}
+    saves.clear()
+    assert run(*command) == 0
+    assert not saves
+    np.testing.assert_array_equal(np.load("out.npy"), expected)
+
+
 def rewrite_keeping_size_and_time(path):
     status = Path(path).stat()
     pixels = tifffile.memmap(path)
