@@ -11,8 +11,6 @@ from sparsenb.files.walking import entries_under
 from sparsenb.io.location import Location, PathLike, absolute, is_url
 from sparsenb.io.writer import Writer
 
-_LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
-
 
 def local_output(path: PathLike) -> Path:
     if is_url(path):
@@ -119,7 +117,7 @@ def _foreign_file(folder: Path, kind: type[Writer], source: Location) -> Path | 
     """Something in an earlier output that is not its format's, nor a copy of what the input still has."""
     own = set(kind.files_at(folder))
     for entry in entries_under(folder):
-        if entry.is_dir(follow_symlinks=False) or Path(entry) in own or entry.name in _LEFT_BY_FILE_BROWSERS:
+        if entry.is_dir(follow_symlinks=False) or Path(entry) in own:
             continue
         inner = Path(entry).relative_to(folder)
         original = Path(source.path, inner)

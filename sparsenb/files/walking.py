@@ -1,8 +1,12 @@
-"""Everything in a local folder."""
+"""Everything in a local folder, but for what merely looking at it leaves there."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+
+# macOS writes a "._" file beside any other, on a disk that has no place for its attributes.
+_LEFT_BY_FILE_BROWSERS = re.compile(r"\.DS_Store|\._.+|Thumbs\.db|desktop\.ini")
 
 
 def entries_under(folder: Path) -> Iterator[os.DirEntry[str]]:
@@ -13,6 +17,8 @@ def entries_under(folder: Path) -> Iterator[os.DirEntry[str]]:
         with os.scandir(waiting.pop()) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
+            if _LEFT_BY_FILE_BROWSERS.fullmatch(entry.name):
+                continue
             yield entry
             if entry.is_dir() and (real := os.path.realpath(entry)) not in entered:  # links may form a loop
                 entered.add(real)

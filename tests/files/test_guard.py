@@ -95,6 +95,7 @@ def test_a_store_that_holds_other_files_is_not_replaced(capsys, tmp_path, name):
     assert name in refusal(capsys, tmp_path, "denoise", "in.tif", "study.zarr", "--overwrite")
     path.unlink()
     Path("study.zarr/.DS_Store").touch()
+    Path("study.zarr/raw/._zarr.json").touch()
     assert run("denoise", "in.tif", "study.zarr", "--overwrite") == 0
 
 

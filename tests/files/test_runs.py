@@ -148,6 +148,12 @@ def test_a_file_that_changes_during_a_run_leaves_no_output(expected, saves, caps
     assert sorted(path.name for path in Path().iterdir()) == ["in.tif", "mask.tif"]
 
 
+def test_browsing_a_store_during_a_run_does_not_change_it(saves):
+    zarr.create_array("in.zarr", data=noisy(30, 40))
+    saves.after_each = Path("in.zarr/.DS_Store").touch
+    assert run("denoise", "in.zarr", "out.tif") == 0
+
+
 def in_workspace(pattern):
     return sorted(path for path in Path().glob(f"*.sparsenb-partial/**/{pattern}") if path.is_file())
 
