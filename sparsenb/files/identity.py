@@ -29,7 +29,7 @@ def fingerprint(files: Iterable[Location]) -> str:
     sizes: dict[Path, int] = {}
     for file in files:
         if not file.is_local:
-            marks.append([file.url.partition("?")[0], file.stamps()])  # a query's signature expires
+            marks.append(_remote_mark(file))
             continue
         root = Path(file.path)
         for path in [Path(entry) for entry in entries_under(root) if entry.is_file()] or [root]:
@@ -45,6 +45,13 @@ def fingerprint(files: Iterable[Location]) -> str:
     for part in parts:
         content.update(part)
     return digest([marks, content.hexdigest()])
+
+
+def _remote_mark(file: Location) -> object:
+    """A query may be a signature, which expires. It counts only where no version tag tells files apart."""
+    stamps = file.stamps()
+    has_versions = all(version != str(None) for _, _, version in stamps)
+    return [file.url.partition("?")[0] if has_versions else file.url, stamps]
 
 
 def _samples(sizes: dict[Path, int]) -> Iterator[bytes]:
