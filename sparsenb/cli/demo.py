@@ -39,9 +39,7 @@ def demo(picture: Path, scheduler: str | None, overwrite: bool) -> None:
     with tempfile.TemporaryDirectory(dir=picture.parent, prefix=".sparsenb-demo") as folder:
         np.save(source := Path(folder, "noisy.npy"), noisy)
         start = time.perf_counter()
-        output = sparsenb.denoise_file(
-            source, Path(folder, "clean.npy"), scheduler=scheduler, memory="512MiB", progress=True
-        )
+        output = sparsenb.denoise_file(source, Path(folder, "clean.npy"), scheduler=scheduler, progress=True)
         seconds, denoised = time.perf_counter() - start, np.load(output)
         panels = {}
         for name, image in (("Noisy", noisy), ("Denoised", denoised)):
