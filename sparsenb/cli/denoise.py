@@ -55,9 +55,9 @@ def denoise(inputs: tuple[str, ...], output: str, report: Path | None, quiet: bo
             raise click.UsageError("--report takes one input and one output")
         convert_files(inputs, output, request, run)
     elif report:
-        from sparsenb.report.page import require_figures, write_file_report
+        from sparsenb.report.page import check_file_report, write_file_report
 
-        require_figures()
+        check_file_report(inputs[0], request, run)
         report = local_output(report)
         convert_file(inputs[0], output, request, run, also_written=[report])
         write_file_report(report, inputs[0], request)

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import signal
 
+from sparsenb.engine import sizing
+from sparsenb.engine.job import Job
 from sparsenb.files.preview import Pair, Preview
 from sparsenb.geometry.tiling import Window
 from sparsenb.noise import ChannelNoise
@@ -66,6 +66,13 @@ def measure(preview: Preview, channel: int) -> Measures | None:
     )
 
 
+def measuring_bytes(job: Job) -> int:
+    """About the peak memory of `measure`. A crop of one band is denoised with all the others."""
+    bands, _, height, width = job.layout.canonical_shape[-4:]
+    crop = job.layout.from_canonical((bands, 1, min(height, _SIDE), min(width, _SIDE)), 1)
+    return sizing.planning_bytes(job) + sizing.task_bytes(job, crop)
+
+
 def _cores(preview: Preview, channel: int) -> list[Window]:
     """Crops that do not overlap: all of a small image, and a reproducible draw from a large one."""
     layout = preview.job.layout
@@ -85,12 +92,19 @@ def _cores(preview: Preview, channel: int) -> list[Window]:
 
 def _removed_covariance(pairs: list[Pair], noise: ChannelNoise) -> NDArray[np.float64]:
     """The autocovariance of what was removed, in units of the model's variance at each pixel."""
-    sums: Any = 0
+    products, counts = np.zeros((2, 2 * _REACH + 1, 2 * _REACH + 1))
     for noisy, denoised in pairs:
         sigma = noise.sigma_at(denoised)
         valid = np.isfinite(noisy) & (sigma > 0)
         scaled = np.divide(noisy - denoised, sigma, out=np.zeros(noisy.shape), where=valid)
-        sums += np.array(
-            [signal.correlate(np.pad(a, _REACH), a, "valid", "fft") for a in (scaled, 1.0 * valid)]
-        )
-    return sums[0] / np.maximum(sums[1], 1)
+        products += _lagged_products(scaled)
+        counts += _lagged_products(valid)
+    return products / np.maximum(counts, 1)
+
+
+def _lagged_products(values: NDArray[np.number | np.bool_]) -> NDArray[np.float64]:
+    """Their sum at each lag. Importing scipy.signal for this would cost time and memory."""
+    padded = np.pad(values, _REACH)
+    sums = np.fft.irfft2(abs(np.fft.rfft2(padded)) ** 2, padded.shape)
+    lags = np.arange(-_REACH, _REACH + 1)
+    return sums[np.ix_(lags, lags)]

@@ -16,17 +16,20 @@ from sparsenb.engine.notes import notes_on
 from sparsenb.errors import require
 from sparsenb.files.guard import Guard, check_file, local_output
 from sparsenb.files.inputs import Request
+from sparsenb.files.memory import memory_bytes, require_room
+from sparsenb.files.options import RunOptions
 from sparsenb.files.preview import Preview
 from sparsenb.files.running import releasing_files
 from sparsenb.io.location import Location, PathLike, is_url
 from sparsenb.noise import ChannelNoise, NoiseModel
-from sparsenb.report.measures import Crop, Measures, measure, shown_channels
+from sparsenb.report.measures import Crop, Measures, measure, measuring_bytes, shown_channels
 from sparsenb.report.wording import methods_paragraph
 from sparsenb.support.array_types import AnyArray
 from sparsenb.support.atomic import replacing
 from sparsenb.version import __version__
 
 MOST_IMAGES = 8
+_DRAWING_BYTES = 60 * 2**20  # the crops and their pictures
 
 
 def write_report(image: AnyArray, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
@@ -46,6 +49,16 @@ def write_report(image: AnyArray, path: PathLike, *, overwrite: bool = False, **
     page = local_output(path)
     check_file(page, Guard(_files_behind(image) + _files_behind(options.get("mask"))), overwrite)
     return _write(page, [Preview.of_array(image, **options)])
+
+
+def check_file_report(input: PathLike, request: Request, options: RunOptions) -> None:
+    """Refuse a run whose report could not be made afterwards."""
+    _figure_class()
+    if options.memory is None or options.scheduler is not None:  # on a cluster, the limit is the workers'
+        return
+    with releasing_files():
+        needed = max(measuring_bytes(preview.job) for preview in Preview.of_file(input, request))
+    require_room(_DRAWING_BYTES + needed, memory_bytes(options.memory), "the report")
 
 
 def write_file_report(path: Path, input: PathLike, request: Request) -> None:
@@ -93,7 +106,7 @@ def _channel_section(preview: Preview, index: int) -> dict[str, Any]:
 
 
 def _crop_picture(preview: Preview, kind: str, crop: Crop) -> dict[str, str]:
-    figure = require_figures()((11, 3.6), layout="constrained")
+    figure = _figure_class()((11, 3.6), layout="constrained")
     plot.comparison(*crop.pixels, axs=figure.subplots(1, 3))
     place = ", ".join(
         f"{dim} {part.start}:{part.stop}" for dim, part in zip(preview.dims, crop.core, strict=True)
@@ -102,7 +115,7 @@ def _crop_picture(preview: Preview, kind: str, crop: Crop) -> dict[str, str]:
 
 
 def _noise_picture(noise: ChannelNoise, found: Measures) -> str:
-    figure = require_figures()((11, 3), layout="constrained")
+    figure = _figure_class()((11, 3), layout="constrained")
     _, spectrum = plot.noise(NoiseModel((noise,)), signal_range=found.signal_range, axs=figure.subplots(1, 2))
     frequencies, power = plot.radial_spectrum(found.correlation * found.removed_sigmas**2)
     spectrum.plot(frequencies, power)
@@ -111,7 +124,7 @@ def _noise_picture(noise: ChannelNoise, found: Measures) -> str:
     return _data_uri(figure)
 
 
-def require_figures() -> Any:
+def _figure_class() -> Any:
     """Figures made without pyplot need no display, and are never shown."""
     return require("matplotlib.figure", extra="plot", purpose="A report").Figure
 

@@ -312,6 +312,12 @@ def test_the_least_memory_that_is_accepted_is_enough(capsys, tmp_path):
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < needed * 1024
 
 
+def test_a_report_that_would_break_the_limit_is_refused_before_the_run(capsys, tmp_path):
+    zarr.create_array("in.zarr", shape=(200, 1000, 1000), dtype="u2", dimension_names=["band", "y", "x"])
+    command = ["denoise", "in.zarr", "out.npy", "--memory", "1GB", "--report", "checks.html"]
+    assert "the report needs --memory" in refusal(capsys, tmp_path, *command)
+
+
 def test_a_run_resumes_only_if_its_tiles_fit_the_new_limit(saves, capsys, tmp_path):
     np.save("in.npy", np.tile(noisy(2, 100, 100), (1, 15, 15)))
     command = ["denoise", "in.npy", "out.npy", "--axes", "CYX", "--threads", 1, "--strength", 0]
