@@ -5,11 +5,11 @@ from typing import Protocol
 
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.tile import denoise_tile
-from sparsenb.files.dither import Dither
 from sparsenb.files.inputs import Input
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.values import halved, stored_as
 from sparsenb.geometry.tiling import Window, within
+from sparsenb.io.dither import Dither
 from sparsenb.io.pixels import Array, forget_chunks
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsenb.files.dither import CARRY_LENGTH, Dither
 from sparsenb.files.passes import Halve
 from sparsenb.files.tile_store import TileStore
+from sparsenb.io.dither import CARRY_LENGTH, Dither
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, Shape
 from sparsenb.io.writer import Writer, level_shape

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from sparsenb.errors import InputError
-from sparsenb.files.dither import Dither
 from sparsenb.geometry.tiling import Window, split, within
+from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, broadcast_window
 from sparsenb.labels.validity import Validity, limits

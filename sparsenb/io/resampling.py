@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from sparsenb.geometry.tiling import Window
+from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, Shape, gridded
 from sparsenb.support.array_types import Integers
@@ -25,11 +26,14 @@ def reduced(image: Image, shape: Shape) -> Pixels:
     ones = (1,) * len(shape)
     cell = Pixels(shape, np.dtype(float), ones, image.pixels.read).block_shape(BLOCK_BYTES // shrinkage)
 
+    dither = Dither.of(image, level=1)
+
     def read_cell(index: Shape, window: Window) -> Array:
-        bounds = [
-            along[at * side + part.start : at * side + part.stop + 1]
-            for along, at, side, part in zip(edges, index, cell, window, strict=True)
-        ]
+        place = tuple(
+            slice(at * side + part.start, at * side + part.stop)
+            for at, side, part in zip(index, cell, window, strict=True)
+        )
+        bounds = [along[part.start : part.stop + 1] for along, part in zip(edges, place, strict=True)]
         values = image.pixels.read(tuple(slice(b[0], max(b[-1], b[-2] + 1)) for b in bounds))
         starts = [b[:-1] - b[0] for b in bounds]
         first = values[np.ix_(*starts)]
@@ -40,6 +44,6 @@ def reduced(image: Image, shape: Shape) -> Pixels:
         for axis, along in enumerate(starts):
             sums, counts = np.add.reduceat(sums, along, axis), np.add.reduceat(counts, along, axis)
         means = np.where(counts, sums / np.maximum(counts, 1), first)
-        return means if image.dtype.kind == "f" else np.rint(means)
+        return means if image.dtype.kind == "f" else dither.rounded(means, place)
 
     return gridded(shape, image.dtype, cell, read_cell, ones)

@@ -112,7 +112,7 @@ class Writer(ABC):
         return 4 * BLOCK_BYTES
 
     def prepare(self) -> None:  # noqa: B027
-        """Create the targets. Called once, and not again on resuming."""
+        """Create the targets, empty. A resumed run calls this again only if they are lost or damaged."""
 
     def target(self, index: int, level: int) -> Target | None:
         """Where tasks write a level of an image, or None if `finish` does."""

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image as Picture
 
 import sparsenb
-from sparsenb.files.dither import Dither
 from sparsenb.files.values import halved, stored_as
 from sparsenb.geometry.tiling import tiles, whole
+from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Pixels
 from tests.files.helpers import noisy, refusal
