@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import signal
 
-from sparsenb import SparsenbError
+from sparsenb import SparsenbError, denoise
 from sparsenb.kernels.cpu import ops
 from sparsenb.methods.base import Block
 from sparsenb.methods.learned import weights as cascade_weights
 from sparsenb.methods.learned.presets import PRESETS, Learned, _hold_to_noise_level
 from tests import reference_cascade
+from tests.scenes import cells, decibels_worse, noisy
 
 WHITE = np.pad([[1.0]], 7)
 SMEARED = np.pad([[0.3, 1, 0.3]], [(7, 7), (6, 6)])
@@ -78,6 +80,34 @@ def test_damaged_weights_are_named(damage, tmp_path, monkeypatch):
     monkeypatch.setattr(cascade_weights, "FOLDER", tmp_path)
     with pytest.raises(SparsenbError, match=r"broken\.npz are damaged"):
         cascade_weights.load_stages("broken")
+
+
+@pytest.mark.parametrize(
+    ("preset", "plane", "stack", "bands"),
+    [("fast", 12.64, 15.79, 14.83), ("balanced", 12.85, 16.33, 15.19), ("best", 12.92, 16.55, 15.3)],
+)
+def test_the_weights_keep_their_quality(preset, plane, stack, bands):
+    """The dB gained on drawn scenes. New weights may not fall 0.1 dB below those that were shipped."""
+    light = 5 * cells((192, 192))
+    drifting = np.array([np.roll(light, frame // 3, 1) for frame in range(8)])
+    coloured = np.array([light, light**2 / 5, 5 - light])
+    gains = []
+    for clean, axes in ((light, "YX"), (drifting, "TYX"), (coloured, "SYX")):
+        image = noisy(clean, 1)
+        gains.append(decibels_worse(image, denoise(image, sigma=1, axes=axes, method=preset), clean))
+    assert (np.array(gains) > np.subtract([plane, stack, bands], 0.1)).all(), gains
+
+
+def test_long_correlation_carries_on_to_coarser_levels():
+    noise = signal.lfilter([1], [1, -0.85], np.random.default_rng(0).normal(size=(1024, 2048)))
+    lags = np.pad([0.85 ** abs(np.arange(-7, 8))], [(7, 7), (0, 0)]) * noise.var()
+    for _ in range(2):
+        noise, lags = (
+            noise.reshape(len(noise) // 2, 2, -1, 2).mean((1, 3)),
+            cascade_weights.at_half_size(lags),
+        )
+        measured = [(noise * np.roll(noise, lag, 1)).mean() for lag in range(8)]
+        np.testing.assert_allclose(lags[7, 7:], measured, atol=0.02 * measured[0])
 
 
 def test_no_more_is_removed_than_noise_could_explain():

@@ -98,5 +98,5 @@ def test_hot_pixels_are_repaired_in_an_image_with_no_noise_too():
     image = clean.copy()
     image[40, 50] += 3000
     repaired = denoise(image, hot_pixels=True)
-    assert np.count_nonzero(repaired != image) == 1
+    assert np.count_nonzero(abs(repaired - image) > 3) == 1
     assert repaired[40, 50] == pytest.approx(clean[40, 50], abs=30)

@@ -21,7 +21,7 @@ def test_white_noise_is_found_within_three_percent(side, contrast):
     (found,) = estimate_noise(
         noisy(contrast * np.tile(cells((300, 300)), (5, 5))[:side, :side], 0.1)
     ).channels
-    assert (found.kind, found.correlation, found.levels) == ("gaussian", ((1,),), ())
+    assert (found.kind, found.correlation, found.levels[1]) == ("gaussian", ((1,),), 1)
     assert found.sigma == pytest.approx(0.1, rel=0.03)
 
 
@@ -73,7 +73,7 @@ def test_a_version_1_file_opens_whole(encoding, tmp_path):
         (VERSION_1[:80], "line 2"),
         ("[" * 100_000, "recursion"),
         ("[]", "format"),
-        (VERSION_1.replace('"version": 1', '"version": 2'), "version 1, not 2"),
+        (VERSION_1.replace('"version": 1', '"version": 3'), "version 1 or 2, not 3"),
         (VERSION_1.replace("[9,", "[-9,"), "negative variance"),
         (VERSION_1.replace("[9,", "[NaN,"), "finite numbers for variance"),
         (VERSION_1.replace("0.25", "0.9"), "positive definite"),
@@ -93,13 +93,29 @@ def test_other_frames_or_bands_show_noise_that_texture_hides(axes):
     grain = ndimage.gaussian_filter(rng(1).standard_t(2, (128, 128)), 0.5)
     brightness = np.linspace(1, 2 if axes == "SYX" else 1, 30)[:, None, None]
     image = noisy(20 * grain * brightness, 1)
-    assert estimate_noise(image[0]).channels[0].kind == "none"
+    assert "cautious" in str(estimate_noise(image[0]))
     assert estimate_noise(image, axes=axes).channels[0].sigma_at(0) == pytest.approx(1, rel=0.05)
 
 
-def test_bands_that_are_left_in_doubt_are_named(caplog):
-    texture = ndimage.gaussian_filter(rng().standard_t(2, (4, 96, 96)), (0, 1, 1))
+def test_bands_whose_texture_hides_their_noise_lose_little_and_are_named(caplog):
+    texture = ndimage.gaussian_filter(rng().standard_t(2, (4, 96, 96)), (0, 0.6, 0.6))
     texture[2] = noisy(np.zeros((96, 96)), 1)
-    np.testing.assert_array_equal(denoise(texture, axes="CYX")[[0, 1, 3]], texture[[0, 1, 3]])
-    assert "leaves bands 0-1, 3 of the image unchanged" in caplog.text
-    assert repr(estimate_noise(texture, axes="CYX")).startswith("channels 0-1, 3: no noise found")
+    removed = (texture - denoise(texture, axes="CYX")).std((1, 2)) / np.diff(texture).std((1, 2))
+    assert removed[[0, 1, 3]].max() < 0.1 and removed[2] > 0.65
+    assert "removes little from bands 0-1, 3 of the image: texture hides the noise" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("noise", "words"),
+    [
+        (ChannelNoise(looks=1160), "in proportion to the signal, sigma 2.9% of it; white"),
+        (ChannelNoise(looks=4.4, scale="db"), "speckle of 4.4 looks, as dB; white"),
+        (ChannelNoise((10, 200), (9, 1)), "changes with the signal, sigma 3 at 10, 1 at 200; white"),
+        (
+            ChannelNoise((0,), (4,), levels=(0.01, 3)),
+            "Gaussian, sigma 2; white; louder than that in some places",
+        ),
+    ],
+)
+def test_a_model_describes_itself(noise, words):
+    assert str(noise) == words

@@ -18,13 +18,17 @@ from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
 from sparsenb.kernels.formulas.pixels import FILL_DEPTH
+from sparsenb.kernels.formulas.variance_map import PILOT_RADIUS
 from sparsenb.methods import replicated
 from sparsenb.methods.base import Method, Reach
-from sparsenb.noise import NoiseModel
-from sparsenb.noise.local import HOT_PIXEL_REACH, LEVEL_REACH
+from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.noise.channel import MAX_COPIES
+from sparsenb.noise.hot_pixels import HOT_PIXEL_REACH
+from sparsenb.noise.local_check import LOCAL_REACH
 
 MAX_CHANNELS = 4096
 _HOLE_REACH = 2 * FILL_DEPTH + FILL_REACH
+_WIDEST_PILOT = tiling.round_up(PILOT_RADIUS * MAX_COPIES, CELL)
 
 
 class Regions(NamedTuple):
@@ -33,7 +37,7 @@ class Regions(NamedTuple):
     core: Window
     denoised: Window  # the method's core: flux is balanced over it
     block: Window  # what the method reads
-    levelled: Window  # what local noise levels are measured on
+    mapped: Window  # what each pixel's sigma is worked out on
     read: Window  # what holes are found and patched from
 
 
@@ -117,7 +121,7 @@ class Job:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
         reach, spacing = self.reach, self.flux_spacing
         inner = [halo + (step - 1) * (spacing % step > 0) for halo, step in zip(*reach, strict=True)]
-        around = max(tiling.round_up(max(inner[1:]), CELL) + LEVEL_REACH, replicated.HALO)
+        around = max(tiling.round_up(max(inner[1:]), CELL) + LOCAL_REACH, replicated.HALO + _WIDEST_PILOT)
         in_plane = spacing + around + self._repair_reach
         return self.layout.from_canonical((reach.halo[0] + reach.alignment[0] - 1, in_plane, in_plane), 0)
 
@@ -125,7 +129,7 @@ class Job:
     def _repair_reach(self) -> int:
         reach = _HOLE_REACH
         if self.settings.hot_pixels:  # holes are patched again after the repair
-            reach += HOT_PIXEL_REACH + _HOLE_REACH
+            reach += _WIDEST_PILOT + HOT_PIXEL_REACH + _HOLE_REACH
         return tiling.round_up(reach, CELL)
 
     def window(self, core: Window) -> Window:
@@ -134,16 +138,24 @@ class Job:
         halo = [self.shape[axis] if axis == bands else reach for axis, reach in enumerate(self.halo)]
         return tiling.grow(core, halo, self.alignment, self.shape)
 
-    def regions(self, core: Window, method: Method, levelled: bool) -> Regions:
-        """The windows around a (planes, Y, X) core."""
+    def regions(self, core: Window, method: Method, noises: Sequence[ChannelNoise]) -> Regions:
+        """The windows around a (planes, Y, X) core, for bands that are denoised together."""
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
-        reach, level, repair = method.reach(self.layout.stacked), LEVEL_REACH * levelled, self._repair_reach
+        mapping = max(map(_mapping_reach, noises))
         denoised = tiling.grow(core, (0, spacing, spacing), (1, spacing, spacing), shape)
-        block = tiling.grow(denoised, *reach, shape)
-        around = tiling.grow(block, (0, level, level), (1, CELL, CELL), shape)
-        return Regions(
-            core, denoised, block, around, tiling.grow(around, (0, repair, repair), (1, 1, 1), shape)
-        )
+        block = tiling.grow(denoised, *method.reach(self.layout.stacked), shape)
+        mapped = tiling.grow(block, (0, mapping, mapping), (1, CELL, CELL), shape)
+        read = tiling.grow(mapped, (0, self._repair_reach, self._repair_reach), (1, 1, 1), shape)
+        return Regions(core, denoised, block, mapped, read)
+
+
+def _mapping_reach(noise: ChannelNoise) -> int:
+    """How far away the pixels lie that decide a pixel's sigma."""
+    if noise.levels:
+        return LOCAL_REACH
+    if noise.kind not in ("poisson-gaussian", "curve"):
+        return 0
+    return _WIDEST_PILOT if noise.replication else CELL
 
 
 def _band_indices(bands: Sequence[int | str], channels: int) -> list[int]:

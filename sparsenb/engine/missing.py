@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparsenb.kernels.cells import CELL, cell_view, nearby
+from sparsenb.support.array_types import Array, ArrayModule, Mask
 
 _GROWTH = 2  # cells
 FILL_REACH = CELL * (1 + _GROWTH)
@@ -21,7 +22,7 @@ class MissingRule:
     never_fill: tuple[float, ...] = ()  # ...unless it is one of these, as zero is among sparse counts
     positive_only: bool = False
 
-    def find(self, pixels: Any, mask: Any, xp: Any) -> Any:
+    def find(self, pixels: Array, mask: Mask | None, xp: ArrayModule) -> Any:
         """True where a (planes, Y, X) window is missing, or None. It starts on a cell's corner."""
         found = [equal_to(pixels, value) for value in self.values]
         if mask is not None:
@@ -39,17 +40,17 @@ class MissingRule:
         return missing
 
 
-def equal_to(pixels: Any, value: float) -> Any:
+def equal_to(pixels: Array, value: float) -> Any:
     """Compares in the pixels' own precision, since a nodata tag may be written with more or fewer digits."""
     with np.errstate(over="ignore"):
         return pixels == (pixels.dtype.type(value) if pixels.dtype.kind == "f" else value)
 
 
-def _fill_in(pixels: Any, never_fill: tuple[float, ...], xp: Any) -> Any:
+def _fill_in(pixels: Array, never_fill: tuple[float, ...], xp: ArrayModule) -> Any:
     _, height, width = pixels.shape
     rows, columns = height // CELL * CELL, width // CELL * CELL
 
-    def seeds(flat: Any) -> Any:
+    def seeds(flat: Mask) -> Any:
         """The first of each 2×2 flat cells that share a value."""
         first = corner[:, :-1, :-1]
         same = (first == corner[:, 1:, :-1]) & (first == corner[:, :-1, 1:]) & (first == corner[:, 1:, 1:])

@@ -21,9 +21,9 @@ def notes_on(plan: Plan) -> list[str]:
 
 
 def log_doubts(plan: Plan, image_name: str) -> None:
-    """Say which bands stay as they are because no noise could be measured."""
+    """Say which bands lose little noise or none, because it could not be measured well."""
     for note, indices in _bands_by_note(plan, _doubts_on_band).items():
-        logger.warning("sparsenb leaves %s unchanged: %s", name_bands(plan, indices, image_name), note)
+        logger.warning("sparsenb removes little from %s: %s", name_bands(plan, indices, image_name), note)
 
 
 def name_bands(plan: Plan, indices: Sequence[int], image_name: str) -> str:
@@ -60,5 +60,5 @@ def _notes_on_band(plan: Plan, index: int) -> Iterable[str]:
 
 def _doubts_on_band(plan: Plan, index: int) -> Iterable[str]:
     noise = plan.bands[index].noise
-    if noise.kind == "none" and noise.note and index not in plan.copied_bands:
+    if noise.note and index not in plan.copied_bands:
         yield noise.note

@@ -5,16 +5,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from sparsenb.engine.job import Job
 from sparsenb.engine.missing import MissingRule
 from sparsenb.engine.spectral import BandBasis
 from sparsenb.geometry.tiling import Window
 from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.noise.local_check import LocalCheck, local_check_for
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
 from sparsenb.support.array_types import Array
 from sparsenb.version import __version__
 
 ReadWindow = Callable[[Window], Array]
+
+# An estimate of smooth noise is less sure, and what it misses stays as blotches. On simulated colour cameras
+# and enlargements, results are best with this factor on sigma, by the correlation of neighbours.
+_MARGIN_BY_SMOOTHNESS = (0.35, 0.55), (1.0, 1.12)
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,26 @@ class BandPlan:
     typical: float  # the median of its sample
     ceiling: float | None  # the value of saturated pixels
     classes: bool  # whether it holds flags or classes, not measurements
-    stand_in: ChannelNoise | None = None  # what hot pixels are judged against, in a band with no noise
+    roughness: float = 0.0  # of the scene, as a sigma; measured only if hot pixels are repaired
 
     def stabiliser(self, job: Job) -> Stabiliser:
-        noise = self.stand_in or self.noise
-        return stabiliser_for(noise, self.typical, job.settings.strength, job.method.keeps_zero)
+        noise = self.noise
+        if noise.kind == "none" and self.roughness:  # to judge hot pixels by
+            noise = ChannelNoise((0,), (self.roughness**2,))
+        return stabiliser_for(noise, self.typical, self._strength(job), job.method.keeps_zero)
+
+    def local_check(self, job: Job) -> LocalCheck | None:
+        """None for a model that holds everywhere as it is, such as one that the user gave."""
+        if not self.noise.levels or self.noise.kind == "none":
+            return None
+        return local_check_for(self.noise, self.typical, self._strength(job), job.method.keeps_zero)
+
+    def _strength(self, job: Job) -> float:
+        if not self.noise.levels:
+            return job.settings.strength
+        lags = self.noise.autocovariance
+        smoothness = min(lags[7, 8], lags[8, 7])
+        return job.settings.strength * float(np.interp(smoothness, *_MARGIN_BY_SMOOTHNESS))
 
 
 @dataclass(frozen=True)

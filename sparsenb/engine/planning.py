@@ -16,10 +16,10 @@ from sparsenb.kernels.cpu import ops
 from sparsenb.kernels.devices import CPU
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.channel import NO_NOISE
-from sparsenb.noise.estimate import estimate_channel
-from sparsenb.noise.residues import against_next_plane, against_other_bands
-from sparsenb.noise.sample import Sample, holds_classes
-from sparsenb.support.array_types import Array
+from sparsenb.noise.estimate.band import estimate_band
+from sparsenb.noise.estimate.residues import against_next_plane, against_other_bands
+from sparsenb.noise.estimate.sample import Sample, holds_classes
+from sparsenb.support.array_types import Array, Floats
 
 
 def make_plan(job: Job, read_window: ReadWindow) -> Plan:
@@ -95,42 +95,40 @@ def _plan_band(
 ) -> BandPlan:
     sample, _, rule, classes = band
     if noise is None:
-        noise = NO_NOISE if classes else estimate_channel(sample, job.settings.noise == "speckle", residues)
+        noise = NO_NOISE if classes else estimate_band(sample, job.settings.noise == "speckle", residues)
     if noise.looks is not None and noise.scale != "db":
         rule, sample = replace(rule, positive_only=True), sample.positive()
-    repair_only = job.settings.hot_pixels and noise.kind == "none" and not classes
-    stand_in = ChannelNoise((0,), (sample.roughness**2,)) if repair_only else None
-    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes, stand_in)
+    roughness = sample.roughness if job.settings.hot_pixels else 0.0
+    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes, roughness)
 
 
 def _group(
     job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample], indices: range
 ) -> tuple[Group, ...]:
-    noisy = [
-        i for i in indices if job.is_chosen(i) and bands[i].noise.kind != "none" and not bands[i].classes
-    ]
+    """The groups among the bands of one channel."""
     if not job.settings.strength:
         return ()
-    # A band with its own grid or levels, or with little in the sample, would only spoil the others' basis.
+    wanted = [i for i in indices if job.is_chosen(i) and not bands[i].classes]
+    noisy = [i for i in wanted if bands[i].noise.kind != "none"]
+    # A band with its own grid, or with little in the sample, would only spoil the others' basis.
     fullest = max((len(samples[i].values) for i in noisy), default=0)
-    joint = [
-        i
-        for i in noisy
-        if not (bands[i].noise.replication or bands[i].noise.levels) and 2 * len(samples[i].values) > fullest
-    ]
-    basis = None
+    joint = [i for i in noisy if not bands[i].noise.replication and 2 * len(samples[i].values) > fullest]
+    groups = []
     if len(joint) > 1 and not job.method.keeps_zero:
-        valid = np.logical_and.reduce(
-            [(samples[i].positive() if bands[i].missing.positive_only else samples[i]).valid for i in joint]
-        )
-        maps = [bands[i].stabiliser(job) for i in joint]
-        plain = [each.plain(samples[i].pixels[valid], np) for i, each in zip(joint, maps, strict=True)]
-        basis = fit_basis(
-            np.array(
-                [ops.apply_curve(values, each.forward) for values, each in zip(plain, maps, strict=True)]
-            )
-        )
-    alone = [i for i in noisy if not (basis and i in joint)]
-    alone += [i for i in indices if job.is_chosen(i) and bands[i].stand_in]
-    together = [Group(tuple(i - indices.start for i in joint), basis)] if basis else []
-    return (*together, *(Group((i - indices.start,)) for i in alone))
+        spectra = _stable_spectra(job, [bands[i] for i in joint], [samples[i] for i in joint])
+        members, basis = fit_basis(spectra, job.settings.strength)
+        if basis is not None:
+            groups.append(Group(tuple(joint[member] - indices.start for member in members), basis))
+    grouped = groups[0].bands if groups else ()
+    own_numbers = (i - indices.start for i in (wanted if job.settings.hot_pixels else noisy))
+    return (*groups, *(Group((number,)) for number in own_numbers if number not in grouped))
+
+
+def _stable_spectra(job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample]) -> Floats:
+    """(bands, pixels) as a method would get them, for the pixels that are valid in every band."""
+    spectra, valid = [], np.ones(samples[0].pixels.shape, bool)
+    for band, sample in zip(bands, samples, strict=True):
+        sample = sample.positive() if band.missing.positive_only else sample
+        spectra.append(band.stabiliser(job).stabilise(sample.pixels, sample.missing, ops)[0])
+        valid &= sample.valid
+    return np.array(spectra)[:, valid]

@@ -13,6 +13,7 @@ from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.spectral import BANDS_AT_ONCE, MAX_SPATIAL_COMPONENTS
 from sparsenb.geometry import tiling
 from sparsenb.kernels.devices import choose
+from sparsenb.noise.local_check import LOCAL_REACH
 from sparsenb.support.array_types import Shape
 
 Chunks = tuple[tuple[int, ...], ...]  # Dask's: the sizes along each axis
@@ -21,11 +22,10 @@ Chunks = tuple[tuple[int, ...], ...]  # Dask's: the sizes along each axis
 TASK_BYTES = 416 * 2**20
 _USUAL_TASK_BYTES = 192 * 2**20
 _USUAL_READ_PER_PIXEL = 1.5
-_PLANE_WORK_BYTES, _WORK_BYTES = 95 * 2**20, 400 * 2**20  # for a piece: of single planes, and of the rest
+_PLANE_WORK_BYTES, _WORK_BYTES = 110 * 2**20, 480 * 2**20  # for a piece: of single planes, and of the rest
 # Below this many pixels, most of the work would go to the halo.
 _USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
 _SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
-_PREPARED_MARGIN = 40  # pixels around a block that preparing it works on
 _BUSY_SHARE = 0.9
 _READING_COST = 0.1  # of a pixel, over the cost of denoising it
 _TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of the run
@@ -57,10 +57,8 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     sides = zip(denoised, job.reach.halo, shape, strict=True)
     block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
     held = job.method.working_bytes(block, denoised, job.layout.stacked, job.device)
-    prepared = (
-        min(side + 2 * _PREPARED_MARGIN, most) for side, most in zip(block[1:], shape[1:], strict=True)
-    )
-    held += 24 * math.prod(prepared)  # one plane at a time
+    prepared = (min(side + 2 * LOCAL_REACH, most) for side, most in zip(block[1:], shape[1:], strict=True))
+    held += 16 * math.prod(prepared)  # one plane at a time
     held += 4 * bands * math.prod(denoised)  # each pixel's sigma
     if bands > 1:
         spatial, few = min(bands, MAX_SPATIAL_COMPONENTS), min(bands, BANDS_AT_ONCE)

@@ -13,13 +13,14 @@ from sparsenb.engine.spectral import BANDS_AT_ONCE, BandBasis
 from sparsenb.engine.steps import BandSteps
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
+from sparsenb.kernels import Kernels
 from sparsenb.kernels.devices import choose, home_of
-from sparsenb.methods.base import Block, slabs
+from sparsenb.methods.base import Block, Planes, slabs
 from sparsenb.methods.replicated import Replicated
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Array, Doubles, Floats, Mask
 
 
-def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: int = 1) -> Any:
+def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: int = 1) -> Array:
     """The result on `core`, with the same bits however the image is cut into cores.
 
     `read_window` is called once. Missing pixels keep their values, and a masked array gives a masked array.
@@ -58,22 +59,20 @@ def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: 
 class _ChannelPixels(NamedTuple):
     """(bands, planes, Y, X) pixels and their mask, and where they lie in the image."""
 
-    pixels: Any
-    mask: Any
+    pixels: Array
+    mask: Array | None
     window: Window
 
-    def cut(self, band: int, window: Window) -> tuple[Any, Any]:
+    def cut(self, band: int, window: Window) -> tuple[Array, Mask | None]:
         place = (band, *within(window, self.window))
         return self.pixels[place], None if self.mask is None else self.mask[place]
 
 
 def _denoise_channel(
-    plan: Plan, channel: int, channel_pixels: _ChannelPixels, core: Window, out: Any
+    plan: Plan, channel: int, channel_pixels: _ChannelPixels, core: Window, out: Array
 ) -> None:
-    waiting, count = (
-        dict(zip(range(core[0].start, core[0].stop), out, strict=True)),
-        len(channel_pixels.pixels),
-    )
+    waiting = dict(zip(range(core[0].start, core[0].stop), out, strict=True))  # each band's part of `out`
+    count = len(channel_pixels.pixels)
     for group in plan.groups[channel]:
         if waiting.keys() & group.bands:
             plans = [plan.bands[channel * count + index] for index in group.bands]
@@ -90,7 +89,7 @@ def _noise_in_group(
     """Each band with its noise, or none if the core has no valid pixel."""
     first = plans[0].noise
     method = Replicated(job.method, first.replication) if first.replication else job.method
-    regions = job.regions(core, method, bool(first.levels))
+    regions = job.regions(core, method, [plan.noise for plan in plans])
     bands = [
         BandSteps(job, plan, regions, *channel_pixels.cut(i, regions.read))
         for i, plan in zip(group.bands, plans, strict=True)
@@ -108,15 +107,18 @@ def _noise_in_group(
         noises = method.noise_in(_block(job, regions, bands, lags, sigma))
     else:
         components, stable = _components(group.basis, bands, regions, ops)
-        mixed = group.basis.autocovariances(lags), np.full(len(components), np.median(sigma))
-        block = _block(job, regions, components, *mixed, principal=True)
+        their_lags, their_sigma = (
+            group.basis.autocovariances(lags),
+            np.full(len(components), np.median(sigma)),
+        )
+        block = _block(job, regions, components, their_lags, their_sigma, principal=True)
         inner = components[(slice(None), *block.core)]
         noises = group.basis.noise_in_bands(stable, inner, method.noise_in(block), ops)
     yield from zip(group.bands, bands, noises, strict=True)
 
 
 def _components(
-    basis: BandBasis, bands: Sequence[BandSteps], regions: Regions, ops: Any
+    basis: BandBasis, bands: Sequence[BandSteps], regions: Regions, ops: Kernels
 ) -> tuple[Floats, Floats]:
     """The components with the whole halo, and the bands without it. These pass through a few at a time."""
     components = ops.zeros(len(basis.axes), *tiling.shape_of(regions.block))
@@ -130,8 +132,15 @@ def _components(
     return components, stable
 
 
-def _block(job: Job, regions: Regions, bands: Any, lags: Any, sigma: Any, principal: bool = False) -> Block:
+def _block(
+    job: Job,
+    regions: Regions,
+    bands: Sequence[Planes] | Floats,
+    lags: Doubles,
+    sigma: Doubles,
+    principal: bool = False,
+) -> Block:
     origin: Any = tuple(part.start for part in regions.block)
     shape: Any = job.layout.canonical_shape[-3:]
     core: Any = within(regions.denoised, regions.block)
-    return Block(bands, origin, shape, core, lags, sigma, job.layout.stacked, job.device, principal)
+    return Block(list(bands), origin, shape, core, lags, sigma, job.layout.stacked, job.device, principal)

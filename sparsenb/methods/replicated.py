@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import Block, Method, Reach, slabs
 
-HALO = 160
-_CONTEXT_SHARE = 0.4
+HALO = 136
+_CONTEXT_SHARE = 0.48
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from sparsenb.errors import InputError
+from sparsenb.support.array_types import Doubles
 
 MAX_COPIES = 6
 SPECKLE_SCALES = ("intensity", "amplitude", "db")
+Correlation = tuple[tuple[float, ...], ...]
 WHITE = ((1.0,),)
+_MOST_RADAR_LOOKS = 50  # fainter noise in proportion to the signal is not what people call speckle
 
 
-def needs(condition: Any, requirement: str) -> None:
+def needs(condition: object, requirement: str) -> None:
     if not condition:
         raise InputError(f"a noise model needs {requirement}")
 
 
-def finite_numbers(values: Any, name: str, ndim: int = 1) -> NDArray[np.float64]:
+def finite_numbers(values: object, name: str, ndim: int = 1) -> Doubles:
     try:
         numbers = np.array(values, float, ndmin=ndim)
     except (TypeError, ValueError, OverflowError):
@@ -28,17 +30,22 @@ def finite_numbers(values: Any, name: str, ndim: int = 1) -> NDArray[np.float64]
     return numbers
 
 
-def autocovariance_of(correlation: ArrayLike) -> NDArray[np.float64]:
+def autocovariance_of(correlation: ArrayLike) -> Doubles:
     """The 15×15 table of lags, with lag 0 at the centre, from its quadrant of non-negative lags."""
     quadrant = np.asarray(correlation, float)
     quadrant = np.pad(quadrant, [(0, 8 - side) for side in quadrant.shape])
     return np.pad(quadrant, [(7, 0), (7, 0)], "reflect")
 
 
-def lowest_power(correlation: ArrayLike) -> float:
-    """The minimum of the noise's spectrum, which no real noise has below zero."""
-    waves = np.cos(np.outer(np.linspace(0, np.pi, 17), np.arange(-7, 8)))
-    return float((waves @ autocovariance_of(correlation) @ waves.T).min())
+def patch_covariance(autocovariance: Doubles) -> Doubles:
+    """The covariance between the 64 pixels of an 8×8 patch."""
+    down, across = (place[:, None] - place + 7 for place in np.divmod(np.arange(64), 8))
+    return autocovariance[down, across]
+
+
+def least_patch_variance(correlation: ArrayLike) -> float:
+    """The variance of the quietest pattern in an 8×8 patch, which no real noise has below zero."""
+    return float(np.linalg.eigvalsh(patch_covariance(autocovariance_of(correlation)))[0])
 
 
 @dataclass(frozen=True)
@@ -50,15 +57,19 @@ class ChannelNoise:
     signal, variance
         Points of the curve of variance against signal, joined by straight lines and continued beyond the
         ends. One point is Gaussian noise, and two are Poisson plus Gaussian. Speckle has none.
-    most_variance
-        Where the curve stops rising, if it must not be continued far beyond what was measured.
+    least_variance, most_variance
+        Where the curve stops falling, as it does at a camera's read noise, and where it stops rising.
     looks, scale
         For speckle and other noise in proportion to the signal: the equivalent number of looks, and whether
         the values are "intensity", "amplitude" or "db".
     correlation
         `correlation[i][j]` is that of pixels i rows and j columns apart, up to 7 each way.
     levels
-        If the noise varies from place to place, the least and greatest factor on its standard deviation.
+        If every place is to check the model against its own pixels, the least and greatest factor that it may
+        put on the standard deviation.
+    measured
+        The darkest and brightest signal that the noise was measured at. Beyond them a place may raise the
+        standard deviation as far as its pixels bear out.
     replication
         If each pixel was copied to enlarge the image: (rows, columns) of a copy, then (y, x) of a corner.
     note
@@ -70,10 +81,12 @@ class ChannelNoise:
     most_variance: float | None = None
     looks: float | None = None
     scale: str = "intensity"
-    correlation: tuple[tuple[float, ...], ...] = WHITE
+    correlation: Correlation = WHITE
     levels: tuple[float, ...] = ()
     replication: tuple[int, ...] = ()
     note: str = ""
+    least_variance: float = 0.0
+    measured: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         signal, variance, levels, replication = (
@@ -94,11 +107,21 @@ class ChannelNoise:
             self.most_variance is None or finite_numbers(self.most_variance, "most_variance", 0) > 0,
             "a positive most_variance",
         )
+        least = finite_numbers(self.least_variance, "least_variance", 0)
+        needs(0 <= least <= (self.most_variance or np.inf), "a least_variance from 0 to most_variance")
+        measured = finite_numbers(self.measured, "measured")
+        needs(
+            len(measured) == 0 or (len(measured) == 2 and measured[0] <= measured[1]),
+            "two rising measured signals",
+        )
         needs(self.scale in SPECKLE_SCALES, f"a scale among {SPECKLE_SCALES}")
         correlation = finite_numbers(self.correlation, "correlation", 2)
         needs(correlation.size > 0 and max(correlation.shape) <= 8, "correlations of 0 to 7 pixels")
         needs(correlation[0, 0] == 1, "a correlation of 1 at lag 0")
-        needs(correlation.size == 1 or lowest_power(correlation) > -0.05, "a positive definite correlation")
+        needs(
+            correlation.size == 1 or least_patch_variance(correlation) > -0.05,
+            "a positive definite correlation",
+        )
         needs(
             len(levels) == 0 or (len(levels) == 2 and 0 < levels[0] <= levels[1]),
             "two rising positive levels",
@@ -115,6 +138,8 @@ class ChannelNoise:
             "levels": tuple(levels.tolist()),
             "replication": tuple(replication.astype(int).tolist()),
             "note": str(self.note),
+            "least_variance": float(self.least_variance),
+            "measured": tuple(measured.tolist()),
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
@@ -128,7 +153,7 @@ class ChannelNoise:
             return "none"
         if len(set(self.variance)) == 1:
             return "gaussian"
-        return "poisson-gaussian" if len(self.signal) == 2 else "curve"
+        return "poisson-gaussian" if len(self.signal) == 2 and self.gain > 0 else "curve"
 
     @property
     def gain(self) -> float:
@@ -143,11 +168,11 @@ class ChannelNoise:
         return float(self.sigma_at((self.signal[0] + self.signal[-1]) / 2 if self.signal else 1))
 
     @property
-    def autocovariance(self) -> NDArray[np.float64]:
+    def autocovariance(self) -> Doubles:
         """The correlation at lags -7 to 7 along Y and X."""
         return autocovariance_of(self.correlation)
 
-    def variance_at(self, signal: ArrayLike) -> NDArray[np.float64]:
+    def variance_at(self, signal: ArrayLike) -> Doubles:
         """The noise's variance where the true value is `signal`."""
         x = np.asarray(signal, float)
         if self.looks is not None:
@@ -158,16 +183,16 @@ class ChannelNoise:
             inside += slopes[0] * np.minimum(x - self.signal[0], 0) + slopes[-1] * np.maximum(
                 x - self.signal[-1], 0
             )
-        return inside.clip(0, self.most_variance)
+        return inside.clip(self.least_variance, self.most_variance)
 
-    def _speckle_variance(self, x: NDArray[np.float64], looks: float) -> NDArray[np.float64]:
+    def _speckle_variance(self, x: Doubles, looks: float) -> Doubles:
         if self.scale == "db":
             return np.full_like(x, (10 / math.log(10)) ** 2 * log_gamma_moments(looks)[1])
         if self.scale == "amplitude":
             return x**2 * (looks * math.exp(2 * (math.lgamma(looks) - math.lgamma(looks + 0.5))) - 1)
         return x**2 / looks
 
-    def sigma_at(self, signal: ArrayLike) -> NDArray[np.float64]:
+    def sigma_at(self, signal: ArrayLike) -> Doubles:
         """The noise's standard deviation where the true value is `signal`."""
         return np.sqrt(self.variance_at(signal))
 
@@ -177,8 +202,8 @@ class ChannelNoise:
             lags = self.autocovariance
             correlated = f"neighbours correlate by {lags[8, 7]:.2f} along Y and {lags[7, 8]:.2f} along X"
             parts.append("white" if self.correlation == WHITE else correlated)
-        if self.levels:
-            parts.append(f"varies from place to place, up to {self.levels[1]:.2g} times that")
+        if self.levels and self.levels[1] > 1:
+            parts.append("louder than that in some places")
         if self.replication:
             parts.append(f"each pixel copied {self.replication[0]}×{self.replication[1]} times")
         return "; ".join(parts) + (f" ({self.note})" if self.note else "")
@@ -186,17 +211,20 @@ class ChannelNoise:
     def _curve_text(self) -> str:
         if self.kind == "none":
             return "no noise found"
-        if self.kind == "speckle":
+        if self.looks is not None and self.looks <= _MOST_RADAR_LOOKS:
             return f"speckle of {self.looks:.3g} looks, as {self.scale.replace('db', 'dB')}"
+        if self.looks is not None:
+            size = f"{self.sigma:.2g} dB" if self.scale == "db" else f"{100 * self.sigma:.2g}% of it"
+            return f"in proportion to the signal, sigma {size}"
         if self.kind == "gaussian":
             return f"Gaussian, sigma {self.variance[0] ** 0.5:.4g}"
         if self.kind == "poisson-gaussian":
             floor = self.variance[0] - self.gain * self.signal[0]
-            return (
-                f"Poisson-Gaussian, variance = {self.gain:.4g} × signal {'-+'[floor >= 0]} {abs(floor):.4g}"
-            )
+            sign = "+" if floor >= 0 else "-"
+            return f"Poisson-Gaussian, variance = {self.gain:.4g} × signal {sign} {abs(floor):.4g}"
         shown = sorted({0, len(self.signal) // 2, len(self.signal) - 1})
-        return "sigma " + ", ".join(f"{self.variance[i] ** 0.5:.3g} at {self.signal[i]:.4g}" for i in shown)
+        points = ", ".join(f"{self.variance[i] ** 0.5:.3g} at {self.signal[i]:.4g}" for i in shown)
+        return f"changes with the signal, sigma {points}"
 
 
 NO_NOISE = ChannelNoise((0,), (0,))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +15,9 @@ from sparsenb.errors import InputError
 from sparsenb.noise.channel import WHITE, ChannelNoise, finite_numbers, needs
 from sparsenb.support.atomic import replacing
 
-FORMAT, FORMAT_VERSION = "sparsenb noise model", 1
+FORMAT, FORMAT_VERSION = "sparsenb noise model", 2
+_READABLE_VERSIONS = (1, 2)  # version 2 only adds fields
+Table: TypeAlias = Any  # of numbers: nested sequences or an array
 MAX_FILE_BYTES = 64 * 2**20
 
 
@@ -36,7 +38,7 @@ class NoiseModel:
         needs(self.channels and all(isinstance(one, ChannelNoise) for one in self.channels), "a ChannelNoise")
 
     @classmethod
-    def gaussian(cls, sigma: ArrayLike, *, correlation: Any = WHITE) -> Self:
+    def gaussian(cls, sigma: ArrayLike, *, correlation: Table = WHITE) -> Self:
         """Noise of one standard deviation at every signal. `sigma` may have a value for each channel."""
         sigmas = finite_numbers(sigma, "sigma").tolist()
         needs(all(one == 0 or 1e-150 < one < 1e150 for one in sigmas), "a sigma of 0, or of 1e-150 to 1e150")
@@ -49,7 +51,7 @@ class NoiseModel:
         gain: ArrayLike,
         offset: ArrayLike = 0.0,
         read_noise: ArrayLike = 0.0,
-        correlation: Any = WHITE,
+        correlation: Table = WHITE,
     ) -> Self:
         """Photon and read noise: variance = gain × (signal - offset) + read_noise².
 
@@ -66,14 +68,17 @@ class NoiseModel:
         return cls(
             tuple(
                 ChannelNoise(
-                    (dark, dark + 1000 * step), (read**2, read**2 + 1000 * step**2), correlation=correlation
+                    (dark, dark + 1000 * step),
+                    (read**2, read**2 + 1000 * step**2),
+                    correlation=correlation,
+                    least_variance=read**2,
                 )
                 for step, dark, read in np.broadcast(*given)
             )
         )
 
     @classmethod
-    def speckle(cls, looks: ArrayLike, *, scale: str = "intensity", correlation: Any = WHITE) -> Self:
+    def speckle(cls, looks: ArrayLike, *, scale: str = "intensity", correlation: Table = WHITE) -> Self:
         """Radar speckle in "intensity", "amplitude" or "db" values."""
         counts = finite_numbers(looks, "looks")
         return cls(
@@ -100,12 +105,10 @@ class NoiseModel:
         return {"format": FORMAT, "version": FORMAT_VERSION, "channels": channels}
 
     @classmethod
-    def from_dict(cls, saved: Any) -> Self:
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         needs(isinstance(saved, dict) and saved.get("format") == FORMAT, f'"format": "{FORMAT}"')
-        needs(
-            saved.get("version") == FORMAT_VERSION, f"version {FORMAT_VERSION}, not {saved.get('version')!r}"
-        )
+        needs(saved.get("version") in _READABLE_VERSIONS, f"version 1 or 2, not {saved.get('version')!r}")
         try:
             return cls(tuple(ChannelNoise(**one) for one in saved["channels"]))
         except (KeyError, TypeError) as error:

@@ -1,69 +1,139 @@
-"""Maps pixels to a scale on which their noise has unit variance, and back without bias."""
+"""Puts pixels on a scale where their noise has unit variance, and the noise found there back on theirs."""
 
 import math
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from sparsenb.kernels import Kernels
 from sparsenb.kernels.formulas.pixels import LARGEST, TABLE_CENTRE, table_points
+from sparsenb.kernels.formulas.variance_map import Step
 from sparsenb.noise.channel import ChannelNoise, log_gamma_moments
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats, Mask
 
 _POINTS = table_points()
 _DECIBEL = math.log(10) / 10
-_SOFTENING = 0.15  # photons added under the root, so that its slope stays finite in the dark
+_DARKEST_PHOTONS = 0.2  # with less variance than this, a lone photon would pass for a spot
+_LEAST_OF_QUIETEST, _LEAST_OF_LOUDEST = 0.02, 1e-12  # where a curve that falls to zero is held
 _SPECKLE_OCTAVES_BELOW = 22
+_MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so that it stays positive
 
 
 @dataclass(frozen=True)
-class Stabiliser:
-    """Pixels become "plain" float32 values, `(pixel - offset) / unit`, and tables map those to stable ones.
-
-    For Gaussian noise the tables are single factors, and `shares` is None.
-    """
+class Stabiliser(ABC):
+    """Pixels become "plain" float32 values, `(pixel - offset) / unit`, and those become "stable" ones."""
 
     offset: float
     unit: float  # a power of two, so that every dtype that holds the same values gives the same bits
-    forward: Floats
-    inverse: Floats  # from the mean of stable values to the mean of plain ones
-    shares: Floats | None  # each stable value's plain variance: its claim on flux that is handed back
-    typical: float  # the stable value of a typical pixel
+    typical: float  # the plain value of a typical pixel
     sigma: float  # the noise of a typical pixel, in the data's units
-    decibels: bool = False
+    least_variance: float = field(default=0.0, kw_only=True)  # of plain values, however dark
 
-    def plain(self, pixels: Any, xp: Any) -> Floats:
-        if self.decibels:
-            pixels = xp.exp(_DECIBEL * pixels.astype(np.float64, order="C"))
+    def plain(self, pixels: Array, xp: ArrayModule) -> Floats:
         values = xp.empty(pixels.shape, self._working_type(pixels))
         xp.subtract(pixels, self.offset, out=values, dtype=values.dtype)
         values *= 1 / self.unit
         return values.astype(np.float32, copy=False)
 
-    def removed(self, plain: Floats, noise: Floats, ops: Any) -> tuple[Floats, Floats | None]:
-        """What to take from the plain values, given the noise in the stable ones; and each pixel's share."""
-        if self.shares is None:
-            noise *= self.inverse[0]
-            return noise, None
-        estimate = ops.xp.subtract(ops.apply_curve(plain, self.forward), noise, out=noise)
-        removed = ops.apply_curve(estimate, self.inverse)
-        ops.xp.subtract(plain.clip(-LARGEST, LARGEST), removed, out=removed)
-        return removed, ops.apply_curve(estimate, self.shares)
+    @abstractmethod
+    def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, Floats | None]:
+        """The stable values of (planes, Y, X), with holes patched; and the scale of each, if they differ."""
 
-    def subtract(self, pixels: Any, removed: Floats, out: Any, xp: Any) -> None:
+    @abstractmethod
+    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, Floats | None]:
+        """What to take from the plain values, given the stable noise times its scale, which is overwritten.
+
+        Also each pixel's relative variance, if its scale does not say it.
+        """
+
+    def most_removed(self, pixels: Array, removed: Floats, xp: ArrayModule) -> Floats | None:
+        """How far returning flux may raise `removed`, if there is a limit."""
+        return None
+
+    def subtract(self, pixels: Array, removed: Floats, out: Array, xp: ArrayModule) -> None:
         """Write the result. Starting from the pixels keeps all their precision."""
-        if self.decibels:
-            power = xp.exp(_DECIBEL * pixels.astype(np.float64, order="C"))
-            out[...] = pixels + xp.log(xp.maximum(1 - removed * (self.unit / power), 1e-12)) / _DECIBEL
-            return
         working = self._working_type(pixels)
         xp.subtract(pixels, xp.multiply(removed, self.unit, dtype=working), out=out, dtype=working)
 
-    def _working_type(self, pixels: Any) -> Any:
+    def _working_type(self, pixels: Array) -> type:
         roomy = 1e-30 < self.unit < 1e20
         return np.float32 if roomy and np.can_cast(pixels.dtype, np.float32) else np.float64
+
+
+@dataclass(frozen=True)
+class Constant(Stabiliser):
+    """For noise of one sigma at every signal."""
+
+    def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, None]:
+        plain = _patched(self.plain(pixels, ops.xp), missing, self.typical, ops)
+        return ops.apply_curve(plain, np.array([self.unit / self.sigma], np.float32)), None
+
+    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, None]:
+        noise *= np.float32(self.sigma / self.unit)
+        return noise, None
+
+
+@dataclass(frozen=True)
+class Tangent(Stabiliser):
+    """For noise that follows the signal: z = F(p) + (y - p) / σ(p), with F = ∫ dx/σ and a blurred pilot p.
+
+    F(y) itself would bend the noise, and make pits of its dark tail. This is linear in the noise.
+    """
+
+    curve: Floats
+    slopes: Floats
+    step: Step
+
+    def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, Floats]:
+        plain = _patched(self.plain(pixels, ops.xp), missing, self.typical, ops)
+        return ops.linearise(plain, self.curve, self.slopes, self.step)
+
+    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, None]:
+        return noise, None
+
+
+@dataclass(frozen=True)
+class Logarithm(Stabiliser):
+    """For speckle. Its logarithm has the same noise at every signal, so it needs no pilot."""
+
+    curve: Floats
+    inverse: Floats  # from the mean of stable values to the mean of plain ones
+
+    def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, None]:
+        return _patched(ops.apply_curve(self.plain(pixels, ops.xp), self.curve), missing, 0, ops), None
+
+    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, Floats]:
+        plain = self.plain(pixels, ops.xp)
+        estimate = ops.apply_curve(ops.apply_curve(plain, self.curve) - noise, self.inverse)
+        relative = estimate * np.float32(2.0**-_SPECKLE_OCTAVES_BELOW)
+        return plain.clip(-LARGEST, LARGEST) - estimate, relative * relative
+
+    def most_removed(self, pixels: Array, removed: Floats, xp: ArrayModule) -> Floats:
+        return removed + _MOST_OF_POWER * (self.plain(pixels, xp) - removed)
+
+
+@dataclass(frozen=True)
+class Decibels(Logarithm):
+    """For speckle in dB. Plain values are power, so that its mean is kept."""
+
+    def plain(self, pixels: Array, xp: ArrayModule) -> Floats:
+        return super().plain(_power(pixels, xp), xp)
+
+    def subtract(self, pixels: Array, removed: Floats, out: Array, xp: ArrayModule) -> None:
+        kept = 1 - removed * (self.unit / _power(pixels, xp))
+        out[...] = pixels + xp.log(xp.maximum(kept, 1e-12)) / _DECIBEL
+
+
+def _patched(values: Floats, missing: Mask | None, elsewhere: float, ops: Kernels) -> Floats:
+    if missing is not None:
+        ops.fill_holes(values, ops.xp.ascontiguousarray(~missing), elsewhere)
+    return values
+
+
+def _power(decibels: Array, xp: ArrayModule) -> Array:
+    return xp.exp(_DECIBEL * decibels.astype(np.float64, order="C"))
 
 
 @lru_cache(maxsize=512)
@@ -75,47 +145,49 @@ def stabiliser_for(noise: ChannelNoise, typical: float, strength: float, keep_ze
         return _for_curve(noise, typical, strength)
     sigma = strength * noise.variance[0] ** 0.5
     unit, offset = _power_of_two(sigma), 0.0 if keep_zero else typical
-    forward, inverse = np.array([[unit / sigma], [sigma / unit]], np.float32)
-    return Stabiliser(offset, unit, forward, inverse, None, (typical - offset) / sigma, sigma)
+    return Constant(offset, unit, (typical - offset) / unit, sigma)
 
 
 def _power_of_two(value: float) -> float:
     return 2.0 ** math.floor(math.log2(value))
 
 
-def _for_curve(noise: ChannelNoise, typical: float, strength: float) -> Stabiliser:
-    signal, variance = np.array(noise.signal), strength**2 * np.array(noise.variance)
-    slopes = np.diff(variance) / np.diff(signal)
+def _for_curve(noise: ChannelNoise, typical: float, strength: float) -> Tangent:
+    signal, variance = np.array(noise.signal), np.array(noise.variance)
     quiet_end = 0 if variance[0] <= variance[-1] else -1
-    softening = _SOFTENING * slopes[quiet_end] ** 2
-    least = max(softening, 0.02 * variance.min(), 1e-12 * variance.max())
+    gain = (np.diff(variance) / np.diff(signal))[quiet_end]
+    least = max(
+        _DARKEST_PHOTONS * gain**2, _LEAST_OF_QUIETEST * variance.min(), _LEAST_OF_LOUDEST * variance.max()
+    )
     # The tables are finest at their origin, so put it where the curve bends most: at its quiet end.
-    unit, offset = _power_of_two(max(variance.min(), least) ** 0.5), signal[quiet_end]
+    unit, offset = _power_of_two(max(variance.min(), least) ** 0.5), float(signal[quiet_end])
     if abs(offset) < 2**23 * unit < 1e38:
-        offset = np.float32(offset)
-    x = float(offset) + unit * _POINTS
-    true = strength**2 * noise.variance_at(x) / unit**2
-    spread = np.maximum(true + softening / unit**2, least / unit**2)
-    sigma = np.sqrt(spread)
-    stable = _integral(2 * np.diff(_POINTS) / (sigma[1:] + sigma[:-1]))
-    # Two points with the mean, variance and skew of counting noise give the mean of the stable values.
-    louder = -sigma if quiet_end else sigma
-    skew = (strength**2 * noise.variance_at(x + unit * louder) / unit**2 - true) / (2 * louder)
-    reach = np.sqrt(true + skew**2) + 1e-30
-    high, low = (np.interp(_POINTS + skew + side * reach, _POINTS, stable) for side in (1, -1))
-    mean = np.maximum.accumulate(low + (high - low) * (reach - skew) / (2 * reach))
-    inverse, shares = (np.interp(_POINTS, mean, values).astype(np.float32) for values in (_POINTS, spread))
-    middle, its_sigma = (float(np.interp(typical, x, values)) for values in (stable, unit * sigma))
-    return Stabiliser(float(offset), unit, stable.astype(np.float32), inverse, shares, middle, its_sigma)
+        offset = float(np.float32(offset))
+    sigma = strength * np.sqrt(
+        np.hypot(noise.variance_at(offset + unit * _POINTS) / unit**2, least / unit**2)
+    )
+    curve = _integral(2 * np.diff(_POINTS) / (sigma[1:] + sigma[:-1]))
+    middle = (typical - offset) / unit
+    rows, columns = noise.replication[:2] or (1, 1)
+    return Tangent(
+        offset,
+        unit,
+        typical=middle,
+        sigma=unit * float(np.interp(middle, _POINTS, sigma)),
+        curve=curve.astype(np.float32),
+        slopes=(1 / sigma).astype(np.float32),
+        step=(rows, columns),
+        least_variance=strength**2 * least / unit**2,
+    )
 
 
-def _integral(steps: NDArray[np.float64]) -> NDArray[np.float64]:
+def _integral(steps: Doubles) -> Doubles:
     """Sums outwards from the table's centre, which keeps small values exact."""
     below, above = steps[:TABLE_CENTRE][::-1].cumsum(), steps[TABLE_CENTRE:].cumsum()
     return np.concatenate([-below[::-1], [0], above])
 
 
-def _for_speckle(noise: ChannelNoise, looks: float, typical: float, strength: float) -> Stabiliser:
+def _for_speckle(noise: ChannelNoise, looks: float, typical: float, strength: float) -> Logarithm:
     decibels, power = noise.scale == "db", 0.5 if noise.scale == "amplitude" else 1.0
     level = math.exp(_DECIBEL * min(typical, 3000)) if decibels else typical
     level = _power_of_two(level) if level > 0 else 1.0
@@ -124,8 +196,13 @@ def _for_speckle(noise: ChannelNoise, looks: float, typical: float, strength: fl
     log_of_mean = math.lgamma(looks + power) - math.lgamma(looks) - power * math.log(looks)
     bias = min(strength, 1) ** 2 * (log_of_mean - power * mean)
     middle = 2.0**_SPECKLE_OCTAVES_BELOW
-    stable = np.log((np.maximum(_POINTS, 0) + 1) / middle) / sigma
-    plain = np.maximum(middle * np.exp(np.clip(sigma * _POINTS + bias, -60, 17.5)) - 1, 1e-3)
-    forward, inverse, shares = np.array([stable, plain, (plain / middle) ** 2], np.float32)
-    its_sigma = strength * float(noise.sigma_at(typical))
-    return Stabiliser(0.0, level / middle, forward, inverse, shares, 0.0, its_sigma, decibels)
+    curve = np.log((np.maximum(_POINTS, 0) + 1) / middle) / sigma
+    inverse = np.maximum(middle * np.exp(np.clip(sigma * _POINTS + bias, -60, 17.5)) - 1, 1e-3)
+    return (Decibels if decibels else Logarithm)(
+        offset=0.0,
+        unit=level / middle,
+        typical=middle,
+        sigma=strength * float(noise.sigma_at(typical)),
+        curve=curve.astype(np.float32),
+        inverse=inverse.astype(np.float32),
+    )

@@ -33,7 +33,7 @@ STEPS_AROUND_A_METHOD = {
     "float64": (scene(4, 8).astype(float) + 1e9, {"sigma": 2}),
     "photons": (scene(4, 8), _noise(signal=(0, 20), variance=(1, 4))),
     "speckle": (scene(4, 8), _noise(signal=(), variance=(), looks=100)),
-    "levels": (scene(8, 8), _noise(levels=(0.5, 2))),
+    "levels": (_changed(scene(8, 48), np.s_[:, :22], 20), _noise(levels=(0.1, 2), variance=(2,))),
     "correlation": (scene(4, 8), _noise(correlation=((1, 0.3),))),
     "hot pixel": (_changed(scene(6, 8), (3, 2), 200), {"sigma": 2, "hot_pixels": True}),
     "bands": (scene(2, 4, 8), {"sigma": 2, "axes": "SYX"}),

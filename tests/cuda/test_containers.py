@@ -87,3 +87,14 @@ def test_the_array_code_around_the_kernels_suits_cupy(cupy, case, monkeypatch):
     image, options = TOO_LARGE_TO_SIMULATE[case]
     result = sparsenb.denoise(cupy.asarray(image), method="fast", **options)
     assert_allclose(result.get(), sparsenb.denoise(image, method="fast", **options), atol=2e-3)
+
+
+def test_every_terrain_is_evened_as_on_the_cpu(cupy):
+    from sparsenb.kernels.cpu import ops as cpu
+    from sparsenb.kernels.cuda import ops
+
+    stable, terrain = scene(1, 5, 28) / 2, np.arange(4, dtype="u1").reshape(1, 1, 4)
+    maps = np.random.default_rng(0).uniform(0.5, 9, (1, 5, 1, 4)).astype("f4")
+    found = ops.even_out(*map(cupy.asarray, (stable, maps, terrain)), (1, 2), 0.1)
+    for on_device, expected in zip(found, cpu.even_out(stable, maps, terrain, (1, 2), 0.1), strict=True):
+        assert_allclose(on_device.get(), expected, atol=1e-4)

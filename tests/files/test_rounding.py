@@ -88,7 +88,7 @@ def test_no_valid_pixel_of_a_pyramid_becomes_nodata():
 def test_dim_counts_keep_their_light_in_files(mean, request):
     Picture.fromarray(counts := dim_counts(mean, 200, 260)).save("in.png")
     png = np.asarray(Picture.open(sparsenb.denoise_file("in.png", "out.png")))
-    assert png.sum() == pytest.approx(counts.sum(), rel=0.01)
+    assert png.mean() == pytest.approx(counts.mean(), rel=0.01)
     assert not np.array_equal(png, counts)
     request.getfixturevalue("small_tiles")
     tiled = tifffile.imread(sparsenb.denoise_file("in.png", "out.tif", dtype="same"))

@@ -224,12 +224,12 @@ def test_a_pyramid_is_the_same_for_any_tile_and_after_an_interruption(saves, req
         assert together.min() > 50
 
 
-@pytest.mark.parametrize(("shape", "cause"), [((96, 96), "no part looks like noise"), ((5, 9), "too few")])
-def test_a_file_that_is_left_unchanged_is_named_even_when_quiet(capsys, shape, cause):
+@pytest.mark.parametrize(("shape", "cause"), [((96, 96), "texture hides the noise"), ((5, 9), "too few")])
+def test_a_file_that_loses_little_noise_is_named_even_when_quiet(capsys, shape, cause):
     np.save("in.npy", texture := ndimage.gaussian_filter(np.random.default_rng(0).standard_t(2, shape), 1))
     assert run("denoise", "in.npy", "out.npy", "--quiet") == 0
-    assert f"leaves in.npy unchanged: {cause}" in capsys.readouterr().err
-    np.testing.assert_array_equal(np.load("out.npy"), texture)
+    assert f"removes little from in.npy: {cause}" in capsys.readouterr().err
+    np.testing.assert_allclose(np.load("out.npy"), texture, atol=0.05 * texture.std())
 
 
 def test_two_runs_do_not_share_an_output(expected, tmp_path):

@@ -6,6 +6,7 @@ from sparsenb.kernels.cpu.cascade import double, halve, run_stage
 from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cpu.simd import aligned_empty as empty
 from sparsenb.kernels.cpu.simd import aligned_zeros as zeros
+from sparsenb.kernels.cpu.variance_map import even_out, linearise, measure_cells
 
 __all__ = [
     "SLAB_PIXELS",
@@ -14,8 +15,11 @@ __all__ = [
     "apply_curve",
     "double",
     "empty",
+    "even_out",
     "fill_holes",
     "halve",
+    "linearise",
+    "measure_cells",
     "return_flux",
     "run_stage",
     "xp",

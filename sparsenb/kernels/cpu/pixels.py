@@ -1,13 +1,11 @@
 """The steps around a method, on C-contiguous float32 arrays of shape (planes, Y, X)."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from sparsenb.kernels.formulas.pixels import FILL_DEPTH, bounded, look_up, mirrored
 from sparsenb.kernels.jit import kernel
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Floats, Mask
 
 _RUN = 512  # pixels whose bands stay in cache while they are mixed
 
@@ -42,7 +40,7 @@ def fill_holes(values: Floats, valid: NDArray[np.bool_], elsewhere: float) -> No
 
 
 @kernel
-def _fill_holes(values: Floats, valid: Any, elsewhere: float, near: Any) -> None:
+def _fill_holes(values: Floats, valid: Mask, elsewhere: float, near: Mask) -> None:
     planes, height, width = values.shape
     for plane in range(planes):
         pixels, known = values[plane], valid[plane]

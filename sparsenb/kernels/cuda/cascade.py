@@ -14,7 +14,7 @@ from numba import float32
 from numpy import uintp
 
 from sparsenb.kernels.cascade_stage import Span, StageWeights
-from sparsenb.kernels.cuda.boxes import box_of, number_in, place_in
+from sparsenb.kernels.cuda.boxes import Cuboid, box_of, number_in, place_in
 from sparsenb.kernels.cuda.products import (
     PATCHES,
     THREADS,
@@ -37,7 +37,9 @@ from sparsenb.kernels.cuda.runtime import (
 )
 from sparsenb.kernels.formulas import cascade as cascade_formulas
 from sparsenb.kernels.formulas.cascade import COEFFICIENTS, PATCH, STRIDE
-from sparsenb.kernels.formulas.shrinkage import ZERO
+from sparsenb.kernels.formulas.shrinkage import ZERO, Number
+from sparsenb.kernels.jit import Compiled
+from sparsenb.support.array_types import Floats, Shape
 
 _SHARERS = THREADS // PATCHES  # the threads that share a patch's values between products
 _SPAN = COEFFICIENTS // TILES_DOWN
@@ -51,11 +53,11 @@ _squash, _fade, _gate, _noise_step, _mirror = (
 
 
 def run_stage(
-    image: Any,
-    noise: Any,
-    carried: Any,
-    new_noise: Any,
-    hidden: Any,
+    image: Floats,
+    noise: Floats,
+    carried: Floats,
+    new_noise: Floats,
+    hidden: Floats,
     weights: StageWeights,
     planes: range,
     depth: int,
@@ -103,12 +105,14 @@ def _uploaded(w: StageWeights) -> StageWeights:
 
 
 @device_function
-def _inside(index: int, size: int) -> Any:
+def _inside(index: int, size: int) -> uintp:
     return uintp(index if 0 <= index < size else _mirror(index, size))  # spares nearly every pixel a division
 
 
 @device_function
-def _bend(image: Any, noise: Any, taps: Any, trust: Any, depth: int, plane: int, y: int, x: int) -> Any:
+def _bend(
+    image: Floats, noise: Floats, taps: Floats, trust: Floats, depth: int, plane: int, y: int, x: int
+) -> Number:
     """The neighbouring planes' estimate of a pixel, minus this plane's."""
     total, pull, own = ZERO, ZERO, image[plane % len(image), y, x]
     for other in range(max(plane - len(taps), 0), min(plane + len(taps) + 1, depth)):
@@ -120,26 +124,26 @@ def _bend(image: Any, noise: Any, taps: Any, trust: Any, depth: int, plane: int,
 
 
 @device_function
-def _feature(kind: int, data: Any, removed: Any, bend: Any, blend: Any) -> Any:
+def _feature(kind: int, data: Number, removed: Number, bend: Number, blend: Number) -> Number:
     """The size of the code, the data, the code blended with its neighbours', or the bend."""
     code = data - removed
     return _squash(code if kind == 0 else data if kind == 1 else code + blend * bend if kind == 2 else bend)
 
 
 @device_function
-def _own_value(step: int) -> Any:
+def _own_value(step: int) -> tuple[uintp, uintp]:
     """Between products a thread keeps to one patch. This is its value for `step`, and where that lies."""
     return uintp(step * _SHARERS + thread_number() // PATCHES), uintp(step * THREADS + thread_number())
 
 
 @cache
-def _kernels(width: int, kinds: int) -> tuple[Any, Any]:
+def _kernels(width: int, kinds: int) -> tuple[Compiled, Compiled]:
     """The sizes are constants in the kernels, so that their tiles can live in registers."""
     sources, hidden_span, stacked = kinds // 2 + 1, width // TILES_DOWN, kinds > 2
     own_coefficients, own_hidden = COEFFICIENTS // _SHARERS, width // _SHARERS
 
     @device_function
-    def recall(coefficients: Any, k: int, patch: int) -> Any:
+    def recall(coefficients: Floats, k: int, patch: int) -> tuple[Number, Number, Number]:
         bend = coefficients[_BEND, k, patch] if stacked else ZERO
         return coefficients[_DATA, k, patch], coefficients[_REMOVED, k, patch], bend
 
@@ -242,7 +246,13 @@ def _kernels(width: int, kinds: int) -> tuple[Any, Any]:
 
 @kernel
 def _gather(
-    count: int, noise: Any, changes: Any, shift: Any, patches: Any, pixels: Any, new_noise: Any
+    count: int,
+    noise: Floats,
+    changes: Floats,
+    shift: Shape,
+    patches: Cuboid,
+    pixels: Cuboid,
+    new_noise: Floats,
 ) -> None:
     """A patch's change comes a quarter at a time: upper left, upper right, lower left, lower right."""
     if cuda.grid(1) < count:

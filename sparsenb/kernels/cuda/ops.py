@@ -1,18 +1,21 @@
 """What `sparsenb.kernels.cpu.ops` offers, on a GPU."""
 
-from typing import Any
-
 from sparsenb.kernels.cuda.cascade import run_stage
 from sparsenb.kernels.cuda.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cuda.pyramid import double, halve
 from sparsenb.kernels.cuda.runtime import arrays as xp
+from sparsenb.kernels.cuda.variance_map import even_out, linearise, measure_cells
+from sparsenb.support.array_types import Floats
 
 __all__ = [
     "add_mixture",
     "apply_curve",
     "double",
+    "even_out",
     "fill_holes",
     "halve",
+    "linearise",
+    "measure_cells",
     "return_flux",
     "run_stage",
     "xp",
@@ -22,9 +25,9 @@ SLAB_PIXELS = 2**22  # small planes pass through the cascade together, enough of
 WORK_SCALE = 8
 
 
-def empty(*shape: int) -> Any:
+def empty(*shape: int) -> Floats:
     return xp.empty(shape, "float32")
 
 
-def zeros(*shape: int) -> Any:
+def zeros(*shape: int) -> Floats:
     return xp.zeros(shape, "float32")

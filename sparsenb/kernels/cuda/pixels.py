@@ -1,47 +1,46 @@
 """The steps around a method. Each function does what its namesake on the CPU does."""
 
-from typing import Any
-
 import numpy as np
 from numba import float32
 
 from sparsenb.kernels.cuda.boxes import unravel
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
 from sparsenb.kernels.formulas import pixels as pixel_formulas
-from sparsenb.kernels.formulas.shrinkage import HALF, ONE, ZERO
+from sparsenb.kernels.formulas.shrinkage import HALF, ONE, ZERO, Number
+from sparsenb.support.array_types import Floats, Mask
 
 _bounded, _look_up, _mirrored = map(
     from_formula, (pixel_formulas.bounded, pixel_formulas.look_up, pixel_formulas.mirrored)
 )
 
 
-def apply_curve(values: Any, table: Any) -> Any:
+def apply_curve(values: Floats, table: Floats) -> Floats:
     result = arrays.empty(values.shape, "float32")
     launch_each(_apply_curve, values.size, values.reshape(-1), arrays.asarray(table), result.reshape(-1))
     return result
 
 
 @kernel
-def _apply_curve(count: int, values: Any, table: Any, result: Any) -> None:
+def _apply_curve(count: int, values: Floats, table: Floats, result: Floats) -> None:
     at = cuda.grid(1)
     if at < count:
         value = _bounded(values[at])
         result[at] = value * table[0] if len(table) == 1 else _look_up(table, value)
 
 
-def fill_holes(values: Any, valid: Any, elsewhere: float) -> None:
+def fill_holes(values: Floats, valid: Mask, elsewhere: float) -> None:
     launch_each(_fill_holes, values.size, values, valid, np.float32(elsewhere))
 
 
 @kernel
-def _fill_holes(count: int, values: Any, valid: Any, elsewhere: Any) -> None:
+def _fill_holes(count: int, values: Floats, valid: Mask, elsewhere: Number) -> None:
     """Threads read only valid pixels, which none of them writes."""
     plane, y, x = unravel(cuda.grid(1), values.shape)
     if cuda.grid(1) < count and not valid[plane, y, x]:
         values[plane, y, x] = _mirrored(values[plane], valid[plane], y, x, elsewhere)
 
 
-def return_flux(removed: Any, weights: Any, spacing: int) -> None:
+def return_flux(removed: Floats, weights: Floats | None, spacing: int) -> None:
     planes, height, width = removed.shape
     rows, columns = ((side - 1) // spacing + 2 for side in (height, width))
     varied, weights = int(weights is not None), removed if weights is None else weights
@@ -55,12 +54,12 @@ def return_flux(removed: Any, weights: Any, spacing: int) -> None:
 
 
 @device_function
-def _tent(position: int, node: int, spacing: int) -> Any:
+def _tent(position: int, node: int, spacing: int) -> Number:
     return ONE - abs(float32(position - spacing * node) + HALF) / float32(spacing)
 
 
 @kernel
-def _sum_down(count: int, removed: Any, weights: Any, varied: int, spacing: int, lines: Any) -> None:
+def _sum_down(count: int, removed: Floats, weights: Floats, varied: int, spacing: int, lines: Floats) -> None:
     if cuda.grid(1) < count:
         plane, node, x = unravel(cuda.grid(1), lines.shape[1:])
         flux = total = ZERO
@@ -72,7 +71,7 @@ def _sum_down(count: int, removed: Any, weights: Any, varied: int, spacing: int,
 
 
 @kernel
-def _sum_across(count: int, lines: Any, spacing: int, nodes: Any) -> None:
+def _sum_across(count: int, lines: Floats, spacing: int, nodes: Floats) -> None:
     if cuda.grid(1) < count:
         plane, row, node = unravel(cuda.grid(1), nodes.shape)
         flux = total = ZERO
@@ -83,7 +82,9 @@ def _sum_across(count: int, lines: Any, spacing: int, nodes: Any) -> None:
 
 
 @kernel
-def _share_out(count: int, nodes: Any, weights: Any, varied: int, spacing: int, removed: Any) -> None:
+def _share_out(
+    count: int, nodes: Floats, weights: Floats, varied: int, spacing: int, removed: Floats
+) -> None:
     if cuda.grid(1) < count:
         plane, y, x = unravel(cuda.grid(1), removed.shape)
         row, column = y // spacing, x // spacing
@@ -94,7 +95,7 @@ def _share_out(count: int, nodes: Any, weights: Any, varied: int, spacing: int, 
         removed[plane, y, x] -= weights[plane, y, x] * share if varied else share
 
 
-def add_mixture(matrix: Any, sources: Any, targets: Any) -> None:
+def add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
     sources, targets = sources.reshape(len(sources), -1), targets.reshape(len(targets), -1)
     launch_each(
         _add_mixture, targets.shape[1], arrays.asarray(np.ascontiguousarray(matrix)), sources, targets
@@ -102,7 +103,7 @@ def add_mixture(matrix: Any, sources: Any, targets: Any) -> None:
 
 
 @kernel
-def _add_mixture(count: int, matrix: Any, sources: Any, targets: Any) -> None:
+def _add_mixture(count: int, matrix: Floats, sources: Floats, targets: Floats) -> None:
     at = cuda.grid(1)
     if at < count:
         for target in range(len(targets)):

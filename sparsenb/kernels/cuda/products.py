@@ -4,12 +4,11 @@ Value k of patch p is at `memory[k * PATCHES + p]`, and the weights are staged b
 sums a tile of `TILE` patches by an eighth of the columns in registers.
 """
 
-from typing import Any
-
 from numpy import uintp
 
 from sparsenb.kernels.cuda.runtime import cuda, device_function
 from sparsenb.kernels.formulas.shrinkage import ZERO
+from sparsenb.support.array_types import Floats
 
 THREADS, PATCHES, TILE = 128, 64, 4
 _TILES_ACROSS = PATCHES // TILE
@@ -22,14 +21,14 @@ def thread_number() -> int:
 
 
 @device_function
-def clear(tile: Any) -> None:
+def clear(tile: Floats) -> None:
     for patch in range(TILE):
         for column in range(tile.shape[1]):
             tile[patch, column] = ZERO
 
 
 @device_function
-def _add_outer(memory: Any, values: int, weights: int, tile: Any) -> None:
+def _add_outer(memory: Floats, values: int, weights: int, tile: Floats) -> None:
     a, b = memory[uintp(values)], memory[uintp(values + 1)]
     c, d = memory[uintp(values + 2)], memory[uintp(values + 3)]
     for column in range(tile.shape[1]):
@@ -41,7 +40,7 @@ def _add_outer(memory: Any, values: int, weights: int, tile: Any) -> None:
 
 
 @device_function
-def add_product(memory: Any, depth: int, weights: Any, part: int, patches: int, tile: Any) -> None:
+def add_product(memory: Floats, depth: int, weights: Floats, part: int, patches: int, tile: Floats) -> None:
     """Add the first `depth` values of the first `patches`, times one matrix of those in flat `weights`."""
     span, staged, thread = tile.shape[1], depth * PATCHES, thread_number()
     columns = span * TILES_DOWN
@@ -61,7 +60,7 @@ def add_product(memory: Any, depth: int, weights: Any, part: int, patches: int, 
 
 
 @device_function
-def put_back(tile: Any, memory: Any, first_value: int) -> None:
+def put_back(tile: Floats, memory: Floats, first_value: int) -> None:
     """Make a product the patches' values, from `first_value` on."""
     span, thread = tile.shape[1], thread_number()
     corner = (first_value + thread // _TILES_ACROSS * span) * PATCHES + thread % _TILES_ACROSS * TILE

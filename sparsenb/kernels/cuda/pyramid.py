@@ -1,17 +1,17 @@
 """From one level of the cascade's pyramid to the next."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from sparsenb.kernels.cuda.boxes import box_of, place_in, unravel
+from sparsenb.kernels.cuda.boxes import Cuboid, box_of, place_in, unravel
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, kernel, launch_each
+from sparsenb.support.array_types import Floats
 
 _QUARTER = np.float32(0.25)
 
 
-def halve(image: Any) -> Any:
+def halve(image: Floats) -> Floats:
     """As on the CPU."""
     planes, height, width = image.shape
     half = arrays.empty((planes, (height + 1) // 2, (width + 1) // 2), "float32")
@@ -19,14 +19,14 @@ def halve(image: Any) -> Any:
     return half
 
 
-def double(coarse: Any, fine: Any, planes: range, rows: range, columns: range) -> None:
+def double(coarse: Floats, fine: Floats, planes: range, rows: range, columns: range) -> None:
     """As on the CPU."""
     box = box_of(planes, rows, columns)
     launch_each(_double, math.prod(box[1]), coarse, box, fine)
 
 
 @kernel
-def _halve(count: int, image: Any, half: Any) -> None:
+def _halve(count: int, image: Floats, half: Floats) -> None:
     if cuda.grid(1) < count:
         plane, y, x = unravel(cuda.grid(1), half.shape)
         upper, lower = image[plane, 2 * y], image[plane, min(2 * y + 1, image.shape[1] - 1)]
@@ -40,7 +40,7 @@ def _second_nearest(index: int, side: int) -> int:
 
 
 @kernel
-def _double(count: int, coarse: Any, box: Any, fine: Any) -> None:
+def _double(count: int, coarse: Floats, box: Cuboid, fine: Floats) -> None:
     if cuda.grid(1) < count:
         plane, y, x = place_in(box, cuda.grid(1))
         source, other = coarse[plane % len(coarse)], _second_nearest(x, coarse.shape[2])

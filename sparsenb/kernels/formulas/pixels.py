@@ -1,10 +1,10 @@
 """Per-pixel arithmetic of the steps around a method, shared by every device."""
 
-from typing import Any
-
 import numpy as np
 
+from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.jit import formula
+from sparsenb.support.array_types import Floats, Mask
 
 # A curve is tabulated where |x| + 1 is a float32 with 7 bits of mantissa, so x's own bits are its index.
 STEPS_PER_OCTAVE, OCTAVES = 128, 48
@@ -22,22 +22,38 @@ def table_points() -> np.ndarray:
 
 
 @formula
-def bounded(x: Any) -> Any:
+def bounded(x: Number) -> Number:
     """x within the tables' range, and 0 for NaN."""
     return min(max(x, -LARGEST), LARGEST) if x == x else np.float32(0)
 
 
 @formula
-def look_up(table: Any, x: Any) -> Any:
-    """A tabulated curve at a bounded x, interpolated linearly."""
-    bits, sign = np.float32(abs(x) + _ONE).view(np.int32) - _ONE_AS_BITS, 1 if x >= 0 else -1
-    index = TABLE_CENTRE + sign * (bits >> 16)
-    near, far = table[np.uintp(index)], table[np.uintp(index + sign)]
-    return near + np.float32(bits & 0xFFFF) * _PER_LOW_BIT * (far - near)
+def _place_in_table(x: Number) -> tuple:
+    """The entries on either side of a bounded x, and how far it lies towards the outer one."""
+    bits = np.float32(abs(x) + _ONE).view(np.int32) - _ONE_AS_BITS
+    outwards = 1 if x >= 0 else -1
+    inner = TABLE_CENTRE + outwards * (bits >> 16)
+    return np.uintp(inner), np.uintp(inner + outwards), np.float32(bits & 0xFFFF) * _PER_LOW_BIT
 
 
 @formula
-def mirrored(plane: Any, valid: Any, y: int, x: int, elsewhere: Any) -> Any:
+def look_up(table: Floats, x: Number) -> Number:
+    """A tabulated curve at a bounded x, interpolated linearly."""
+    inner, outer, share = _place_in_table(x)
+    return table[inner] + share * (table[outer] - table[inner])
+
+
+@formula
+def look_up_both(first: Floats, second: Floats, x: Number) -> tuple:
+    inner, outer, share = _place_in_table(x)
+    return (
+        first[inner] + share * (first[outer] - first[inner]),
+        second[inner] + share * (second[outer] - second[inner]),
+    )
+
+
+@formula
+def mirrored(plane: Floats, valid: Mask, y: int, x: int, elsewhere: Number) -> Number:
     """A stand-in for a missing pixel: its mirror images in the nearest valid pixel of eight directions.
 
     Beside a wide hole that continues both the scene and the noise. Across a narrow one it interpolates.

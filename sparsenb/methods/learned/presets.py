@@ -11,7 +11,7 @@ from sparsenb.kernels.cells import CELL, cell_means
 from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import Block, Method, Planes, Reach, slabs
 from sparsenb.methods.learned import wavefront
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import ArrayModule, Floats
 
 PRESETS = ("fast", "balanced", "best")
 _AROUND_THE_FIRST = (1, 0, 2)
@@ -43,8 +43,8 @@ class Learned(Method):
 
     def _one_view(self, block: Block) -> Floats:
         name, xp = self._weights_name(block.stacked), choose(block.device).arrays
-        guided = min(len(block.bands), len(_AROUND_THE_FIRST)) * (block.principal and not block.stacked)
-        noises = self._guided_noise(block, guided) if guided > 1 else []
+        is_guided = block.principal and not block.stacked and len(block.bands) > 1
+        noises = self._guided_noise(block) if is_guided else []
         for image, lags in zip(block.bands[len(noises) :], block.autocovariance[len(noises) :], strict=True):
             noises.append(wavefront.run(name, image, block.core, lags, block.device))
         for noise, lags in zip(noises, block.autocovariance, strict=True):
@@ -52,8 +52,9 @@ class Learned(Method):
                 _hold_to_noise_level(noise[planes], lags, xp)
         return noises[0][None] if len(noises) == 1 else xp.stack(noises)
 
-    def _guided_noise(self, block: Block, count: int) -> list[Floats]:
+    def _guided_noise(self, block: Block) -> list[Floats]:
         """The leading components pass as a short stack, so that the first one's edges guide the others."""
+        count = min(len(block.bands), len(_AROUND_THE_FIRST))
         order, lags = _AROUND_THE_FIRST[:count], block.autocovariance[:count].mean(0)
         core, xp = (slice(0, count), *block.core[1:]), choose(block.device).arrays
         stacks = (
@@ -84,7 +85,7 @@ def _transposed(block: Block) -> Block:
     return replace(block, bands=bands, autocovariance=lags, **places)
 
 
-def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], xp: Any) -> None:
+def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], xp: ArrayModule) -> None:
     """Where more was removed than noise could explain, some was signal: give back the excess, in place."""
     limit = float(1 + _EXCESS * (2 * (lags**2).sum()) ** 0.5 / CELL)
     energy = cell_means(noise * noise, xp, "constant")

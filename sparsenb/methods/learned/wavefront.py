@@ -7,11 +7,12 @@ only what later ones read.
 import math
 from functools import cache, lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsenb.kernels import Kernels
 from sparsenb.kernels.cascade_stage import Span
 from sparsenb.kernels.devices import choose
 from sparsenb.kernels.formulas.cascade import STRIDE
@@ -142,7 +143,7 @@ def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.floa
     return result
 
 
-def _admit(image: Planes, planes: range, pyramid: list[Floats], ops: Any) -> None:
+def _admit(image: Planes, planes: range, pyramid: list[Floats], ops: Kernels) -> None:
     """Put the next planes into the ring of each level."""
     values = ops.xp.ascontiguousarray(image[planes.start : planes.stop])
     for level, ring in enumerate(pyramid):

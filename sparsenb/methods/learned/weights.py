@@ -1,48 +1,50 @@
 """Loads the trained stages, and fits them to a noise spectrum."""
 
-import zipfile
-import zlib
 from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sparsenb.errors import SparsenbError
 from sparsenb.kernels.cascade_stage import StageWeights
 from sparsenb.kernels.cpu.simd import aligned_copy
+from sparsenb.noise.channel import patch_covariance
+from sparsenb.support.array_types import Doubles
+from sparsenb.support.weights import read_weights
 
 FOLDER = Path(__file__).resolve().parent / "trained"
-FORMAT_VERSION = 1
 
-Stage = dict[str, NDArray[np.float64]]
+Stage = dict[str, Doubles]
 
 _QUARTERS = np.arange(64).reshape(2, 4, 2, 4).transpose(0, 2, 1, 3).ravel()
-_LAG_Y, _LAG_X = (place[:, None] - place + 7 for place in np.divmod(np.arange(64), 8))
-_LAGS = np.arange(-7, 8)
-_HALVING = np.maximum(2 - np.abs(2 * _LAGS[:, None] - _LAGS), 0) / 4  # a 2-pixel mean's effect on each lag
+_LAGS, _LONG_LAGS = np.arange(-7, 8), np.arange(-15, 16)
+_HALVING = np.maximum(2 - np.abs(2 * _LAGS[:, None] - _LONG_LAGS), 0) / 4  # a 2-pixel mean, on each lag
+_SLOWEST_DECAY = 0.95
 
 
 @cache
 def load_stages(name: str) -> tuple[Stage, ...]:
     """The arrays of each stage, from coarse to fine."""
-    path = FOLDER / f"{name}.npz"
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
-            if saved["version"] != FORMAT_VERSION:
-                raise ValueError(f"format version {saved['version']}")
-            stages: dict[int, Stage] = {}
-            for key in set(saved.files) - {"version"}:
-                index, part = key.split("/")
-                stages.setdefault(int(index), {})[part] = saved[key].astype(np.float64)
-            for stage in stages.values():  # float16 storage leaves the atoms not quite blind to an offset
-                stage["analysis"][1:] -= stage["analysis"][1:].mean(1, keepdims=True)
-            return tuple(stages[index] for index in range(len(stages)))
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
-        raise SparsenbError(f"the weights in {path} are damaged ({error}): install sparsenb again") from error
+    stages: dict[int, Stage] = {}
+    for key, values in read_weights(FOLDER / f"{name}.npz").items():
+        index, part = key.split("/")
+        stages.setdefault(int(index), {})[part] = values
+    for stage in stages.values():  # float16 storage leaves the atoms not quite blind to an offset
+        stage["analysis"][1:] -= stage["analysis"][1:].mean(1, keepdims=True)
+    return tuple(stages[index] for index in range(len(stages)))
 
 
-def fit_to_noise(name: str, autocovariance: NDArray[np.float64]) -> tuple[StageWeights, ...]:
+def at_half_size(lags: Doubles) -> Doubles:
+    """The autocovariance of 2×2 means. Beyond the table, correlation keeps decaying as it did at its edge."""
+    for _ in "YX":
+        last, before = lags[14, 7], lags[13, 7]
+        decay = min(last / before, _SLOWEST_DECAY) if last > 0 and before > 0 else 0.0
+        beyond = np.maximum(abs(_LONG_LAGS) - 7, 0)
+        continued = lags[_LONG_LAGS.clip(-7, 7) + 7] * decay ** beyond[:, None]
+        lags = (_HALVING @ continued).T
+    return lags
+
+
+def fit_to_noise(name: str, autocovariance: Doubles) -> tuple[StageWeights, ...]:
     """Each stage's weights, with its atoms scaled so that this noise has unit variance on each."""
     return _fit_to_noise(name, autocovariance.tobytes())
 
@@ -53,8 +55,8 @@ def _fit_to_noise(name: str, autocovariance: bytes) -> tuple[StageWeights, ...]:
     for stage in load_stages(name):
         lags, atoms = np.frombuffer(autocovariance).reshape(15, 15), stage["analysis"]
         for _ in range(int(stage["level"])):
-            lags = _HALVING @ lags @ _HALVING.T
-        sigma = np.sqrt(np.maximum(((atoms @ lags[_LAG_Y, _LAG_X]) * atoms).sum(1), 0) + 1e-4)
+            lags = at_half_size(lags)
+        sigma = np.sqrt(np.maximum(((atoms @ patch_covariance(lags)) * atoms).sum(1), 0) + 1e-4)
         parts = stage | {
             "analysis": atoms.T / sigma,
             "synthesis": stage["synthesis"][:, _QUARTERS] * sigma[:, None],

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sparsenb.noise.sample import Sample
+from sparsenb.noise.estimate.sample import Sample
 
 _FEWEST_BANDS = 20  # fewer cannot predict one another: what they leave is mostly scene
 _PIXELS_PER_BAND = 10

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sparsenb.noise.channel import MAX_COPIES
 
 _ENOUGH = 2**14  # pixels for a median or a count of distinct values
+_MEDIAN_STEP = 0.954  # between two values of unit noise
 _FEW_CLASSES, _MANY_CLASSES = 32, 256
 
 
@@ -42,13 +43,6 @@ class Sample:
         """With zero and below missing too, as they are in radar power."""
         return replace(self, missing=~(self.valid & (self.pixels > 0)))
 
-    def phases(self) -> "Sample":
-        """Each window as four, of every second pixel."""
-        _, height, width = self.pixels.shape
-        cuts = [np.s_[:, y : height // 2 * 2 : 2, x : width // 2 * 2 : 2] for y, x in np.ndindex(2, 2)]
-        pixels, valid = (np.concatenate([array[cut] for cut in cuts]) for array in (self.pixels, self.valid))
-        return Sample(pixels, ~valid, np.tile(self.corners, (4, 1)))
-
     @property
     def ceiling(self) -> float | None:
         """The greatest value, if pixels pile up at it as they do where a sensor saturates."""
@@ -57,10 +51,14 @@ class Sample:
 
     @property
     def roughness(self) -> float:
-        """The sigma that noise would need to explain all the differences between neighbours."""
+        """The sigma that noise would need to explain the usual difference between neighbours."""
         pairs = self.valid[..., 1:] & self.valid[..., :-1]
         steps = abs(np.diff(self.pixels.astype(float)))[pairs]
-        return float(np.clip(steps.mean() * np.pi**0.5 / 2, 1e-100, 1e100)) if len(steps) else 1.0
+        return (
+            float(np.clip(np.median(steps) / _MEDIAN_STEP or steps.mean(), 1e-100, 1e100))
+            if len(steps)
+            else 1.0
+        )
 
     def quantile(self, share: float) -> float:
         """One of the valid pixels, or 0 if there is none."""

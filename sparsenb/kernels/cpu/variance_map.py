@@ -1,0 +1,184 @@
+"""Gives each pixel its own noise level, on C-contiguous float32 arrays of shape (planes, Y, X)."""
+
+import numpy as np
+
+from sparsenb.kernels.cells import CELL, cell_grid
+from sparsenb.kernels.formulas.cascade import mirror
+from sparsenb.kernels.formulas.pixels import bounded, look_up_both
+from sparsenb.kernels.formulas.shrinkage import Number
+from sparsenb.kernels.formulas.variance_map import (
+    AS_MODELLED,
+    NEAR_LIMIT,
+    PILOT_RADIUS,
+    PIXEL_LIMIT,
+    Step,
+    drawn_to,
+    evened,
+    on_tangent,
+    second_difference,
+)
+from sparsenb.kernels.jit import formula, helper, kernel
+from sparsenb.support.array_types import Array, Floats
+
+_ONE, _TWO, _THREE, _FOUR, _PER_NEAR, _PER_WIDE = np.array([1, 2, 3, 4, 1 / 16, 1 / 256], np.float32)
+
+
+def linearise(plain: Floats, curve: Floats, slopes: Floats, step: Step) -> tuple[Floats, Floats]:
+    """Values with unit noise, and the sigma of each. `curve` and `slopes` tabulate ∫ dx/σ and 1/σ."""
+    stable, sigma = np.empty_like(plain), np.empty_like(plain)
+    lines = np.empty((4, plain.shape[2] + 2 * PILOT_RADIUS * step[1]), np.float32)
+    _linearise(plain, curve, slopes, step, lines, stable, sigma)
+    return stable, sigma
+
+
+@formula
+def _mirror_ends(line: Floats, margin: int, width: int) -> None:
+    for beyond in range(1, margin + 1):
+        line[margin - beyond] = line[margin + mirror(-beyond, width)]
+        line[margin + width - 1 + beyond] = line[margin + mirror(width - 1 + beyond, width)]
+
+
+@formula
+def _blur(taps: tuple, near: Floats, wide: Floats, width: int) -> None:
+    """Weigh seven lines by 1 2 3 4 3 2 1 into `wide`, and the last three by 1 2 1 into `near`."""
+    a, b, c, d, e, f, g, before, here, after = taps
+    for x in range(width):
+        wide[x] = (a[x] + g[x]) + _TWO * (b[x] + f[x]) + _THREE * (c[x] + e[x]) + _FOUR * d[x]
+    for x in range(width):
+        near[x] = (before[x] + after[x]) + _TWO * here[x]
+
+
+@kernel
+def _linearise(
+    plain: Floats, curve: Floats, slopes: Floats, step: Step, lines: Floats, stable: Floats, sigma: Floats
+) -> None:
+    planes, height, width = plain.shape
+    down, across = step
+    margin = PILOT_RADIUS * across
+    near_columns, wide_columns, near, wide = lines[0], lines[1], lines[2], lines[3]
+    for plane in range(planes):
+        image = plain[plane]
+        for y in range(height):
+            above, pixels, below = image[mirror(y - down, height)], image[y], image[mirror(y + down, height)]
+            rows = (
+                image[mirror(y - 3 * down, height)],
+                image[mirror(y - 2 * down, height)],
+                above,
+                pixels,
+                below,
+                image[mirror(y + 2 * down, height)],
+                image[mirror(y + 3 * down, height)],
+            )
+            _blur((*rows, above, pixels, below), near_columns[margin:], wide_columns[margin:], width)
+            _mirror_ends(near_columns, margin, width)
+            _mirror_ends(wide_columns, margin, width)
+            columns = (
+                wide_columns,
+                wide_columns[across:],
+                wide_columns[2 * across :],
+                wide_columns[3 * across :],
+                wide_columns[4 * across :],
+                wide_columns[5 * across :],
+                wide_columns[6 * across :],
+                near_columns[2 * across :],
+                near_columns[3 * across :],
+                near_columns[4 * across :],
+            )
+            _blur(columns, near, wide, width)
+            _linearise_row(pixels, near, wide, curve, slopes, stable[plane, y], sigma[plane, y])
+
+
+@helper
+def _linearise_row(
+    pixels: Floats, near: Floats, wide: Floats, curve: Floats, slopes: Floats, stable: Floats, sigma: Floats
+) -> None:
+    """`near` and `wide` come as sums. The loops are apart, so that the first and the last are vectorised."""
+    width = len(pixels)
+    for x in range(width):
+        stable[x] = bounded(pixels[x])
+        near[x] = bounded(near[x] * _PER_NEAR)
+        wide[x] = bounded(wide[x] * _PER_WIDE)
+    for x in range(width):
+        pixel, pilot = stable[x], wide[x]
+        value, slope = look_up_both(curve, slopes, pilot)
+        if abs(near[x] - pilot) * slope > NEAR_LIMIT:
+            pilot = drawn_to(near[x], pilot, slope, NEAR_LIMIT)
+            value, slope = look_up_both(curve, slopes, pilot)
+        if abs(pixel - pilot) * slope > PIXEL_LIMIT:
+            pilot = drawn_to(pixel, pilot, slope, PIXEL_LIMIT)
+            value, slope = look_up_both(curve, slopes, pilot)
+        stable[x], sigma[x] = on_tangent(pixel, pilot, value, slope), slope
+    for x in range(width):
+        sigma[x] = _ONE / sigma[x]
+
+
+def measure_cells(stable: Floats, step: Step) -> tuple[Floats, Floats]:
+    """Each cell's mean, and the mean square of its `fine_detail`."""
+    means, energies = np.empty((2, *cell_grid(stable.shape)), np.float32)
+    _measure_cells(stable, step, np.empty((3, stable.shape[2] + 2 * step[1]), np.float32), means, energies)
+    return means, energies
+
+
+@kernel
+def _measure_cells(stable: Floats, step: Step, lines: Floats, means: Floats, energies: Floats) -> None:
+    planes, height, width = stable.shape
+    down, across = step
+    left, middle, right, sums, squares = (
+        lines[0],
+        lines[0, across:],
+        lines[0, 2 * across :],
+        lines[1],
+        lines[2],
+    )
+    for plane in range(planes):
+        image = stable[plane]
+        for row in range(means.shape[1]):
+            sums.fill(0)
+            squares.fill(0)
+            rows = range(CELL * row, min(CELL * (row + 1), height))
+            for y in rows:
+                above, here, below = (
+                    image[mirror(y - down, height)],
+                    image[y],
+                    image[mirror(y + down, height)],
+                )
+                for x in range(width):
+                    middle[x] = second_difference(above[x], here[x], below[x])
+                    sums[x] += here[x]
+                _mirror_ends(left, across, width)
+                for x in range(width):
+                    detail = second_difference(left[x], middle[x], right[x])
+                    squares[x] += detail * detail
+            for column in range(means.shape[2]):
+                count = min(CELL, width - CELL * column)
+                total = energy = np.float32(0)
+                for x in range(count):
+                    total += sums[np.uintp(CELL * column + x)]
+                    energy += squares[np.uintp(CELL * column + x)]
+                pixels = np.float32(len(rows) * count)
+                means[plane, row, column], energies[plane, row, column] = total / pixels, energy / pixels
+
+
+def even_out(
+    stable: Floats, maps: Floats, terrain: Array, step: Step, per_energy: float
+) -> tuple[Floats, Floats]:
+    """Each pixel `evened`, and its level. `maps` is (planes, 5, rows, columns)."""
+    even, levels = stable.copy(), np.ones_like(stable)
+    _even_out(stable, maps, terrain, step, np.float32(per_energy), even, levels)
+    return even, levels
+
+
+@kernel
+def _even_out(
+    stable: Floats, maps: Floats, terrain: Array, step: Step, per_energy: Number, even: Floats, levels: Floats
+) -> None:
+    _, height, width = stable.shape
+    for plane, row, column in np.ndindex(terrain.shape):
+        kind = terrain[plane, row, column]
+        if kind != AS_MODELLED:
+            image, its_maps = stable[plane], maps[plane]
+            for y in range(CELL * row, min(CELL * (row + 1), height)):
+                for x in range(CELL * column, min(CELL * (column + 1), width)):
+                    even[plane, y, x], levels[plane, y, x] = evened(
+                        image, its_maps, kind, y, x, step, per_energy
+                    )
