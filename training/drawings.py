@@ -115,7 +115,9 @@ def fluorescence(rng, side):
         np.exp(grain - (field(rng, shape, log_uniform(rng, 6, 25)) / 0.15) ** 2),
     ]
     shares = rng.dirichlet([0.9, 1, 0.4, 0.2])
-    psf = log_uniform(rng, 1.2, 4.5)
+    psf = log_uniform(rng, 1.2, 4.5) * rng.choice(
+        [1, 1, 1, 1.8]
+    )  # some are sampled far more finely than needed
     parts = [blur(part, psf) for part in parts]
     image = sum(share * part / (part.std() + 1e-4) for share, part in zip(shares, parts, strict=True))
     image += rng.exponential(0.7) * blur(image, log_uniform(rng, 5, 25))
@@ -179,3 +181,48 @@ def movie(rng, shape, stills):
         distance = (y - path[:, :1, None]) ** 2 + (x - path[:, 1:, None]) ** 2
         image += height[:, None, None] * np.exp(-distance / (2 * log_uniform(rng, 0.8, 6) ** 2))
     return image
+
+
+def terrain(rng, side):
+    """Ground from above: parcels, and texture down to the pixel that is rougher in some places."""
+    shape = (side, side)
+    sparkling = rng.random() < 0.35  # roofs, rocks and ships, in place of patches of roughness
+    grain = rng.standard_t(rng.uniform(1.6, 3), shape) if sparkling else rng.standard_normal(shape)
+    slope = rng.uniform(0, 1.5) * (not sparkling or rng.random() < 0.6)
+    radius = np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side)) + 0.02
+    grain = fft.irfft2(fft.rfft2(grain) / radius**slope, shape)
+    roughness = sum(field(rng, shape, log_uniform(rng, *widths)) for widths in ((0.7, 2), (2, 12))) / 2**0.5
+    image = grain / grain.std() * np.exp(rng.uniform(0 if sparkling else 0.25, 0.8) * roughness)
+    leaf, count = _leaves(rng, side, rng.choice([1.5, 3, 8]))
+    if rng.random() < 0.6:
+        image = (
+            image * rng.lognormal(0, 0.5, count)[leaf]
+            + rng.exponential(1.5) * rng.standard_normal(count)[leaf]
+        )
+    if rng.random() < 0.25:  # water
+        image = np.where(
+            field(rng, shape, log_uniform(rng, 5, 25)) > rng.uniform(0, 1.7), -3 * image.std(), image
+        )
+    return blur(image, rng.choice([rng.uniform(0, 0.5), rng.uniform(0.4, 0.8), rng.uniform(0.4, 1.3)]))
+
+
+def overview(rng, side):
+    """Photographs at every few pixels, with the aliasing that gives."""
+    step = rng.choice([2, 3, 4])
+    return np.block([[photograph(rng, side)[::step, ::step] for _ in range(step)] for _ in range(step)])
+
+
+def spots(rng, side):
+    """From scattered molecules to so many that they merge, on an even ground."""
+    shape = (side, side)
+    points = rng.poisson(log_uniform(rng, 2e-3, 0.15), shape) * rng.lognormal(0, rng.choice([0, 0.5]), shape)
+    image = blur(points, log_uniform(rng, 0.9, 2.5)).clip(0)
+    return image + log_uniform(rng, 0.002, 1) * (image.std() + 1e-3)
+
+
+def beads(rng, side):
+    """A few bright spots on a dark ground."""
+    points, count = np.zeros((side, side)), int(log_uniform(rng, 2, 25))
+    points[tuple(rng.integers(side, size=(2, count)))] = rng.lognormal(0, rng.choice([0, 0.5]), count)
+    image = blur(points, rng.uniform(1, 2.6)).clip(0)
+    return image + log_uniform(rng, 1e-4, 0.05) * image.max()

@@ -1,31 +1,27 @@
 """Pairs of clean and noisy crops, scaled so that the noise has unit variance."""
 
-from functools import cached_property
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal, special, stats
+from scipy import ndimage, special
 
-from sparsenb.kernels.cpu.pixels import fill_holes
-from training import drawings
+from sparsenb.kernels.cpu import ops
+from sparsenb.noise.stabiliser import stabiliser_for
+from training import detectors, drawings
+from training.detectors import WHITE, Detector
 from training.drawings import blur, log_uniform
 from training.photographs import photograph
 
-WHITE = np.pad([[1.0]], 7)
-_PLANE, _STACK = (1, 64, 64), (10, 48, 48)
-SHAPES = {
-    "draft": _PLANE,
-    "plane-draft": _PLANE,
-    "tissue-draft": _PLANE,
-    "plane": _PLANE,
-    "stack-draft": _STACK,
-    "stack": _STACK,
-    "bands": (3, 64, 64),
-}
+SHAPES = {"plane": (1, 80, 80), "stack": (10, 48, 48), "bands": (3, 64, 64)}
 _STILL_SIDE = 144
 _STACK_SHAPE = (20, 80, 80)
-_RATES = np.linspace(0, 6, 200) ** 2
+_DETECTORS = 300
+_SURE = 7.5  # the signal-to-noise ratio from which a spot must keep all its light
+_LOUDEST_READ, _DIMMEST_PIXEL = (
+    7.5,
+    9.3,
+)  # in sigmas: a single pixel is noise below one, signal above the other
+_GRAIN_KEPT = 0.08
 
 
 class Example(NamedTuple):
@@ -35,20 +31,6 @@ class Example(NamedTuple):
     aperture: np.ndarray  # its product with an error is the share of the spots' flux that was gained
     floor: float  # errors well below this mean square are not worth chasing
     counted: np.ndarray  # each pixel's weight in the error
-
-
-def _coloured_noise(rng):
-    """A field of white noise plus a blurred, smeared or sharpened part, and its autocovariance."""
-    taps, width = np.arange(-3, 4), rng.uniform(0.3, 1.1)
-    widths = rng.permutation([width, width * rng.choice([1, 1, rng.uniform(0.1, 1)])])
-    kernel = np.outer(*np.exp(-((taps / widths[:, None]) ** 2) / 2))
-    if rng.random() < 0.4:
-        kernel -= rng.uniform(0, 0.6) * blur(np.pad(kernel, 4), 1.2)[4:-4, 4:-4]
-    kernel /= np.linalg.norm(kernel)
-    white = rng.uniform(0.02, 1) ** 2
-    smooth = signal.fftconvolve(rng.standard_normal((166, 166)), kernel, "valid")
-    values = (1 - white) ** 0.5 * smooth + white**0.5 * rng.standard_normal(smooth.shape)
-    return np.float32(values), (1 - white) * np.pad(signal.correlate2d(kernel, kernel), 1) + white * WHITE
 
 
 def draw_pools(rng, size):
@@ -69,7 +51,7 @@ def draw_pools(rng, size):
     pools["volumes"] = many(0.5, drawings.volume, _STACK_SHAPE)
     pools["movies"] = many(0.3, drawings.movie, _STACK_SHAPE, stills)
     pools["colours"] = many(1.2, drawings.components, 112)
-    fields = [_coloured_noise(rng) for _ in range(size // 2)]
+    fields = [detectors.correlated_noise(rng, 160) for _ in range(size // 2)]
     pools["noises"], pools["autocovariances"] = (np.array(part) for part in zip(*fields, strict=True))
     return pools
 
@@ -79,18 +61,15 @@ class Examples:
 
     def __init__(self, rng, pools, use):
         self.rng, self.pools, self.shape = rng, pools, SHAPES[use]
-        ordinary = {_PLANE: self._plane_kinds, _STACK: self._stack_kinds}.get(self.shape, self._band_kinds)
-        self.kinds = ordinary()
-        if use != "draft":
-            self.kinds += self._awkward_kinds(ordinary=self.kinds[:2])
-        if use in ("tissue-draft", "plane"):
-            self.kinds += [(16, self._crowded_cells), (5, lambda: self._detector_counts(sparse=True))]
-        if use == "plane":
-            self.kinds.append((5, self._outliers))
-        if use == "stack":
-            self.kinds.append((16, self._flashes))
-        odds = stats.poisson.pmf(np.arange(100)[:, None], _RATES)
-        self._mean_root = self._root(np.arange(100)) @ odds
+        self.kinds = {"plane": self._plane_kinds, "stack": self._stack_kinds, "bands": self._band_kinds}[
+            use
+        ]()
+        self.kinds += self._awkward_kinds(ordinary=self.kinds[:2])
+        self.detectors = []
+        for _ in range(_DETECTORS):
+            detector, misjudged = Detector.draw(rng), np.exp(rng.normal(0, 0.04))
+            stabiliser = stabiliser_for(detector.noise, 0.0, misjudged, False)
+            self.detectors.append((detector, stabiliser, detector.autocovariance))
 
     def batch(self, size):
         drawn = [draw() for draw in self._choose(self.kinds, size)]
@@ -103,48 +82,53 @@ class Examples:
     def _awkward_kinds(self, ordinary):
         with_holes = [*ordinary, (12, self._cells), (8, self._empty)]
         return [
-            (9, lambda: self._with_holes(self._choose(with_holes, 1)[0]())),
+            (7, lambda: self._with_holes(self._choose(with_holes, 1)[0]())),
             (5, self._blotchy),
             (2, self._decoys),
-            (5, lambda: self._spots(brightest=8.5)),
-            (6, self._detector_counts),
-            (3, self._patterns),
-            (1, self._stripes),
+            (3, self._outliers),
+            (6, lambda: self._spots(self.rng.choice([0.5, 1]) * self.rng.uniform(1, 2.2), _SURE, 18)),
+            (6, lambda: self._spots(self.rng.uniform(0.85, 1.55), 3.5, _SURE)),
+            (4, lambda: self._spots(0.1, _DIMMEST_PIXEL, self.rng.choice([12, 12, 25]))),
+            (2, self._patterns),
+            (2.5, self._stripes),
+            (2, self._empty),
         ]
 
     def _plane_kinds(self):
         return [
-            (40, lambda: self._scene("photographs", 0.15)),
-            (7, lambda: self._scene("collages", 0.15)),
-            (9, lambda: self._scene("leaves", 0.25)),
-            (7, lambda: self._scene("soft", 0.55)),
-            (17, self._cells),
-            (7, self._counts),
-            (3, self._speckle),
-            (6, self._spots),
-            (2, self._stripes),
-            (3, self._empty),
+            (62, lambda: self._scene("photographs", 0.12)),
+            (9, lambda: self._scene("collages", 0.12)),
+            (12, lambda: self._scene("leaves", 0.2)),
+            (5, lambda: self._scene("soft", 0.55)),
+            (4, self._cells),
+            (3, self._enlarged),
+            (2.5, self._speckle),
+            (22, lambda: self._detected(self._sparse_tissue())),
+            (14, lambda: self._detected(self._crowded_tissue())),
+            (5, lambda: self._detected(self._smooth_light(), brightest=3)),
+            (1, lambda: self._detected(self._beads())),
         ]
 
     def _stack_kinds(self):
         return [
-            (50, lambda: self._scene("volumes", 0.2, 1.3)),
-            (36, lambda: self._scene("movies", 0.2, 1.6)),
+            (44, lambda: self._scene("volumes", 0.2, 1.3)),
+            (32, lambda: self._scene("movies", 0.2, 1.6)),
             (10, self._coarse_rows),
-            (9, lambda: self._scene("photographs", 0.2)),
-            (7, self._spots),
-            (1, self._stripes),
-            (2, self._empty),
+            (8, lambda: self._scene("photographs", 0.2)),
+            (13, self._flashes),
+            (12, lambda: self._detected(self._as_light("volumes"))),
+            (8, lambda: self._detected(self._as_light("movies"))),
+            (3, lambda: self._detected(self._sparse_tissue())),
+            (2, lambda: self._detected(self._smooth_light()[:1].repeat(self.shape[0], 0), brightest=3)),
         ]
 
     def _band_kinds(self):
         return [
-            (78, lambda: self._scene("colours", 0.2)),
-            (9, self._cells),
+            (100, lambda: self._scene("colours", 0.2)),
+            (6, self._cells),
             (3, self._speckle),
-            (7, self._spots),
-            (1, self._stripes),
-            (2, self._empty),
+            (8, lambda: self._detected(self._sparse_tissue())),
+            (2, lambda: self._detected(self._smooth_light(), brightest=3)),
         ]
 
     def _window(self, values, shape):
@@ -173,6 +157,16 @@ class Examples:
         noise = [self._window(self.pools["noises"][index], self.shape[1:]) for _ in range(self.shape[0])]
         return self._example(clean, clean + np.array(noise), self.pools["autocovariances"][index])
 
+    def _keeping_grain(self, example):
+        """On empty ground, a trace of the blurred noise is to stay, and with it any spot that is not sure.
+
+        Flattening those would destroy their order, and a detector would find fewer than in the raw image.
+        """
+        if self.shape == SHAPES["stack"]:  # neighbouring planes leave too little error to hide a trace in
+            return example
+        grain = blur(example.noisy - example.clean, (0, 1, 1))
+        return example._replace(clean=example.clean + _GRAIN_KEPT * grain)
+
     def _scene(self, name, coloured_odds, harder=1.0):
         sigma = log_uniform(self.rng, 9, 60) if self.rng.random() < 0.8 else log_uniform(self.rng, 0.7, 250)
         example = self._with_noise(
@@ -193,53 +187,62 @@ class Examples:
         photons = log_uniform(self.rng, 0.7, 150) * (self._crop("cells") + self.rng.exponential(0.2))
         return self._with_noise(2 * np.sqrt(photons), coloured_odds)
 
-    def _crowded_cells(self):
+    def _sparse_tissue(self):
+        """Cells on a background that may be black."""
+        light = self._crop("cells")
+        return np.maximum(light - self.rng.choice([0, 0, 1]) * self.rng.uniform(0, 1) * light.mean(), 0)
+
+    def _crowded_tissue(self):
         """Tissue that fills the field, with a photograph's texture under the optics' blur."""
         rng, texture = self.rng, self._crop(self.rng.choice(["soft", "soft", "photographs"]))
-        grain = np.exp(
-            rng.uniform(0.05, 0.4) * ((texture - texture.mean()) / (texture.std() + 3)).clip(-3, 3)
-        )
-        photons = log_uniform(rng, 1, 40) * grain * (self._crop("cells") + rng.exponential(1)) ** 0.7
-        return self._with_noise(2 * np.sqrt(photons), 0.4)
+        contrast = ((texture - texture.mean()) / (texture.std() + 3)).clip(-3, 3)
+        light = (self._crop("cells") + rng.exponential(1)) ** 0.7
+        return np.exp(rng.uniform(0.05, 0.4) * contrast) * light / light.mean()
 
-    @staticmethod
-    def _root(counts):
-        return 2 * np.sqrt(counts + 0.15)
+    def _smooth_light(self):
+        """With no spots, so that clusters of photons are not made into any."""
+        return 0.1 + self.rng.choice([0, 1, 1, 1]) * self._crop("soft").clip(0) / 128
 
-    def _counts(self):
-        """Few photons after a square root: skewed noise, whose variance falls in the dark."""
-        rate = log_uniform(self.rng, 0.15, 12) * self._crop("cells")
-        clean = np.where(rate < _RATES[-1], np.interp(rate, _RATES, self._mean_root), 2 * np.sqrt(rate))
-        return self._example(clean, self._root(self.rng.poisson(rate)))
-
-    def _detector_counts(self, sparse=False):
-        """Few photons as detectors give them: of uneven height, smeared along a line, on read noise."""
+    def _beads(self):
         rng = self.rng
-        kernel, roughness, read, mean_root = self._detectors[rng.integers(len(self._detectors))]
-        rate = log_uniform(rng, 0.07, 5.5) * np.minimum(self._crop("cells") + rng.exponential(0.4), 6)
-        if sparse:  # on a scene with no spots, so that clusters of photons are not made into any
-            rate = log_uniform(rng, 0.03, 0.4) * (0.1 + self._crop("soft").clip(0) / 128)
-        axis, lags = rng.integers(2), np.pad([np.correlate(kernel, kernel, "full")], [(7, 7), (5, 5)])
-        noisy = self._detect(rate, kernel, roughness, read, axis + 1)
-        clean = np.interp(rate, _RATES[::4], mean_root)
-        return self._example(clean, noisy, (lags if axis else lags.T) / lags.max())._replace(floor=0.015)
+        points = (rng.random(self.shape) < 0.002) * log_uniform(rng, 20, 3000, self.shape)
+        return 0.1 + blur(points, (0, *[rng.uniform(0.8, 2)] * 2)).clip(0)
 
-    def _detect(self, rate, kernel, roughness, read, axis):
-        heights = self.rng.gamma(self.rng.poisson(rate) / roughness, roughness)
-        values = ndimage.convolve1d(
-            heights + read * self.rng.standard_normal(rate.shape), kernel, axis, mode="wrap"
+    def _as_light(self, name):
+        crop = self._crop(name)
+        light = np.maximum(crop - np.quantile(crop[::2, ::4, ::4], self.rng.uniform(0, 0.5)), 0)
+        return light / (light.mean() + 1e-3) + self.rng.exponential(0.3)
+
+    def _detected(self, light, brightest=150):
+        """Light with a mean near 1, through a detector and then through the package's own stabiliser."""
+        rng = self.rng
+        detector, stabiliser, autocovariance = self.detectors[rng.integers(len(self.detectors))]
+        photons = log_uniform(rng, 0.04 if rng.random() < 0.3 else 0.7, brightest) * (
+            1 + detector.read_noise / 2
         )
-        photons = (values + read**2 / (1 + roughness)) / ((1 + roughness) * kernel @ kernel)
-        return self._root(np.maximum(photons, 0)) + np.minimum(photons, 0) / 0.15**0.5
+        clean, noisy = detector.detect(rng, photons * light)
+        if rng.random() < 0.1 and clean.max() > 10:  # saturated
+            ceiling, sigma = rng.uniform(0.5, 1) * clean.max(), detector.variance_at(clean.clip(1e-3)) ** 0.5
+            clean, noisy = detectors.mean_after_clipping(clean, sigma, ceiling), np.minimum(noisy, ceiling)
+        elif rng.random() < 0.08 and detector.read_noise > 1:  # too low an offset
+            floor, sigma = (
+                -rng.uniform(0, 2) * detector.read_noise,
+                detector.variance_at(clean.clip(0)) ** 0.5,
+            )
+            clean, noisy = -detectors.mean_after_clipping(-clean, sigma, -floor), np.maximum(noisy, floor)
+        stable, sigma = stabiliser.stabilise(noisy, None, ops)
+        example = self._example(stable - (noisy - clean) / (stabiliser.unit * sigma), stable, autocovariance)
+        # Halfway between errors in the data's units, which only bright parts have, and errors in sigmas.
+        return example._replace(counted=sigma / sigma.mean(), floor=0.015)
 
-    @cached_property
-    def _detectors(self):
-        """Each with its mean response to some of `_RATES`."""
-        rates, detectors = _RATES[::4, None].repeat(20_000, 1), []
-        for smear, (roughness, read) in product([0, 0.08, 0.14, 0.22], [(1e-4, 0), (0.3, 0), (1, 0.2)]):
-            settings = np.array([smear, 1 - 2 * smear, smear]), roughness, read
-            detectors.append((*settings, self._detect(rates, *settings, 1).mean(1)))
-        return detectors
+    def _enlarged(self):
+        """A noisy picture that was then resized by interpolation."""
+        rng, (_, height, width) = self.rng, self.shape
+        factor, order = rng.uniform(1.1, 2.4), rng.choice([1, 3])
+        small = self._cells(0) if rng.random() < 0.5 else self._scene("photographs", 0)
+        lags = detectors.autocovariance_of_enlarging(factor, order)
+        both = detectors.enlarged(np.array([small.clean, small.noisy]), factor, order)[..., :height, :width]
+        return self._example(*(both / lags[7, 7] ** 0.5), lags / lags[7, 7])
 
     def _speckle(self):
         """Speckle after a logarithm, which has a long dark tail."""
@@ -249,20 +252,20 @@ class Examples:
         noise = np.log(self.rng.gamma(looks, size=self.shape)) - special.digamma(looks)
         return self._example(clean, clean + noise / spread)
 
-    def _spots(self, brightest=18):
-        """Dim spots and single pixels, each in one plane, just bright enough to be sure of."""
+    def _spots(self, size, faintest, brightest):
+        """Dim spots or single pixels, each in one plane, in a range of signal-to-noise ratios."""
         rng, (planes, height, width) = self.rng, self.shape
-        size = rng.choice([0.1, rng.uniform(0.5, 1), rng.uniform(1, 2.2), rng.uniform(1, 2.2)])
         spots, aperture, (y, x) = np.zeros(self.shape), np.zeros(self.shape), np.indices(self.shape[1:])
-        for _ in range(rng.integers(3, 12) * (1 + planes // 3)):
+        for _ in range(rng.integers(3, 16) * (1 + planes // 3)):
             plane, centre = rng.integers(planes), rng.uniform(3, (height - 3, width - 3))
             centre = centre.round() if size < 0.5 else centre
-            distance = np.hypot(y - centre[0], x - centre[1]) / size
-            spot = np.exp(-(distance**2) / 2)
-            spots[plane] += spot / np.linalg.norm(spot) * log_uniform(rng, 7.5, brightest)
-            aperture[plane][distance <= 2.7] = 1
+            distance = np.hypot(y - centre[0], x - centre[1])
+            spot = np.exp(-((distance / size) ** 2) / 2)
+            spots[plane] += spot / np.linalg.norm(spot) * log_uniform(rng, faintest, brightest)
+            aperture[plane][distance <= 3 * size + 0.4] = 1
         ground = self._crop("soft")[:1] / log_uniform(rng, 40, 2000)
-        return self._with_noise(ground + spots, 0)._replace(aperture=aperture / (aperture * spots).sum())
+        aperture *= min(faintest / _SURE, 1) / (aperture * spots).sum()
+        return self._keeping_grain(self._with_noise(ground + spots, 0))._replace(aperture=aperture)
 
     def _flashes(self):
         """Events that last one frame, on a still scene. Errors count extra where they would leave a trail."""
@@ -298,20 +301,14 @@ class Examples:
         ]
         holes = np.broadcast_to(options[rng.choice(3, p=[0.65, 0.25, 0.1])], self.shape)
         noisy = np.array(example.noisy, np.float32, order="C")
-        fill_holes(noisy, np.ascontiguousarray(~holes), rng.normal(0, 2) * example.clean.std())
+        ops.fill_holes(noisy, np.ascontiguousarray(~holes), rng.normal(0, 2) * example.clean.std())
         near = ndimage.maximum_filter(holes, (1, 7, 7))
         return example._replace(noisy=noisy, counted=~holes * (0.6 + 1.2 * near))
 
     def _blotchy(self):
-        """Correlated noise with a faint, much wider part, as colour processing leaves."""
-        rng = self.rng
-        example = self._cells(1) if rng.random() < 0.75 else self._scene("soft", 1)
-        share, width = rng.uniform(0.04, 0.35), rng.uniform(1.2, 2)
-        blotches = blur(rng.standard_normal(self.shape), (0, width, width)) * 2 * np.pi**0.5 * width
-        lags = np.exp(-((np.arange(-7, 8) / (2 * width)) ** 2))
-        noise = (1 - share) ** 0.5 * (example.noisy - example.clean) + share**0.5 * blotches
-        autocovariance = (1 - share) * example.autocovariance + share * np.outer(lags, lags)
-        return self._example(example.clean, example.clean + noise, autocovariance)
+        example = self._cells(1) if self.rng.random() < 0.75 else self._scene("soft", 1)
+        noise, lags = detectors.with_blotches(self.rng, example.noisy - example.clean, example.autocovariance)
+        return self._example(example.clean, example.clean + noise, lags)
 
     def _decoys(self):
         """Noise with its rare spot-like coincidences planted in it, so that they are not made into spots."""
@@ -322,15 +319,15 @@ class Examples:
             spot = np.exp(-((np.hypot(y - centre[0], x - centre[1]) / rng.uniform(0.4, 2.2)) ** 2) / 2)
             spot /= np.linalg.norm(spot)
             plane += spot * (rng.choice([1, -1]) * rng.uniform(3.4, 4.8) - (spot * plane).sum())
-        return self._example(np.zeros(self.shape), noise)._replace(floor=0.01)
+        return self._keeping_grain(self._example(np.zeros(self.shape), noise))._replace(floor=0.01)
 
     def _outliers(self):
-        """Noise with its rarest single values planted in it, so that they are not kept as specks."""
-        noise = self.rng.standard_normal(self.shape)
-        noise.flat[self.rng.choice(noise.size, 8)] = self.rng.uniform(3.8, 5.8, 8) * self.rng.choice(
-            [1, -1], 8
-        )
-        ground = self._crop("soft") / log_uniform(self.rng, 60, 5000)
+        """Noise with a camera's loudest pixels planted in it, so that they are not kept as specks."""
+        rng, count = self.rng, 8 * self.shape[0]
+        noise = rng.standard_normal(self.shape)
+        heights = rng.uniform(4, _LOUDEST_READ, count) * rng.choice([1, -1], count)
+        noise.flat[rng.choice(noise.size, count)] = heights
+        ground = self._crop("soft")[:1] / log_uniform(rng, 60, 5000) * np.ones(self.shape)
         return self._example(ground, ground + noise)._replace(floor=0.01)
 
     def _patterns(self):
@@ -347,4 +344,4 @@ class Examples:
         )
 
     def _empty(self):
-        return self._with_noise(np.zeros(self.shape), 0.3)._replace(floor=0.01)
+        return self._keeping_grain(self._with_noise(np.zeros(self.shape), 0.3))._replace(floor=0.01)

@@ -6,6 +6,8 @@ from scipy.fft import dct
 from torch import nn
 from torch.nn import functional
 
+from sparsenb.methods.learned.weights import at_half_size
+from sparsenb.noise.channel import patch_covariance
 from training import stage
 
 GRID_SHIFTS = [(0, 0), (2, 2), (1, 3), (3, 1), (0, 2), (2, 0), (1, 1), (3, 3)]
@@ -13,8 +15,6 @@ _COSINES = dct(np.eye(8), norm="ortho", axis=0)
 _DCT = torch.tensor(np.kron(_COSINES, _COSINES), dtype=torch.float32)
 _TAPER = np.sin(np.pi * (np.arange(8) + 0.5) / 8) ** 2  # sums to one at stride 4
 _WINDOW = torch.tensor(np.outer(_TAPER, _TAPER).ravel(), dtype=torch.float32)
-_LAG_Y, _LAG_X = (place[:, None] - place + 7 for place in np.divmod(np.arange(64), 8))
-_LAGS = torch.tensor((15 * _LAG_Y + _LAG_X).ravel())
 _NOT_MEAN = (torch.arange(64) > 0).float()
 _PER_EXAMPLE = 3  # the first fields of stage.Weights depend on each example's noise
 
@@ -60,12 +60,6 @@ class _Stage(torch.autograd.Function):
         return stage.Weights(*(values[example] for values in weights[:_PER_EXAMPLE]), *weights[_PER_EXAMPLE:])
 
 
-def _halve_autocovariance(autocovariance):
-    lag = torch.arange(-7, 8)
-    tent = torch.relu(2.0 - (2 * lag[:, None] - lag).abs()) / 4
-    return tent @ autocovariance @ tent.T
-
-
 def _neighbour_weights(taps, planes):
     """(planes, planes): each plane's weights on the others, by distance, summing to one."""
     distance = (torch.arange(planes)[:, None] - torch.arange(planes)).abs()
@@ -109,10 +103,13 @@ class Cascade(nn.Module):
         self.p = nn.ParameterDict(p)
 
     def start_from(self, earlier, pull):
-        """Take the weights of an earlier phase, whose every array is a corner of ours."""
-        self.state_dict()["p.head_bias"][:, 64:] = pull
+        """Take the weights of a model that is no larger. Further stages start as faint copies of its last."""
+        own = self.state_dict()
+        own["p.head_bias"][:, 64:] = pull
         for name, values in earlier.items():
-            self.state_dict()[name][tuple(map(slice, values.shape))] = values
+            corner = tuple(map(slice, values.shape[1:]))
+            own[name][(slice(len(values)), *corner)] = values
+            own[name][(slice(len(values), None), *corner)] = values[-1] * (0.2 if name == "p.blends" else 1)
 
     def _stages(self):
         columns = {name: values.unbind() for name, values in self.p.items()}
@@ -125,13 +122,18 @@ class Cascade(nn.Module):
             yield p
 
     def forward(self, noisy, autocovariance):
-        """The noise in a (batch, planes, Y, X) tensor whose Y and X are multiples of 16."""
+        """The noise in a (batch, planes, Y, X) tensor whose Y and X are multiples of 16.
+
+        `autocovariance` is a NumPy array, with that of each example.
+        """
         batch, planes = noisy.shape[:2]
-        images, autocovariances = [noisy], [autocovariance]
+        images, lags = [noisy], [autocovariance]
         for _ in range(self.levels[0]):
             images.append(functional.avg_pool2d(images[-1], 2))
-            autocovariances.append(_halve_autocovariance(autocovariances[-1]))
-        covariances = [lags.flatten(1).index_select(1, _LAGS).view(batch, 64, 64) for lags in autocovariances]
+            lags.append([at_half_size(each) for each in lags[-1]])
+        covariances = torch.from_numpy(
+            np.float32([[patch_covariance(each) for each in level] for level in lags])
+        )
         noise = torch.zeros_like(images[-1])
         hidden = torch.zeros(
             batch, planes, *(side // 4 + 2 for side in noise.shape[2:]), self.p["bias"].shape[1]
@@ -141,7 +143,7 @@ class Cascade(nn.Module):
             if noise.shape != image.shape:
                 noise = functional.interpolate(noise, scale_factor=2, mode="bilinear")
                 hidden = hidden.repeat_interleave(2, 2).repeat_interleave(2, 3)[:, :, 1:-1, 1:-1]
-            sigma = (((atoms @ covariances[level]) * atoms).sum(-1) + 1e-4).sqrt()
+            sigma = (((atoms @ covariances[level]) * atoms).sum(-1).clamp(min=0) + 1e-4).sqrt()
             p["analysis"], p["synthesis"] = atoms.T / sigma[:, None], p["synthesis"] * sigma[..., None]
             p["bias"] = p["bias"] + (sigma.log() - sigma.log().mean(-1, keepdim=True)) @ p["colour"]
             dy, dx = GRID_SHIFTS[index % 8]

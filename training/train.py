@@ -1,20 +1,21 @@
-"""Train one preset: `python -m training.train balanced`."""
+"""Train the presets: `python -m training.train`."""
 
 import argparse
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from sparsenb.methods.learned.weights import FOLDER, FORMAT_VERSION
-from training.examples import SHAPES, WHITE, Examples, draw_pools
+from sparsenb.methods.learned.weights import FOLDER
+from sparsenb.support.weights import FORMAT_VERSION
+from training.detectors import WHITE
+from training.examples import SHAPES, Examples, draw_pools
 from training.model import Cascade
 from training.photographs import held_out
+from training.pools import WORK, kept
 from training.soap import Soap
 
-WORK = Path(__file__).resolve().parents[1] / "build" / "training"
 _MATRICES = ("analysis", "synthesis", "mix", "heads")
 _FLUX_WEIGHT = 1.6
 
@@ -23,44 +24,31 @@ class Recipe(NamedTuple):
     levels: tuple[int, ...]
     hidden: int
     radii: tuple[int, ...]
-    steps: tuple[int, ...]  # of each phase, in the order of SHAPES
+    steps: dict[str, int]
+    grown_from: str | None = None  # the preset whose weights for planes it starts from
 
 
 RECIPES = {
-    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), (8_000, 8_000, 6_000, 2_500, 5_000, 2_500, 3_000)),
+    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), {"plane": 24_000, "stack": 7_000, "bands": 4_000}),
     "balanced": Recipe(
-        (2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), (32_000, 6_000, 8_000, 2_500, 10_000, 3_000, 24_000)
+        (2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), {"plane": 56_000, "stack": 12_000, "bands": 16_000}
     ),
     "best": Recipe(
         (2, 1, 0, 0, 0, 0, 0, 0),
         80,
         (1, 1, 1, 1, 3, 1, 1, 1),
-        (9_000, 14_000, 9_000, 1_500, 2_000, 3_500, 9_000),
+        {"plane": 30_000, "stack": 5_000, "bands": 6_000},
+        grown_from="balanced",
     ),
 }
-# The phase whose weights each starts from, its batch size and its peak rate. Drafts do not ship.
-_PHASES = {
-    "draft": (None, 12, 5e-3),
-    "plane-draft": ("draft", 12, 2.5e-3),
-    "tissue-draft": ("plane-draft", 12, 1.5e-3),
-    "plane": ("tissue-draft", 12, 4e-4),
-    "stack-draft": ("plane-draft", 3, 3.5e-3),
-    "stack": ("stack-draft", 3, 1.5e-3),
-    "bands": ("plane-draft", 4, 2e-3),
-}
-
-
-def load_pools(seed, size):
-    path = WORK / f"pools-{seed}-{size}.npz"
-    if not path.exists():
-        np.savez(path, **draw_pools(np.random.default_rng(seed), size))
-    return dict(np.load(path))
+_BATCH_SIZES = {"plane": 8, "stack": 3, "bands": 4}
+_RATE_FROM_SCRATCH, _RATE_ONWARDS = 4.5e-3, 2.5e-3
 
 
 def errors(model, batch):
     """Each example's error, mean square error and share of spot flux gained."""
-    clean, noisy, autocovariance, aperture, _, counted = map(torch.from_numpy, batch)
-    error = noisy - model(noisy, autocovariance) - clean
+    clean, noisy, _, aperture, _, counted = map(torch.from_numpy, batch)
+    error = noisy - model(noisy, batch.autocovariance) - clean
     return (counted * error.square()).mean((1, 2, 3)), (error * aperture).sum((1, 2, 3))
 
 
@@ -75,15 +63,15 @@ def validate(model, batch):
         return report
     clean = torch.tensor(np.array(held_out()))[:, None] / 25
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
-    error = noise - model(clean + noise, torch.tensor(WHITE, dtype=torch.float32).expand(len(clean), 15, 15))
+    error = noise - model(clean + noise, [WHITE] * len(clean))
     psnr = -10 * (error.square().mean((1, 2, 3)) * (25 / 255) ** 2).log10().mean()
     return f"{report}, photographs {psnr:.3f} dB"
 
 
-def fit(model, use, steps):
-    _, batch_size, peak_rate = _PHASES[use]
-    examples = Examples(np.random.default_rng(0), load_pools(0, 800), use)
-    validation = Examples(np.random.default_rng(1), load_pools(1, 60), use).batch(12 * batch_size)
+def fit(model, use, steps, peak_rate, seed):
+    batch_size = _BATCH_SIZES[use]
+    examples = Examples(np.random.default_rng(seed), kept(draw_pools, 0, 800), use)
+    validation = Examples(np.random.default_rng(1), kept(draw_pools, 1, 60), use).batch(12 * batch_size)
     soap = Soap([model.p[name] for name in _MATRICES])
     vectors = [values for name, values in model.p.items() if name not in _MATRICES]
     adam = torch.optim.Adam(vectors, betas=(0.9, 0.99), fused=True)
@@ -91,9 +79,7 @@ def fit(model, use, steps):
     for step in range(1, steps + 1):
         batch = examples.batch(batch_size)
         square, gained = errors(model, batch)
-        loss = (square + torch.from_numpy(batch.floor)).log() + _FLUX_WEIGHT * torch.maximum(
-            -gained, gained / 2
-        )
+        loss = (square + torch.from_numpy(batch.floor)).log() + _FLUX_WEIGHT * gained.abs()
         model.zero_grad()
         loss.mean().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -105,25 +91,31 @@ def fit(model, use, steps):
             print(f"step {step}, {time.monotonic() - start:.0f} s: {validate(model, validation)}", flush=True)
 
 
+def train(preset, use):
+    """The weights for planes come first, and those for stacks and for bands start from them."""
+    recipe = RECIPES[preset]
+    torch.manual_seed(0)
+    radii = {"plane": None, "stack": recipe.radii, "bands": (1,) * len(recipe.levels)}[use]
+    model = Cascade(recipe.levels, recipe.hidden, radii)
+    parent = recipe.grown_from if use == "plane" else preset
+    if parent:
+        model.start_from(torch.load(WORK / f"{parent}-plane.pt"), pull=-0.8 if use == "bands" else 0)
+    rate, seed = (_RATE_ONWARDS, 2) if parent else (_RATE_FROM_SCRATCH, 0)
+    fit(model, use, recipe.steps[use], rate, seed)
+    torch.save(model.state_dict(), WORK / f"{preset}-{use}.pt")
+    np.savez(FOLDER / f"{preset}-{use}.npz", version=FORMAT_VERSION, **model.export())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preset", choices=RECIPES)
-    parser.add_argument("--only", choices=SHAPES, help="run one phase, after those that it starts from")
+    parser.add_argument("presets", nargs="*", metavar="PRESET", default=RECIPES, help="by default, all")
+    parser.add_argument("--only", choices=SHAPES, help="run one phase, after the one that it starts from")
     arguments = parser.parse_args()
-    preset, recipe = arguments.preset, RECIPES[arguments.preset]
-    WORK.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    for use in [arguments.only] if arguments.only else SHAPES:
-        torch.manual_seed(0)
-        radii = {1: None, 3: (1,) * len(recipe.levels)}.get(SHAPES[use][0], recipe.radii)
-        model = Cascade(recipe.levels, recipe.hidden, radii)
-        if earlier := _PHASES[use][0]:
-            model.start_from(torch.load(WORK / f"{preset}-{earlier}.pt"), pull=-0.8 if use == "bands" else 0)
-        fit(model, use, recipe.steps[list(SHAPES).index(use)])
-        torch.save(model.state_dict(), WORK / f"{preset}-{use}.pt")
-        if not use.endswith("draft"):
-            np.savez(FOLDER / f"{preset}-{use}.npz", version=FORMAT_VERSION, **model.export())
+    for preset in arguments.presets:
+        for use in [arguments.only] if arguments.only else SHAPES:
+            train(preset, use)
 
 
 if __name__ == "__main__":

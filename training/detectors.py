@@ -1,0 +1,179 @@
+"""Simulated instruments: detectors that count photons, and what processing does to their noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, signal, special
+
+from sparsenb.noise import ChannelNoise
+from training.drawings import blur, log_uniform
+
+WHITE = np.pad([[1.0]], 7)
+_UNFILTERED = np.ones((1, 1))
+_TAPS = np.arange(-3, 4)
+
+
+def autocovariance_of_filter(kernel):
+    """Of white noise after `kernel`, at lags -7 to 7, with a variance of 1."""
+    lags = np.pad(signal.correlate(kernel, kernel), 7)
+    y, x = np.array(lags.shape) // 2
+    return lags[y - 7 : y + 8, x - 7 : x + 8] / lags[y, x]
+
+
+def filtered(values, kernel):
+    """Each plane convolved with `kernel`."""
+    if kernel.size == 1:
+        return values
+    return ndimage.convolve(values, kernel.reshape(*[1] * (values.ndim - 2), *kernel.shape), mode="wrap")
+
+
+def scan_lag(rng, longest):
+    """An amplifier that is slower than the scan, along either axis."""
+    taps = rng.uniform(0.03, longest) ** np.arange(32)
+    taps = taps[taps > 0.01]
+    return np.expand_dims(taps / taps.sum(), rng.integers(2))
+
+
+def smear(rng):
+    """A pulse that spreads into the next pixels of its line."""
+    share = rng.uniform(0.02, 0.25)
+    return np.expand_dims([share, 1 - 2 * share, share], rng.integers(2))
+
+
+def smoothing(rng):
+    """A blur, perhaps along one axis more, and perhaps sharpened again."""
+    width = rng.uniform(0.3, 1.1)
+    widths = rng.permutation([width, width * rng.choice([1, 1, rng.uniform(0.1, 1)])])
+    kernel = np.outer(*np.exp(-((_TAPS / widths[:, None]) ** 2) / 2))
+    if rng.random() < 0.4:
+        kernel -= rng.uniform(0, 0.6) * blur(np.pad(kernel, 4), 1.2)[4:-4, 4:-4]
+    return kernel / kernel.sum()
+
+
+def interpolation(rng):
+    """A filter that passes what a colour mosaic samples and cuts the rest, gently or steeply."""
+    cutoff, taper = rng.uniform(0.35, 0.75), rng.uniform(1, 4)
+    taps = np.sinc(cutoff * _TAPS) * np.exp(-((_TAPS / taper) ** 2) / 2)
+    radius = np.hypot(_TAPS[:, None], _TAPS)
+    round_one = np.sinc(0.85 * cutoff * radius) * np.exp(-((radius / min(taper, 2)) ** 2) / 2)
+    kernel = np.outer(taps, taps) if rng.random() < 0.5 else round_one
+    # Each maker's method leaves its own ripples, and its own aliases of the mosaic.
+    quirks = rng.normal(0, rng.uniform(0, 0.035), (4, 4)) / (1 + np.add(*np.indices((4, 4)))) ** 0.5
+    quirks = (quirks + quirks.T)[np.ix_(abs(_TAPS), abs(_TAPS))]
+    kernel = kernel + quirks * (1.5 * abs(kernel) ** 0.5 + 0.15)
+    return kernel / kernel.sum()
+
+
+def enlarged(values, factor, order):
+    """Interpolated along the last two axes, as image programs resize."""
+    for axis in (-2, -1):
+        values = np.moveaxis(
+            np.tensordot(values, _resizing(values.shape[axis], factor, order), (axis, 1)), -1, axis
+        )
+    return values
+
+
+def _resizing(side, factor, order):
+    """The matrix of linear (1) or cubic (3) interpolation."""
+    places = np.arange(int((side - 1) * factor) + 1) / factor
+    if order == 1:
+        return np.maximum(1 - abs(places[:, None] - np.arange(side)), 0)
+    distance = abs(places[:, None] - np.arange(side))
+    near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
+    weights = np.where(distance < 1, near, np.where(distance < 2, far, 0))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def autocovariance_of_enlarging(factor, order):
+    """Of white noise after `enlarged`, averaged over places. Its variance is below 1."""
+    matrix = _resizing(60, factor, order)
+    covariance = (matrix @ matrix.T)[8:-8, 8:-8]
+    lags = np.array([np.diagonal(covariance, lag).mean() for lag in range(-7, 8)])
+    return np.outer(lags, lags)
+
+
+def with_blotches(rng, noise, autocovariance):
+    """Unit noise with a faint, much wider part, as colour processing leaves, and its autocovariance."""
+    share, width = rng.uniform(0.04, 0.4), rng.uniform(1.2, 2.6)
+    widths = (*[0] * (noise.ndim - 2), width, width)
+    blotches = blur(rng.standard_normal(noise.shape, np.float32), widths) * 2 * np.pi**0.5 * width
+    lags = np.exp(-((np.arange(-7, 8) / (2 * width)) ** 2))
+    mixed = (1 - share) ** 0.5 * noise + share**0.5 * blotches
+    return mixed, (1 - share) * autocovariance + share * np.outer(lags, lags)
+
+
+def correlated_noise(rng, side):
+    """A square of unit Gaussian noise, part white and part filtered, and its autocovariance."""
+    kernel = scan_lag(rng, 0.9) if rng.random() < 0.15 else smoothing(rng)
+    kernel = kernel / np.linalg.norm(kernel)
+    white = rng.uniform(0.02, 1) ** 2
+    smooth = signal.fftconvolve(rng.standard_normal(np.add(kernel.shape, side - 1)), kernel, "valid")
+    values = (1 - white) ** 0.5 * smooth + white**0.5 * rng.standard_normal(smooth.shape)
+    return np.float32(values), (1 - white) * autocovariance_of_filter(kernel) + white * WHITE
+
+
+def mean_after_clipping(mean, sigma, ceiling):
+    """Of Gaussian values that are cut at `ceiling`."""
+    above = (mean - ceiling) / sigma
+    return mean - sigma * (above * special.ndtr(above) + np.exp(-(above**2) / 2) / (2 * np.pi) ** 0.5)
+
+
+class Detector(NamedTuple):
+    """Everything is in photo-electrons."""
+
+    roughness: float = 0.0  # the variance of one photon's height: 1 after electron multiplication
+    read_noise: float = 0.0  # its rms over the pixels
+    read_spread: float = 0.0  # of its logarithm, from pixel to pixel
+    gain_spread: float = 0.0
+    step: float = 0.0  # of the digitiser
+    kernel: np.ndarray = _UNFILTERED
+
+    @classmethod
+    def draw(cls, rng):
+        kind = rng.choice(["cmos", "emccd", "scanner", "counter", "colour"], p=[0.4, 0.07, 0.3, 0.15, 0.08])
+        if kind == "emccd":
+            return cls(roughness=1.0, read_noise=log_uniform(rng, 0.05, 0.8))
+        if kind in ("scanner", "counter"):
+            kernel = [_UNFILTERED, smear(rng), scan_lag(rng, 0.4)][rng.choice(3, p=[0.45, 0.3, 0.25])]
+            if kind == "counter":
+                return cls(kernel=kernel)
+            return cls(log_uniform(rng, 0.05, 1), log_uniform(rng, 0.03, 0.6), kernel=kernel)
+        read_noise = log_uniform(rng, 0.6, 5)
+        return cls(
+            read_noise=read_noise,
+            read_spread=rng.uniform(0, 0.42),
+            gain_spread=rng.uniform(0, 0.015),
+            step=rng.choice([0, 1]) * rng.uniform(0.3, 1.3) * read_noise * (kind == "cmos"),
+            kernel=smoothing(rng) if kind == "colour" else _UNFILTERED,
+        )
+
+    def detect(self, rng, rate):
+        """The mean that this detector gives for `rate` photons, and one exposure."""
+
+        def normal():
+            return rng.standard_normal(rate.shape, np.float32)
+
+        values = rng.poisson(rate * (1 + self.gain_spread * normal()) if self.gain_spread else rate)
+        if self.roughness:
+            values = rng.gamma(values / self.roughness, self.roughness)
+        if self.read_noise:
+            own = np.exp(self.read_spread * normal() - self.read_spread**2) if self.read_spread else 1
+            values = values + self.read_noise * own * normal()
+        values = filtered(np.float32(values), self.kernel)
+        if self.step:
+            values = self.step * (values / self.step).round()
+        return filtered(rate, self.kernel), values
+
+    @property
+    def autocovariance(self):
+        return autocovariance_of_filter(self.kernel)
+
+    def variance_at(self, mean):
+        before_filter = (1 + self.roughness) * mean + self.read_noise**2
+        return before_filter * (self.kernel**2).sum() + self.step**2 / 12
+
+    @property
+    def noise(self):
+        """The model that a calibration would give, less the correlation."""
+        dark, bright = self.variance_at(np.array([0.0, 1000.0]))
+        return ChannelNoise((0, 1000), (dark, bright), least_variance=dark)

@@ -1,0 +1,294 @@
+"""Samples of noisy images whose noise is known, as the estimator would meet them."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy import fft
+
+from training import detectors, drawings
+from training.detectors import WHITE, Detector
+from training.drawings import log_uniform
+
+_SIDE = 144
+_PHOTOGRAPHS = ("photographs", "collages", "soft")
+_SCENES = {
+    "photographs": 20, "collages": 3, "soft": 5, "leaves": 7, "cells": 26, "terrain": 24,
+    "overviews": 3, "spots": 8, "beads": 9, "flat": 6,
+}  # fmt: skip
+
+
+class Exposure(NamedTuple):
+    """Arrays are (windows, Y, X)."""
+
+    clean: np.ndarray
+    noisy: np.ndarray
+    autocovariance: np.ndarray | None  # None where it must be measured on the noise itself
+    level: np.ndarray | float = 1.0  # the local factor on sigma, which is 1 in the quieter parts
+    radar: bool = False
+
+
+def draw_scenes(rng, size):
+    """Scenes that are easily mistaken for noise, beside those that the presets are trained on."""
+    draws = {
+        "terrain": drawings.terrain,
+        "overviews": drawings.overview,
+        "spots": drawings.spots,
+        "beads": drawings.beads,
+    }
+    scenes = {name: np.float32([draw(rng, _SIDE) for _ in range(size)]) for name, draw in draws.items()}
+    return scenes | {"flat": np.ones((1, _SIDE, _SIDE), np.float32)}
+
+
+class Exposures:
+    """An endless seeded supply."""
+
+    def __init__(self, rng, pools):
+        self.rng, self.pools = rng, pools
+        self.kinds = [
+            (33, self._white),
+            (30, self._detected),
+            (13, self._correlated),
+            (13, self._colour_processed),
+            (6, self._enlarged),
+            (3, self._compressed),
+            (8, self._radar),
+            (4, self._speckle),
+        ]
+
+    def _pick(self, options, odds):
+        return options[self.rng.choice(len(options), p=np.divide(odds, sum(odds)))]
+
+    def draw(self):
+        side = self._pick([32, 64, 96, 128], [1, 2, 12, 3])
+        count = self._pick([1, 2, 4, 7, 14, 30], [5, 4, 5, 4, 2, 1])
+        odds, kinds = zip(*self.kinds, strict=True)
+        name = self._pick(list(_SCENES), list(_SCENES.values()))
+        exposure = self._pick(kinds, odds)(name, (count, side, side))
+        return self._with_spikes(exposure) if self.rng.random() < 0.08 else exposure
+
+    def _with_spikes(self, exposure):
+        """Single bright pixels that are not this detector's noise: stars, point targets, hot pixels."""
+        rng, shape = self.rng, exposure.clean.shape
+        height = (exposure.noisy - exposure.clean).std() * log_uniform(rng, 7, 300)
+        spikes = np.zeros(shape, np.float32)
+        count = rng.poisson(log_uniform(rng, 5e-5, 4e-3) * spikes.size)
+        spikes.flat[rng.integers(spikes.size, size=count)] = height * rng.lognormal(
+            0, rng.choice([0, 0.7]), count
+        )
+        return exposure._replace(clean=exposure.clean + spikes, noisy=exposure.noisy + spikes)
+
+    def _scene(self, name, shape):
+        """With a contrast like that of a 0..255 photograph, and no value below zero."""
+        rng, pool, side = self.rng, self.pools[name], shape[1]
+        pictures = rng.integers(len(pool), size=rng.choice([1, 1, 2, shape[0]]))
+        windows = []
+        for picture in rng.choice(pictures, shape[0]):
+            top, left = rng.integers(pool.shape[1] - side + 1, size=2)
+            windows.append(np.rot90(pool[picture, top : top + side, left : left + side], rng.integers(4)))
+        scene = np.array(windows)
+        if name == "cells" and rng.random() < 0.3:
+            scene = np.maximum(scene - rng.uniform(0, 1.5), 0)
+        scene = scene - min(scene.min(), 0)
+        if name not in _PHOTOGRAPHS:
+            scene *= 40 / (scene.std() or 1)
+        return self._patterned(scene) if rng.random() < 0.07 else scene
+
+    def _patterned(self, scene):
+        """Under a colour mosaic, or with fringes or a mesh on all or part of it."""
+        rng, (y, x) = self.rng, np.indices(scene.shape[1:])
+        if rng.random() < 0.35:
+            return scene * np.float32(rng.uniform(0.3, 1, (2, 2))[y % 2, x % 2])
+        angle, rate = rng.choice([0, rng.uniform(0, np.pi)]), 2 * np.pi / log_uniform(rng, 2, 12)
+        angles = angle + np.pi * np.arange(waves := rng.integers(1, 4)) / waves
+        mesh = sum(np.cos(rate * (x * np.cos(a) + y * np.sin(a)) + rng.uniform(0, 7)) for a in angles)
+        covered = x >= rng.choice([0, rng.uniform(0, 0.7)]) * x.shape[1]
+        return np.float32(scene + log_uniform(rng, 3, 100) * covered * (mesh + waves))
+
+    def _sigma(self, name, scene, faintest=None):
+        """The same at every signal, or rising or falling with it."""
+        rng = self.rng
+        if name == "spots":  # so many molecules are never imaged without plain photon noise
+            faintest = 2
+        faintest = faintest or (1.5 if name in _PHOTOGRAPHS else rng.choice([0.003, 0.5, 1.5, 1.5]))
+        sigma = log_uniform(rng, faintest, 20 if name in ("terrain", "overviews") else 70)
+        if rng.random() < 0.7:
+            return np.float32(sigma)
+        relative = scene / (scene.mean() + 1e-6) + log_uniform(rng, 0.05, 3)
+        return np.float32(sigma * (relative / relative.mean()) ** rng.choice([0.5, 0.5, 0.5, 1, -0.5]))
+
+    def _normal(self, shape):
+        return self.rng.standard_normal(shape, np.float32)
+
+    def _varied(self, exposure):
+        """Now and then, noise that is louder in some places: a mosaic, a vignette, a mixed batch."""
+        rng, shape = self.rng, exposure.clean.shape
+        if rng.random() > 0.14:
+            return exposure
+        ramp = np.linspace(0, 1, shape[2])
+        options = [
+            rng.random((shape[0], 1, 1)) + rng.uniform(0, 0.5) * ramp,
+            np.where(ramp > rng.random((shape[0], 1, 1)), *rng.choice(rng.random(4), (2, shape[0], 1, 1))),
+            -1.0
+            * (
+                np.arange(shape[1] * shape[0]).reshape(*shape[:2], 1)
+                < rng.uniform(0, 0.1) * shape[0] * shape[1]
+            ),
+        ]
+        level = np.broadcast_to(log_uniform(rng, 1.5, 8) ** self._pick(options, [3, 3, 1]), shape)
+        level = np.float32(level / np.quantile(level[:, ::8, ::4], 0.2))
+        return exposure._replace(
+            noisy=exposure.clean + level * (exposure.noisy - exposure.clean), level=level
+        )
+
+    def _white(self, name, shape):
+        clean = self._scene(name, shape)
+        sigma = self._sigma(name, clean)
+        exposure = self._varied(Exposure(clean, clean + sigma * self._normal(shape), WHITE))
+        if self.rng.random() < 0.2:
+            step = self.rng.uniform(0.3, 2) * np.mean(sigma)
+            exposure = exposure._replace(noisy=step * (exposure.noisy / step).round())
+        return exposure
+
+    def _sensor_noise(self, shape):
+        """Of unit variance. Often it is not Gaussian: skewed as counts are, and with loud pixels."""
+        rng = self.rng
+        if rng.random() < 0.4:
+            return self._normal(shape)
+        photons, spread = log_uniform(rng, 2, 100), rng.uniform(0, 0.45)
+        skewed = (rng.standard_gamma(photons, shape, np.float32) - photons) / photons**0.5
+        return np.float32(skewed * np.exp(spread * self._normal(shape) - spread**2))
+
+    def _correlated(self, name, shape):
+        rng, clean = self.rng, self._scene(name, shape)
+        kind = self._pick(["smoothing", "lag", "smear"], [5, 3, 1.5])
+        kernel = detectors.scan_lag(rng, 0.92) if kind == "lag" else getattr(detectors, kind)(rng)
+        white = rng.choice([0, rng.uniform(0, 0.4) ** 2])
+        noise = (1 - white) ** 0.5 * _wrapped(
+            self._sensor_noise(shape), kernel
+        ).real + white**0.5 * self._normal(shape)
+        lags = (1 - white) * detectors.autocovariance_of_filter(kernel) + white * WHITE
+        if rng.random() < 0.5:  # what filtered the noise filtered the scene too
+            clean = detectors.filtered(clean, kernel)
+        return self._varied(Exposure(clean, clean + self._sigma(name, clean.clip(0)) * noise, lags))
+
+    def _colour_processed(self, name, shape):
+        """One channel of a colour camera: interpolated, and with its colour smoothed much more."""
+        rng, kernel, raw = self.rng, detectors.interpolation(self.rng), self._sensor_noise(shape)
+        noise = _wrapped(raw, kernel).real
+        if rng.random() < 0.7:
+            noise += self._adaptive_detail(raw)
+        noise += log_uniform(rng, 0.02, 0.2) * self._normal(shape)
+        noise /= noise.std()
+        lags = measured_autocovariance(noise)
+        if rng.random() < 0.7:
+            noise, lags = detectors.with_blotches(rng, noise, lags)
+        clean = detectors.filtered(self._scene(name, shape), kernel)
+        sigma = self._sigma(name, clean.clip(0), 3)
+        if rng.random() < 0.7:
+            return Exposure(clean, clean + sigma * noise, lags)
+        black = np.quantile(clean[:, ::4, ::4], 0.1) - rng.uniform(0.5, 2.5) * np.mean(sigma)
+        expected = -detectors.mean_after_clipping(-clean, sigma, -black)
+        return Exposure(expected, np.maximum(clean + sigma * noise, black), lags)
+
+    def _adaptive_detail(self, raw):
+        """Demosaicing follows the edges that it sees in the noise, so its finest detail comes and goes."""
+        rng = self.rng
+        along = [np.roll(raw, 1, axis) + np.roll(raw, -1, axis) - 2 * raw for axis in (1, 2)]
+        choice = drawings.field(rng, raw.shape, (0, *[rng.uniform(0.7, 2.5)] * 2))
+        boldness = rng.uniform(0.2, 0.9)
+        detail = np.where(choice > 0, *along) * np.exp(boldness * (abs(choice) - 1))
+        return log_uniform(rng, 0.02, 0.12) * detail
+
+    def _detected(self, name, shape):
+        rng, light = self.rng, self._scene(name, shape)
+        detector = Detector.draw(rng)
+        photons = log_uniform(rng, 0.01 if rng.random() < 0.3 else 1, 100 if name in _PHOTOGRAPHS else 1000)
+        light = light / (light.mean() + 1e-6) + rng.choice([0, 1]) * rng.exponential(0.3)
+        clean, noisy = detector.detect(rng, photons * light)
+        change = rng.choice(
+            ["none", "inverted", "logarithm", "background", "saturated"], p=[0.8, 0.05, 0.05, 0.05, 0.05]
+        )
+        if change == "inverted":
+            clean, noisy = -clean, -noisy
+        elif change == "logarithm" and noisy.min() > -0.5 and photons > 3:
+            clean, noisy = np.log1p(clean.clip(0)), np.log1p(noisy)
+        elif change in ("background", "saturated"):
+            sign, sigma = (-1 if change == "background" else 1), detector.variance_at(clean.clip(1e-3)) ** 0.5
+            ceiling = np.quantile(sign * clean[:, ::4, ::4], rng.uniform(0.7, 1))
+            clean = sign * detectors.mean_after_clipping(sign * clean, sigma, ceiling)
+            noisy = sign * np.minimum(sign * noisy, ceiling)
+        exposure = Exposure(clean, noisy, detector.autocovariance)
+        return self._varied(exposure) if photons > 5 and change == "none" else exposure
+
+    def _enlarged(self, name, shape):
+        rng, side = self.rng, shape[1]
+        factor, order = rng.choice([2, rng.uniform(1.1, 2), rng.uniform(1.1, 3.2)]), rng.choice([1, 3])
+        small = int(side / factor) + 3
+        clean = self._scene(name, (shape[0], small, small))
+        both = np.array([clean, clean + self._sigma(name, clean) * self._normal(clean.shape)])
+        lags = detectors.autocovariance_of_enlarging(factor, order)
+        return Exposure(*detectors.enlarged(both, factor, order)[..., :side, :side], lags / lags[7, 7])
+
+    def _compressed(self, name, shape):
+        """The grid of a JPEG's blocks may lie anywhere in a window."""
+        rng = self.rng
+        clean = (self._scene(name, (shape[0], 104, 104)) + 20).clip(0, 235).reshape(-1, 104)
+        quality, sigma, shift = (
+            int(rng.uniform(45, 95)),
+            log_uniform(rng, 2, 25),
+            rng.choice([0, rng.integers(8)]),
+        )
+
+        def saved(values):
+            Image.fromarray(np.uint8(values.clip(0, 255).round())).save(
+                file := io.BytesIO(), "jpeg", quality=quality
+            )
+            return np.float32(Image.open(file)).reshape(-1, 104, 104)[
+                :, shift : shift + 96, shift : shift + 96
+            ]
+
+        return Exposure(saved(clean), saved(clean + sigma * self._normal(clean.shape)), None)
+
+    def _log_speckle(self, name, shape, correlated):
+        rng, looks = self.rng, self.rng.integers(1, 6)
+        if correlated:
+            width = rng.uniform(0.4, 1.1) * np.exp(rng.normal(0, 0.1, (2, 1)))
+            kernel = np.outer(*np.exp(-((np.arange(-4, 5) / width) ** 2) / 2))
+            shape = (min(shape[0], 7), *shape[1:])
+            fields = (self._normal(shape) + 1j * self._normal(shape) for _ in range(looks))
+            power = sum(abs(_wrapped(field, kernel)) ** 2 for field in fields)
+        else:
+            power = rng.standard_gamma(looks * rng.choice([1, 1, 10]), shape, np.float32)
+        noise = np.log(power + 1e-12)
+        noise -= noise.mean()
+        clean = self._scene(name, shape) * (noise.std() / log_uniform(rng, 10, 150))
+        return Exposure(clean, clean + noise, None if correlated else WHITE)
+
+    def _radar(self, name, shape):
+        return self._log_speckle(name, shape, self.rng.random() < 0.65)._replace(radar=True)
+
+    def _speckle(self, name, shape):
+        """Speckle that nobody has named, as power or in dB."""
+        exposure = self._log_speckle(name, shape, self.rng.random() < 0.3)
+        if self.rng.random() < 0.5:
+            return exposure
+        clean, ratio = np.exp(exposure.clean.clip(max=12)), np.exp(exposure.noisy - exposure.clean)
+        lags = measured_autocovariance(ratio - ratio.mean()) if exposure.autocovariance is None else WHITE
+        return Exposure(clean * ratio.mean(), clean * ratio, lags)
+
+
+def _wrapped(noise, kernel):
+    """Filtered around the edges, with its variance kept. The result is complex."""
+    response = fft.fft2(np.float32(kernel / np.linalg.norm(kernel)), noise.shape[1:])
+    centre = -(np.array(kernel.shape) // 2)
+    return np.roll(fft.ifft2(fft.fft2(noise) * response), centre, (1, 2))
+
+
+def measured_autocovariance(noise):
+    side = noise.shape[1]
+    power = (abs(fft.rfft2(noise, (side + 8, side + 8))) ** 2).sum(0)
+    lags = np.roll(fft.irfft2(power), (7, 7), (0, 1))[:15, :15]
+    lags = (lags + lags[::-1]) / 2 / np.outer(*[side - abs(np.arange(-7, 8))] * 2)
+    return lags / (lags[7, 7] + 1e-30)
