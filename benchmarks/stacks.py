@@ -1,6 +1,5 @@
 """PSNR on stacks, spectral cubes, colour, speckle and the edges of masks."""
 
-import argparse
 from functools import partial
 
 import numpy as np
@@ -8,7 +7,7 @@ import scipy.io
 import tifffile
 from scipy import ndimage, special
 
-from benchmarks.common import DATA, add_noise, mean_psnr, noisy_set, print_table, psnr, read
+from benchmarks.common import DATA, Page, add_noise, command_line, mean_psnr, noisy_set, psnr, read
 from sparsenb import denoise
 from sparsenb.methods.learned.presets import PRESETS
 
@@ -58,16 +57,20 @@ def stacks():
     )
 
 
-def stack_rows(methods, peers):
+def stack_rows(methods):
     for name, clean in stacks():
         noisy = add_noise(clean, SIGMA)
         results = [denoise(noisy, sigma=SIGMA, method=method) for method in methods]
         results += [denoise(noisy), denoise(noisy, sigma=SIGMA, axes="IYX")]
-        if peers:
-            import bm4d
-
-            results.append(bm4d.bm4d(noisy, SIGMA))
         yield name, *(psnr(result, clean) for result in results)
+
+
+def peer_rows():
+    import bm4d
+
+    for name, clean in stacks():
+        yield f"`bm4d` on {name}", psnr(bm4d.bm4d(add_noise(clean, SIGMA), SIGMA), clean)
+    yield "`bm3d` on the logarithm of the speckle, given the looks", mean_psnr(log_bm3d, speckled())
 
 
 def edge_loss(run):
@@ -93,7 +96,7 @@ def other_rows(methods):
     cube = [(cube, add_noise(cube, SIGMA))]
     scores = {
         "Jasper Ridge, σ = 25": lambda run: mean_psnr(partial(run, sigma=SIGMA, axes="SYX"), cube),
-        "The same, blind": lambda run: mean_psnr(partial(run, axes="SYX"), cube),
+        "The same, σ estimated": lambda run: mean_psnr(partial(run, axes="SYX"), cube),
         "The same, band by band": lambda run: mean_psnr(partial(run, sigma=SIGMA, axes="CYX"), cube),
         "Four colour photographs, σ = 25": lambda run: mean_psnr(
             partial(run, sigma=SIGMA, axes="YXS"), colour
@@ -117,15 +120,17 @@ def log_bm3d(noisy):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("methods", nargs="*", default=PRESETS)
-    parser.add_argument("--peers", action="store_true", help="also run bm4d and bm3d, which takes minutes")
-    arguments = parser.parse_args()
-    header = ["PSNR at σ = 25, dB", *arguments.methods, "balanced, blind", "balanced, plane by plane"]
-    print_table(header + ["bm4d"] * arguments.peers, stack_rows(arguments.methods, arguments.peers))
-    print_table(["dB", *arguments.methods], other_rows(arguments.methods))
-    if arguments.peers:
-        print(f"\nlog + bm3d on the speckle, given the looks: {mean_psnr(log_bm3d, speckled()):.2f} dB")
+    parser = command_line(__doc__)
+    parser.add_argument("tables", nargs="*", default=["stacks", "bands"], help="stack-peers takes minutes")
+    options = parser.parse_args()
+    methods = PRESETS[:1] if options.trial else PRESETS
+    header = ["PSNR at σ = 25, dB", *methods, "balanced, σ estimated", "balanced, plane by plane"]
+    tables = {
+        "stacks": (header, stack_rows(methods)),
+        "bands": (["dB", *methods], other_rows(methods)),
+        "stack-peers": (["Peer", "PSNR, dB"], peer_rows()),
+    }
+    Page("presets", write=not options.trial).tables(tables, options.tables)
 
 
 if __name__ == "__main__":
