@@ -102,7 +102,7 @@ def test_bands_whose_texture_hides_their_noise_lose_little_and_are_named(caplog)
     texture[2] = noisy(np.zeros((96, 96)), 1)
     removed = (texture - denoise(texture, axes="CYX")).std((1, 2)) / np.diff(texture).std((1, 2))
     assert removed[[0, 1, 3]].max() < 0.1 and removed[2] > 0.65
-    assert "removes little from bands 0-1, 3 of the image: texture hides the noise" in caplog.text
+    assert "may leave noise in bands 0-1, 3 of the image: texture hides the noise" in caplog.text
 
 
 @pytest.mark.parametrize(

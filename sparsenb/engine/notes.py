@@ -21,9 +21,9 @@ def notes_on(plan: Plan) -> list[str]:
 
 
 def log_doubts(plan: Plan, image_name: str) -> None:
-    """Say which bands lose little noise or none, because it could not be measured well."""
+    """Say which bands may stay noisy, because their noise could not be measured well."""
     for note, indices in _bands_by_note(plan, _doubts_on_band).items():
-        logger.warning("sparsenb removes little from %s: %s", name_bands(plan, indices, image_name), note)
+        logger.warning("sparsenb may leave noise in %s: %s", name_bands(plan, indices, image_name), note)
 
 
 def name_bands(plan: Plan, indices: Sequence[int], image_name: str) -> str:

@@ -228,7 +228,7 @@ def test_a_pyramid_is_the_same_for_any_tile_and_after_an_interruption(saves, req
 def test_a_file_that_loses_little_noise_is_named_even_when_quiet(capsys, shape, cause):
     np.save("in.npy", texture := ndimage.gaussian_filter(np.random.default_rng(0).standard_t(2, shape), 1))
     assert run("denoise", "in.npy", "out.npy", "--quiet") == 0
-    assert f"removes little from in.npy: {cause}" in capsys.readouterr().err
+    assert f"may leave noise in in.npy: {cause}" in capsys.readouterr().err
     np.testing.assert_allclose(np.load("out.npy"), texture, atol=0.05 * texture.std())
 
 
