@@ -163,3 +163,9 @@ def test_dates_with_different_footprints_show_no_lines():
     result = denoise(dates, axes="TYX", noise="speckle")
     assert (result[outside] == 0).all()
     assert abs(result.mean(1)[~outside[:, 0]] / 5 - 1).max() < 0.04
+
+
+def test_wild_values_in_decibels_stay_finite():
+    image = 10 * np.log10(rng().gamma(4, 1 / 4, (64, 64)))
+    image[10, 10], image[40, 40] = 1e4, -1e4
+    assert np.isfinite(denoise(image, noise=NoiseModel.speckle(4, scale="db"))).all()

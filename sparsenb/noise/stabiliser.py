@@ -18,6 +18,7 @@ _DECIBEL = math.log(10) / 10
 _DARKEST_PHOTONS = 0.2  # with less variance than this, a lone photon would pass for a spot
 _LEAST_OF_QUIETEST, _LEAST_OF_LOUDEST = 0.02, 1e-12  # where a curve that falls to zero is held
 _SPECKLE_OCTAVES_BELOW = 22
+_MOST_DECIBELS = 1000  # far beyond any radar, and its power is still finite
 _MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so that it stays positive
 
 
@@ -133,7 +134,7 @@ def _patched(values: Floats, missing: Mask | None, elsewhere: float, ops: Kernel
 
 
 def _power(decibels: Array, xp: ArrayModule) -> Array:
-    return xp.exp(_DECIBEL * decibels.astype(np.float64, order="C"))
+    return xp.exp(_DECIBEL * decibels.astype(np.float64, order="C").clip(-_MOST_DECIBELS, _MOST_DECIBELS))
 
 
 @lru_cache(maxsize=512)
@@ -189,7 +190,7 @@ def _integral(steps: Doubles) -> Doubles:
 
 def _for_speckle(noise: ChannelNoise, looks: float, typical: float, strength: float) -> Logarithm:
     decibels, power = noise.scale == "db", 0.5 if noise.scale == "amplitude" else 1.0
-    level = math.exp(_DECIBEL * min(typical, 3000)) if decibels else typical
+    level = math.exp(_DECIBEL * min(typical, _MOST_DECIBELS)) if decibels else typical
     level = _power_of_two(level) if level > 0 else 1.0
     mean, variance, _ = log_gamma_moments(looks)
     sigma = strength * power * variance**0.5
