@@ -146,7 +146,8 @@ def through_interfaces(feature, data):
 
 
 def warm_up(feature):
-    feature.call(feature.prepare(counts((250, 250))))
+    """Large enough to compile the parallel kernels too."""
+    feature.call(feature.prepare(counts((600, 600))))
 
 
 def plane_rows(features, sides):

@@ -1,8 +1,12 @@
 import json
 import pickle
+from contextlib import suppress
+from dataclasses import fields
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import ndimage
 
 from sparsenb import ChannelNoise, InputError, NoiseModel, denoise, estimate_noise
@@ -119,3 +123,21 @@ def test_bands_whose_texture_hides_their_noise_lose_little_and_are_named(caplog)
 )
 def test_a_model_describes_itself(noise, words):
     assert str(noise) == words
+
+
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=200)
+@given(st.sampled_from([field.name for field in fields(ChannelNoise)]), st.integers(0, 1), ANY_JSON)
+def test_any_value_in_a_file_loads_or_is_refused(name, channel, value):
+    saved = json.loads(VERSION_1)
+    saved["channels"][channel][name] = value
+    with suppress(InputError):
+        model = NoiseModel.from_dict(saved)
+        assert str(model)
+        assert NoiseModel.from_dict(model.to_dict()) == model

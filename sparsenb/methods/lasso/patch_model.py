@@ -153,7 +153,7 @@ class PatchModel(Method):
         if self.stride is None:
             return np.maximum(self._sides // (2, 4, 4), 1)
         if np.ndim(self.stride) == 0:
-            step = check_number("stride", self.stride, 1, self._sides.max(), whole=True)
+            step = check_number("stride", self.stride, 1, int(self._sides.max()), whole=True)
             return np.minimum(self._sides, step)
         if np.shape(self.stride) != (len(self._patch_shape),):
             raise InputError(f"a stride of {self.stride} does not match a patch of {self._patch_shape}")
