@@ -1,25 +1,22 @@
 """Settles everything global about a run, once, from a bounded sample."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from sparsenb.engine.grouping import groups_among
 from sparsenb.engine.job import Job
 from sparsenb.engine.missing import MissingRule, guess_rule
-from sparsenb.engine.plan import BandPlan, Group, Plan, ReadWindow
+from sparsenb.engine.plan import BandPlan, Plan, ReadWindow
 from sparsenb.engine.sampling import sample_windows
-from sparsenb.engine.spectral import fit_basis
-from sparsenb.kernels.cpu import ops
 from sparsenb.kernels.devices import CPU
 from sparsenb.noise import ChannelNoise, NoiseModel
-from sparsenb.noise.channel import NO_NOISE
-from sparsenb.noise.estimate.band import estimate_band
-from sparsenb.noise.estimate.residues import against_next_plane, against_other_bands
-from sparsenb.noise.estimate.sample import Sample, holds_classes
-from sparsenb.support.array_types import Array, Floats
+from sparsenb.noise.estimate.band import Band, estimate_bands
+from sparsenb.noise.estimate.classes import holds_classes
+from sparsenb.noise.estimate.sample import Sample
+from sparsenb.support.array_types import Array
 
 
 def make_plan(job: Job, read_window: ReadWindow) -> Plan:
@@ -30,27 +27,16 @@ def make_plan(job: Job, read_window: ReadWindow) -> Plan:
 def plan_from_sample(job: Job, windows: Sequence[Array]) -> Plan:
     """Plan from the pixels of `sample_windows`."""
     channels, count = job.layout.canonical_shape[-5:-3]
-    known: Sequence[ChannelNoise | None] = [
-        None if job.is_chosen(i) else NO_NOISE for i in range(channels * count)
-    ]
-    if isinstance(job.settings.noise, NoiseModel):
-        known = job.settings.noise.for_channels(channels * count)
+    channel_indices = [range(channel * count, (channel + 1) * count) for channel in range(channels)]
     with np.errstate(all="ignore"):
         sampled = _sample_bands(job, windows)
+        if isinstance(job.settings.noise, NoiseModel):
+            noises = job.settings.noise.for_channels(len(sampled))
+        else:
+            noises = [noise for indices in channel_indices for noise in _estimate(job, sampled, indices)]
+        bands = tuple(_plan_band(job, band, noise) for band, noise in zip(sampled, noises, strict=True))
         samples = [band.sample for band in sampled]
-
-        @cache
-        def regressed(channel: int) -> list[Sample | None]:
-            return against_other_bands(samples[channel * count : (channel + 1) * count])
-
-        def residues(index: int) -> Iterator[Sample | None]:
-            yield regressed(index // count)[index % count]
-            yield from (against_next_plane(samples[index], plane) for plane in sampled[index].following)
-
-        bands = tuple(_plan_band(job, sampled[i], noise, residues(i)) for i, noise in enumerate(known))
-        groups = tuple(
-            _group(job, bands, samples, range(c * count, (c + 1) * count)) for c in range(channels)
-        )
+        groups = tuple(groups_among(job, bands, samples, indices) for indices in channel_indices)
     return Plan(job, bands, groups)
 
 
@@ -90,45 +76,19 @@ def _sample_bands(job: Job, windows: Sequence[Array]) -> list[_SampledBand]:
     return list(map(sample_band, pixels, masks))
 
 
-def _plan_band(
-    job: Job, band: _SampledBand, noise: ChannelNoise | None, residues: Iterable[Sample | None]
-) -> BandPlan:
+def _estimate(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[ChannelNoise]:
+    """The noise of one channel's bands."""
+    bands = [
+        Band(sampled[i].sample, sampled[i].following) if job.is_chosen(i) and not sampled[i].classes else None
+        for i in indices
+    ]
+    stated = job.settings.noise
+    return estimate_bands(bands, stated if isinstance(stated, str) else None)
+
+
+def _plan_band(job: Job, band: _SampledBand, noise: ChannelNoise) -> BandPlan:
     sample, _, rule, classes = band
-    if noise is None:
-        noise = NO_NOISE if classes else estimate_band(sample, job.settings.noise == "speckle", residues)
     if noise.looks is not None and noise.scale != "db":
         rule, sample = replace(rule, positive_only=True), sample.positive()
     roughness = sample.roughness if job.settings.hot_pixels else 0.0
     return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes, roughness)
-
-
-def _group(
-    job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample], indices: range
-) -> tuple[Group, ...]:
-    """The groups among the bands of one channel."""
-    if not job.settings.strength:
-        return ()
-    wanted = [i for i in indices if job.is_chosen(i) and not bands[i].classes]
-    noisy = [i for i in wanted if bands[i].noise.kind != "none"]
-    # A band with its own grid, or with little in the sample, would only spoil the others' basis.
-    fullest = max((len(samples[i].values) for i in noisy), default=0)
-    joint = [i for i in noisy if not bands[i].noise.replication and 2 * len(samples[i].values) > fullest]
-    groups = []
-    if len(joint) > 1 and not job.method.keeps_zero:
-        spectra = _stable_spectra(job, [bands[i] for i in joint], [samples[i] for i in joint])
-        members, basis = fit_basis(spectra, job.settings.strength)
-        if basis is not None:
-            groups.append(Group(tuple(joint[member] - indices.start for member in members), basis))
-    grouped = groups[0].bands if groups else ()
-    own_numbers = (i - indices.start for i in (wanted if job.settings.hot_pixels else noisy))
-    return (*groups, *(Group((number,)) for number in own_numbers if number not in grouped))
-
-
-def _stable_spectra(job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample]) -> Floats:
-    """(bands, pixels) as a method would get them, for the pixels that are valid in every band."""
-    spectra, valid = [], np.ones(samples[0].pixels.shape, bool)
-    for band, sample in zip(bands, samples, strict=True):
-        sample = sample.positive() if band.missing.positive_only else sample
-        spectra.append(band.stabiliser(job).stabilise(sample.pixels, sample.missing, ops)[0])
-        valid &= sample.valid
-    return np.array(spectra)[:, valid]
