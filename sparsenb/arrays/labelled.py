@@ -16,6 +16,7 @@ from sparsenb.engine.settings import Settings
 from sparsenb.errors import InputError
 from sparsenb.labels import xarrays
 from sparsenb.labels.attributes import denoised_attributes, without
+from sparsenb.labels.bands import band_labels
 from sparsenb.labels.roles import COPIED_KEY, NO_PLANE, axes_named, bands_without_alpha, has_plane
 from sparsenb.labels.validity import Validity
 from sparsenb.labels.xarrays import ALPHA, PACKING_KEYS, VALID, alpha_band, flag_coordinate
@@ -125,8 +126,8 @@ def _as_asked(array: xr.DataArray, settings: Settings) -> xr.DataArray:
 def _unlabelled(array: xr.DataArray, validity: Validity, settings: Settings, mask: AnyArray) -> Unlabelled:
     axes = _axes(array, settings)
     bands = settings.with_band_indices(_band_names(array, axes)).bands
+    count = math.prod(array.sizes[dim] for dim in _band_dims(array, axes))
     if bands is None and (alpha := alpha_band(array)) is not None:
-        count = math.prod(array.sizes[dim] for dim in _band_dims(array, axes))
         bands = bands_without_alpha(alpha, array[ALPHA].size, count)
 
     masks = [] if mask is None else [_in_order(mask, array)]
@@ -140,7 +141,10 @@ def _unlabelled(array: xr.DataArray, validity: Validity, settings: Settings, mas
         raise InputError(
             f"a mask of shape {np.shape(mask)} does not fit an image of shape {array.shape}"
         ) from None
-    return Unlabelled(array.data, replace(settings, axes=axes, nodata=validity.nodata, bands=bands), mask)
+    labels = band_labels(str(array.name or ""), array.attrs, _band_names(array, axes), count)
+    is_settled = axes is not None or settings.channel_axis is None
+    settings = replace(settings, axes=axes, nodata=validity.nodata, bands=bands, labels=labels * is_settled)
+    return Unlabelled(array.data, settings, mask)
 
 
 def _axes(array: xr.DataArray, settings: Settings) -> str | None:

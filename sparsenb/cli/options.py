@@ -21,7 +21,9 @@ _OPTIONS = (
     click.option("--method", metavar="NAME", help="balanced (the default), fast, best, ista or global."),
     click.option("--sigma", type=float, help="White noise of this strength, in the file's stored units."),
     click.option(
-        "--noise", metavar="FILE|speckle", help="A noise model that `inspect` saved, or radar speckle."
+        "--noise",
+        metavar="FILE|KIND",
+        help="A model that `inspect` saved. For radar: speckle, or speckle-intensity, -amplitude or -db.",
     ),
     click.option("--axes", metavar="LETTERS", help="One letter per axis, such as ZYX, TCYX or YXS."),
     click.option("--nodata", type=float, help="A value that marks missing pixels."),
@@ -52,12 +54,13 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def request_from(options: dict[str, Any]) -> "Request":
     """The shared options that decide the result, with the files that they name loaded."""
+    from sparsenb.engine.settings import SPECKLES
     from sparsenb.files.inputs import Request
     from sparsenb.noise import NoiseModel
 
     options, files = dict(options), []
     options["guess_fill"] = not options.pop("no_fill_guess")
-    if options["noise"] not in (None, "speckle"):
+    if options["noise"] not in (None, *SPECKLES):
         files.append(options["noise"])
         options["noise"] = NoiseModel.load(options["noise"])
     if path := options.pop("dictionary"):

@@ -19,6 +19,7 @@ from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
 from sparsenb.kernels.formulas.pixels import FILL_DEPTH
 from sparsenb.kernels.formulas.variance_map import PILOT_RADIUS
+from sparsenb.labels.bands import BandLabel
 from sparsenb.methods import replicated
 from sparsenb.methods.base import Method, Reach
 from sparsenb.noise import ChannelNoise, NoiseModel
@@ -92,6 +93,9 @@ class Job:
     @property
     def device(self) -> str:
         return str(self.settings.device)
+
+    def label(self, band: int) -> BandLabel:
+        return self.settings.labels[band] if self.settings.labels else BandLabel()
 
     def is_chosen(self, band: int) -> bool:
         """Whether the band with this index, counted over C and then S, is to be denoised."""

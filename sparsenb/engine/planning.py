@@ -79,7 +79,9 @@ def _sample_bands(job: Job, windows: Sequence[Array]) -> list[_SampledBand]:
 def _estimate(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[ChannelNoise]:
     """The noise of one channel's bands."""
     bands = [
-        Band(sampled[i].sample, sampled[i].following) if job.is_chosen(i) and not sampled[i].classes else None
+        Band(sampled[i].sample, sampled[i].following, job.label(i))
+        if job.is_chosen(i) and not sampled[i].classes
+        else None
         for i in indices
     ]
     stated = job.settings.noise

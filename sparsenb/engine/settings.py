@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sparsenb.errors import InputError
+from sparsenb.labels.bands import BandLabel
 from sparsenb.methods.base import Method
 from sparsenb.methods.lasso.ista import Ista
 from sparsenb.methods.lasso.whole_image import Global
@@ -19,6 +20,7 @@ from sparsenb.noise import NoiseModel
 from sparsenb.support.array_types import is_dask
 
 METHODS: dict[str, Method] = {name: Learned(name) for name in PRESETS} | {"ista": Ista(), "global": Global()}
+SPECKLES = ("speckle", "speckle-intensity", "speckle-amplitude", "speckle-db")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,7 @@ class Settings:
     bands: Sequence[int | str] | None = None
     guess_fill: bool = True
     hot_pixels: bool = False
+    labels: tuple[BandLabel, ...] = ()  # one for each band or none, from the image and not from the user
 
     def __post_init__(self) -> None:
         checked = {
@@ -61,7 +64,7 @@ class Settings:
         self, *, method: str | Method | None = None, sigma: ArrayLike | None = None, **options: Any
     ) -> Self:
         """With other options, as users write them: a method may be a name, and the noise a `sigma`."""
-        if unknown := sorted(options.keys() - {field.name for field in fields(self)}):
+        if unknown := sorted(options.keys() - ({field.name for field in fields(self)} - {"labels"})):
             raise InputError(f"denoise has no option {', '.join(unknown)}")
         if method is not None:
             options["method"] = _method_named(method)
@@ -91,7 +94,7 @@ class Settings:
     def describe(self) -> dict[str, Any]:
         """A job's settings as JSON values."""
         described = {field.name: getattr(self, field.name) for field in fields(self)}
-        del described["channel_axis"]  # a job has it in its axes
+        del described["channel_axis"], described["labels"]  # a job has the first in its axes
         described["method"] = self.method.describe()
         described["noise"] = (
             self.noise.to_dict() if isinstance(self.noise, NoiseModel) else self.noise or "estimate"
@@ -119,10 +122,10 @@ def _white_noise(sigma: ArrayLike) -> NoiseModel:
 
 
 def _checked_noise(noise: object) -> object:
-    is_speckle = isinstance(noise, str) and noise == "speckle"
+    is_speckle = isinstance(noise, str) and noise in SPECKLES
     is_lazy_model = is_dask(noise) and hasattr(noise, "key")  # Dask's arrays have no single key
     if not (noise is None or is_speckle or is_lazy_model or isinstance(noise, NoiseModel)):
-        raise InputError(f'noise must be a NoiseModel or "speckle", not {noise!r}')
+        raise InputError(f"noise must be a NoiseModel or one of {', '.join(SPECKLES)}, not {noise!r}")
     return noise
 
 

@@ -14,6 +14,7 @@ from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.location import Location
 from sparsenb.io.pixels import Array, Pixels, Shape, broadcast_window
+from sparsenb.labels.bands import BandLabel, band_labels
 from sparsenb.labels.validity import NETCDF_FILL, Validity, held
 
 UNNAMED = "?"
@@ -159,6 +160,11 @@ class Image:
 
     def size(self, letter: str) -> int:
         return self.shape[self.axes.index(letter)] if letter in self.axes else 1
+
+    def labels(self, count: int) -> tuple[BandLabel, ...]:
+        """For a job that finds `count` bands in it."""
+        units = self.units[0] if len(self.units) == 1 else self.units
+        return band_labels(self.name, {"units": units}, self.names, count)
 
     def features(self) -> list[str]:
         """The names of all metadata that this image has."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparsenb.labels.bands import BandLabel
 from sparsenb.noise.channel import NO_NOISE, ChannelNoise
 from sparsenb.noise.estimate.blocks import Blocks, blocks_of
 from sparsenb.noise.estimate.measure import UNSURE, measure
@@ -20,6 +21,7 @@ _TOO_SMALL = replace(NO_NOISE, note="too few usable pixels to measure noise: giv
 class Band(NamedTuple):
     sample: Sample
     following: Sequence[Sample] = ()  # the next plane, in a stack
+    label: BandLabel = BandLabel()
 
 
 def estimate_bands(bands: Sequence[Band | None], stated: str | None) -> list[ChannelNoise]:
@@ -31,13 +33,13 @@ def estimate_bands(bands: Sequence[Band | None], stated: str | None) -> list[Cha
         yield regressed()[index]
         yield from (against_next_plane(present[index].sample, plane) for plane in present[index].following)
 
-    found = (_estimate_band(band.sample, stated, residues(index)) for index, band in enumerate(present))
+    found = (_estimate_band(band, stated, residues(index)) for index, band in enumerate(present))
     return [NO_NOISE if band is None else next(found) for band in bands]
 
 
-def _estimate_band(sample: Sample, stated: str | None, residues: Iterable[Sample | None]) -> ChannelNoise:
+def _estimate_band(band: Band, stated: str | None, residues: Iterable[Sample | None]) -> ChannelNoise:
     """`residues` are the sample with its scene cancelled. They count only if texture hides its noise."""
-    sample, replication = before_enlarging(sample)
+    sample, replication = before_enlarging(band.sample)
     if (blocks := blocks_of(sample)) is None:
         return _TOO_SMALL
     noise = estimate_speckle(sample, blocks, stated)
