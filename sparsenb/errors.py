@@ -12,6 +12,10 @@ class InputError(SparsenbError, ValueError):
     """An array, file or option that cannot be used."""
 
 
+class StorageError(SparsenbError, OSError):
+    """A server or disk failed for a reason that may pass, so that the same work is worth trying again."""
+
+
 class MissingExtraError(SparsenbError, ImportError):
     """An optional library is not installed."""
 

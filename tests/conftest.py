@@ -4,7 +4,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.cluster"]
+from harness.servers import keep_clients_on_loopback
+
+keep_clients_on_loopback()
+
+pytest_plugins = ["tests.cluster", "tests.servers"]
 ROOT = Path(__file__).resolve().parents[1]
 
 settings.register_profile(

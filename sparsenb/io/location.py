@@ -2,6 +2,8 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -9,6 +11,8 @@ from typing import IO, Any
 import fsspec
 
 from sparsenb.errors import InputError, MissingExtraError
+from sparsenb.io.failures import explained
+from sparsenb.io.urls import without_secrets
 
 PathLike = str | os.PathLike[str]
 
@@ -64,7 +68,13 @@ class Location:
 
     @property
     def url(self) -> str:
-        return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
+        return self.path if self.is_local else without_secrets(self.fs.unstrip_protocol(self.path))
+
+    @contextmanager
+    def reaching(self, verb: str = "read") -> Iterator[None]:
+        """Around calls of `fs`: whatever they raise becomes one line, without secrets."""
+        with explained(f"cannot {verb} {self.url}"):
+            yield
 
     def at(self, path: str) -> "Location":
         return Location(self.fs, path)

@@ -6,31 +6,11 @@ import numpy as np
 import pytest
 import tifffile
 import xarray
-from moto.server import ThreadedMotoServer
 
 import sparsenb
 from tests.files.helpers import noisy, write_geotiff
 
 STORED = noisy(5, 40, 50)
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    options = {
-        "key": "test",
-        "secret": "test",
-        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        patch.setitem(fsspec.config.conf, "s3", options)
-        fs = fsspec.filesystem("s3")
-        fs.mkdir("images")
-        yield fs
-    server.stop()
 
 
 def _hdf5(name):
@@ -64,15 +44,15 @@ WRITERS = {
 
 @pytest.mark.filterwarnings("ignore::sparsenb.files.MetadataWarning")
 @pytest.mark.parametrize("name", WRITERS)
-def test_s3(s3, small_tiles, name):
+def test_s3(bucket, small_tiles, name):
     WRITERS[name](name)
-    s3.put(name, f"images/{name}", recursive=True)
+    fsspec.filesystem("s3").put(name, f"{bucket}/{name}", recursive=True)
     output = "out.tif" if name == "planes" else f"out-{name}"
-    sparsenb.denoise_file(f"s3://images/{name}", output)
+    sparsenb.denoise_file(f"{bucket}/{name}", output)
     expected = sparsenb.denoise(STORED, axes="SYX" if name == "geo.tif" else "ZYX")
     np.testing.assert_array_equal(sparsenb.open(output), expected)
 
 
-def test_a_missing_object(s3):
+def test_a_missing_object(bucket):
     with pytest.raises(sparsenb.InputError, match="does not exist"):
-        sparsenb.open("s3://images/missing.tif")
+        sparsenb.open(f"{bucket}/missing.tif")
