@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparsenb.labels.bands import BandLabel
 from sparsenb.noise.channel import ChannelNoise, log_gamma_moments
 from sparsenb.noise.estimate.blocks import FREQUENCY, Blocks, blocks_of
 from sparsenb.noise.estimate.measure import measure
@@ -18,7 +19,9 @@ def logarithm(sample: Sample) -> Sample:
     return replace(sample.positive(), pixels=np.log(sample.pixels.astype(float)))
 
 
-def estimate_speckle(sample: Sample, blocks: Blocks, stated: str | None) -> ChannelNoise | None:
+def estimate_speckle(
+    sample: Sample, blocks: Blocks, stated: str | None, label: BandLabel = BandLabel()
+) -> ChannelNoise | None:
     """None if it is not speckle. That is skewed upwards as intensity or amplitude, and downwards in dB."""
     if stated is None:
         return None
