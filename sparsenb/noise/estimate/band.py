@@ -42,7 +42,7 @@ def _estimate_band(band: Band, stated: str | None, residues: Iterable[Sample | N
     sample, replication = before_enlarging(band.sample)
     if (blocks := blocks_of(sample)) is None:
         return _TOO_SMALL
-    noise = estimate_speckle(sample, blocks, stated)
+    noise = estimate_speckle(sample, blocks, stated, band.label)
     noise = noise or _any_noise(sample, blocks, () if replication else residues)
     return replace(noise, replication=replication, levels=(), measured=()) if replication else noise
 
