@@ -40,9 +40,13 @@ class BandSteps:
         if job.settings.hot_pixels:
             self._repaired = self._repaired.astype(np.result_type(self._pixels.dtype, np.float32))
         self._scale: Floats | None = None  # None while it is 1 everywhere
+        self._stable = None if self.stabiliser.is_linear else self._xp.empty(self._repaired.shape, np.float32)
 
     def _cut(self, array: Array, region: Window) -> Array:
         return array[within(region, self._window)]
+
+    def holes_in(self, region: Window) -> Mask | None:
+        return None if self._missing is None else self._cut(self._missing, region)
 
     def prepare(self, planes: slice) -> Floats:
         """Planes of the block, with unit noise and their holes patched."""
@@ -52,6 +56,8 @@ class BandSteps:
             self._keep(pixels, planes, self._window, self._repaired)
         xp, mapped = self._xp, self._regions.mapped
         stable, scale = self.stabiliser.stabilise(pixels, missing, self._ops)
+        if self._stable is not None:
+            self._keep(stable, planes, self._window, self._stable)
         stable = xp.ascontiguousarray(_in_plane(stable, mapped, self._window))
         scale = None if scale is None else _in_plane(scale, mapped, self._window)
         if self._local_check is not None:
@@ -84,18 +90,20 @@ class BandSteps:
 
     def finish(self, noise: Floats, out: Array) -> None:
         """Take the method's `noise` from the pixels, in their own units, and write the core to `out`."""
-        missing = None if self._missing is None else self._cut(self._missing, self._regions.denoised)
+        missing = self.holes_in(self._regions.denoised)
         for planes in slabs(noise.shape, self._job.device):
             pixels, holes = self._repaired[planes], _planes_of(missing, planes)
-            removed = self._removed(pixels, noise[planes], holes, _planes_of(self._scale, planes))
-            self._subtract(pixels, removed, holes, out[planes])
+            self._subtract(pixels, self._removed(planes, noise[planes], holes), holes, out[planes])
 
-    def _removed(self, pixels: Array, noise: Floats, missing: Mask | None, scale: Floats | None) -> Floats:
+    def _removed(self, planes: slice, noise: Floats, missing: Mask | None) -> Floats:
         """The noise in plain units, changed so that it carries no flux away."""
-        xp = self._xp
+        xp, pixels, scale = self._xp, self._repaired[planes], _planes_of(self._scale, planes)
+        noise = self.stabiliser.plausible(noise, self._ops)
         if scale is not None:
             noise *= scale
-        removed, variance = self.stabiliser.removed(pixels, noise, self._ops)
+        removed, variance = self.stabiliser.removed(
+            pixels, _planes_of(self._stable, planes), noise, self._ops
+        )
         if scale is not None:
             scale *= scale
             variance = scale if variance is None else variance * scale

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sparsenb.errors import InputError
-from sparsenb.support.array_types import Doubles
+from sparsenb.support.array_types import Array, ArrayModule, Doubles
 
 MAX_COPIES = 6
 SPECKLE_SCALES = ("intensity", "amplitude", "db")
 Correlation = tuple[tuple[float, ...], ...]
 WHITE = ((1.0,),)
-_MOST_RADAR_LOOKS = 50  # fainter noise in proportion to the signal is not what people call speckle
+DECIBEL = math.log(10) / 10
+_MOST_DECIBELS = 1000  # far beyond any radar, and its power is still finite
+MOST_RADAR_LOOKS = 64  # fainter noise in proportion to the signal is not what people call speckle
 
 
 def needs(condition: object, requirement: str) -> None:
@@ -62,6 +64,9 @@ class ChannelNoise:
     looks, scale
         For speckle and other noise in proportion to the signal: the equivalent number of looks, and whether
         the values are "intensity", "amplitude" or "db".
+    floor, clipped
+        For speckle: the thermal noise's power that was subtracted, so that the power's variance is
+        (power + floor)² / looks; and whether intensities that then fell below zero were raised to it.
     correlation
         `correlation[i][j]` is that of pixels i rows and j columns apart, up to 7 each way.
     levels
@@ -87,6 +92,8 @@ class ChannelNoise:
     note: str = ""
     least_variance: float = 0.0
     measured: tuple[float, ...] = ()
+    floor: float = 0.0
+    clipped: bool = False
 
     def __post_init__(self) -> None:
         signal, variance, levels, replication = (
@@ -114,6 +121,10 @@ class ChannelNoise:
             len(measured) == 0 or (len(measured) == 2 and measured[0] <= measured[1]),
             "two rising measured signals",
         )
+        floor = finite_numbers(self.floor, "floor", 0)
+        needs(0 <= floor < 1e100, "a floor of 0 or more, as power and not in dB")
+        needs(self.looks is not None or not floor, "looks to go with its floor")
+        needs(self.clipped in (False, True), "true or false for clipped")
         needs(self.scale in SPECKLE_SCALES, f"a scale among {SPECKLE_SCALES}")
         correlation = finite_numbers(self.correlation, "correlation", 2)
         needs(correlation.size > 0 and max(correlation.shape) <= 8, "correlations of 0 to 7 pixels")
@@ -140,6 +151,8 @@ class ChannelNoise:
             "note": str(self.note),
             "least_variance": float(self.least_variance),
             "measured": tuple(measured.tolist()),
+            "floor": float(floor),
+            "clipped": bool(self.clipped),
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
@@ -186,11 +199,15 @@ class ChannelNoise:
         return inside.clip(self.least_variance, self.most_variance)
 
     def _speckle_variance(self, x: Doubles, looks: float) -> Doubles:
+        if self.scale == "intensity":
+            return (x + self.floor) ** 2 / looks
         if self.scale == "db":
-            return np.full_like(x, (10 / math.log(10)) ** 2 * log_gamma_moments(looks)[1])
-        if self.scale == "amplitude":
-            return x**2 * (looks * math.exp(2 * (math.lgamma(looks) - math.lgamma(looks + 0.5))) - 1)
-        return x**2 / looks
+            power, variance = power_of_decibels(x, np), log_gamma_moments(looks)[1] / DECIBEL**2
+        else:
+            power = x**2
+            variance = power * (looks * math.exp(2 * (math.lgamma(looks) - math.lgamma(looks + 0.5))) - 1)
+        # A first-order factor, held where the noise outgrows the power and most values are clipped.
+        return variance * (1 + self.floor / np.maximum(power, self.floor / looks**0.5 or 1)) ** 2
 
     def sigma_at(self, signal: ArrayLike) -> Doubles:
         """The noise's standard deviation where the true value is `signal`."""
@@ -211,8 +228,11 @@ class ChannelNoise:
     def _curve_text(self) -> str:
         if self.kind == "none":
             return "no noise found"
-        if self.looks is not None and self.looks <= _MOST_RADAR_LOOKS:
-            return f"speckle of {self.looks:.3g} looks, as {self.scale.replace('db', 'dB')}"
+        if self.looks is not None and self.looks <= MOST_RADAR_LOOKS:
+            text = f"speckle of {self.looks:.3g} looks, as {self.scale.replace('db', 'dB')}"
+            if self.floor:
+                text += f", noise floor {self.floor:.2g} ({math.log(self.floor) / DECIBEL:.1f} dB)"
+            return text
         if self.looks is not None:
             size = f"{self.sigma:.2g} dB" if self.scale == "db" else f"{100 * self.sigma:.2g}% of it"
             return f"in proportion to the signal, sigma {size}"
@@ -228,6 +248,10 @@ class ChannelNoise:
 
 
 NO_NOISE = ChannelNoise((0,), (0,))
+
+
+def power_of_decibels(decibels: Array, xp: ArrayModule) -> Array:
+    return xp.exp(DECIBEL * decibels.astype(np.float64, order="C").clip(-_MOST_DECIBELS, _MOST_DECIBELS))
 
 
 def log_gamma_moments(looks: float) -> tuple[float, float, float]:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -19,6 +19,7 @@ FORMAT, FORMAT_VERSION = "sparsenb noise model", 2
 _READABLE_VERSIONS = (1, 2)  # version 2 only adds fields
 Table: TypeAlias = Any  # of numbers: nested sequences or an array
 MAX_FILE_BYTES = 64 * 2**20
+_MOST_NAMED = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +33,7 @@ class NoiseModel:
     """
 
     channels: tuple[ChannelNoise, ...]
+    names: tuple[str, ...] = field(default=(), compare=False)  # of the channels, only for printing
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", tuple(self.channels))
@@ -78,11 +80,21 @@ class NoiseModel:
         )
 
     @classmethod
-    def speckle(cls, looks: ArrayLike, *, scale: str = "intensity", correlation: Table = WHITE) -> Self:
-        """Radar speckle in "intensity", "amplitude" or "db" values."""
-        counts = finite_numbers(looks, "looks")
+    def speckle(
+        cls, looks: ArrayLike, *, scale: str = "intensity", floor: ArrayLike = 0.0, correlation: Table = WHITE
+    ) -> Self:
+        """Radar speckle in "intensity", "amplitude" or "db" values: variance = (power + floor)² / looks.
+
+        `floor` is the thermal noise that was subtracted, as power on every scale: 0.004 for -24 dB. It and
+        `looks` may have a value for each channel.
+        """
+        given = finite_numbers(looks, "looks"), finite_numbers(floor, "floor")
+        needs(len({len(values) for values in given} - {1}) <= 1, "as many floors as looks")
         return cls(
-            tuple(ChannelNoise(looks=one, scale=scale.lower(), correlation=correlation) for one in counts)
+            tuple(
+                ChannelNoise(looks=count, scale=scale.lower(), floor=power, correlation=correlation)
+                for count, power in np.broadcast(*given)
+            )
         )
 
     @property
@@ -137,13 +149,18 @@ class NoiseModel:
             alike.setdefault(str(channel), []).append(index)
         if len(self.channels) == 1:
             return str(self.channels[0])
-        return "\n".join(f"{numbered('channel', indices)}: {text}" for text, indices in alike.items())
+        return "\n".join(
+            f"{numbered('channel', indices, self.names)}: {text}" for text, indices in alike.items()
+        )
 
 
-def numbered(noun: str, indices: Sequence[int]) -> str:
-    """As in "band 3" or "bands 0-9, 12"."""
+def numbered(noun: str, indices: Sequence[int], names: Sequence[str] = ()) -> str:
+    """As in "band 3", "bands 0-9, 12" or "bands red, nir". Many bands go by their numbers."""
+    noun += "s" * (len(indices) > 1)
+    if names and len(indices) <= _MOST_NAMED and all(names[index] for index in indices):
+        return f"{noun} {', '.join(names[index] for index in indices)}"
     runs = [
         [index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])
     ]
     listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"{noun}{'s' * (len(indices) > 1)} {listed}"
+    return f"{noun} {listed}"

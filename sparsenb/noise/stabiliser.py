@@ -4,21 +4,20 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.formulas.pixels import LARGEST, TABLE_CENTRE, table_points
 from sparsenb.kernels.formulas.variance_map import Step
-from sparsenb.noise.channel import ChannelNoise, log_gamma_moments
+from sparsenb.noise.channel import DECIBEL, ChannelNoise, power_of_decibels
+from sparsenb.noise.logarithm import TYPICAL, Speckle, Tables, lift_dark_tail
 from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats, Mask
 
 _POINTS = table_points()
-_DECIBEL = math.log(10) / 10
 _DARKEST_PHOTONS = 0.2  # with less variance than this, a lone photon would pass for a spot
 _LEAST_OF_QUIETEST, _LEAST_OF_LOUDEST = 0.02, 1e-12  # where a curve that falls to zero is held
-_SPECKLE_OCTAVES_BELOW = 22
-_MOST_DECIBELS = 1000  # far beyond any radar, and its power is still finite
 _MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so that it stays positive
 
 
@@ -26,6 +25,7 @@ _MOST_OF_POWER = 0.8  # of a speckled estimate that returning flux may take, so 
 class Stabiliser(ABC):
     """Pixels become "plain" float32 values, `(pixel - offset) / unit`, and those become "stable" ones."""
 
+    is_linear: ClassVar[bool] = True  # in the noise. If not, `removed` needs the stable values
     offset: float
     unit: float  # a power of two, so that every dtype that holds the same values gives the same bits
     typical: float  # the plain value of a typical pixel
@@ -42,8 +42,14 @@ class Stabiliser(ABC):
     def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, Floats | None]:
         """The stable values of (planes, Y, X), with holes patched; and the scale of each, if they differ."""
 
+    def plausible(self, noise: Floats, ops: Kernels) -> Floats:
+        """As much of the noise that a method found as this kind of noise can explain."""
+        return noise
+
     @abstractmethod
-    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, Floats | None]:
+    def removed(
+        self, pixels: Array, stable: Floats | None, noise: Floats, ops: Kernels
+    ) -> tuple[Floats, Floats | None]:
         """What to take from the plain values, given the stable noise times its scale, which is overwritten.
 
         Also each pixel's relative variance, if its scale does not say it.
@@ -71,7 +77,9 @@ class Constant(Stabiliser):
         plain = _patched(self.plain(pixels, ops.xp), missing, self.typical, ops)
         return ops.apply_curve(plain, np.array([self.unit / self.sigma], np.float32)), None
 
-    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, None]:
+    def removed(
+        self, pixels: Array, stable: Floats | None, noise: Floats, ops: Kernels
+    ) -> tuple[Floats, None]:
         noise *= np.float32(self.sigma / self.unit)
         return noise, None
 
@@ -91,28 +99,41 @@ class Tangent(Stabiliser):
         plain = _patched(self.plain(pixels, ops.xp), missing, self.typical, ops)
         return ops.linearise(plain, self.curve, self.slopes, self.step)
 
-    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, None]:
+    def removed(
+        self, pixels: Array, stable: Floats | None, noise: Floats, ops: Kernels
+    ) -> tuple[Floats, None]:
         return noise, None
 
 
 @dataclass(frozen=True)
 class Logarithm(Stabiliser):
-    """For speckle. Its logarithm has the same noise at every signal, so it needs no pilot."""
+    """For speckle, whose logarithm has the same noise at every signal.
 
-    curve: Floats
-    inverse: Floats  # from the mean of stable values to the mean of plain ones
+    A tangent at a blurred pilot would not do: radar's edges are so steep that their dark side turns negative.
+    """
+
+    is_linear: ClassVar[bool] = False
+    tables: Tables
+    floor: float  # as a plain value
+    positive: bool
+    step: Step
 
     def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, None]:
-        return _patched(ops.apply_curve(self.plain(pixels, ops.xp), self.curve), missing, 0, ops), None
+        logs = _patched(ops.apply_curve(self.plain(pixels, ops.xp), self.tables.curve), missing, 0, ops)
+        return lift_dark_tail(logs, self.tables.lift, self.step, ops), None
 
-    def removed(self, pixels: Array, noise: Floats, ops: Kernels) -> tuple[Floats, Floats]:
-        plain = self.plain(pixels, ops.xp)
-        estimate = ops.apply_curve(ops.apply_curve(plain, self.curve) - noise, self.inverse)
-        relative = estimate * np.float32(2.0**-_SPECKLE_OCTAVES_BELOW)
-        return plain.clip(-LARGEST, LARGEST) - estimate, relative * relative
+    def plausible(self, noise: Floats, ops: Kernels) -> Floats:
+        return ops.apply_curve(ops.xp.ascontiguousarray(noise), self.tables.plausible)
 
-    def most_removed(self, pixels: Array, removed: Floats, xp: ArrayModule) -> Floats:
-        return removed + _MOST_OF_POWER * (self.plain(pixels, xp) - removed)
+    def removed(
+        self, pixels: Array, stable: Floats | None, noise: Floats, ops: Kernels
+    ) -> tuple[Floats, Floats]:
+        estimate = ops.apply_curve(ops.xp.subtract(stable, noise, out=noise), self.tables.inverse)
+        relative = (estimate.clip(0, None) + np.float32(self.floor)) * np.float32(1 / TYPICAL)
+        return self.plain(pixels, ops.xp).clip(-LARGEST, LARGEST) - estimate, relative * relative
+
+    def most_removed(self, pixels: Array, removed: Floats, xp: ArrayModule) -> Floats | None:
+        return removed + _MOST_OF_POWER * (self.plain(pixels, xp) - removed) if self.positive else None
 
 
 @dataclass(frozen=True)
@@ -120,21 +141,17 @@ class Decibels(Logarithm):
     """For speckle in dB. Plain values are power, so that its mean is kept."""
 
     def plain(self, pixels: Array, xp: ArrayModule) -> Floats:
-        return super().plain(_power(pixels, xp), xp)
+        return super().plain(power_of_decibels(pixels, xp), xp)
 
     def subtract(self, pixels: Array, removed: Floats, out: Array, xp: ArrayModule) -> None:
-        kept = 1 - removed * (self.unit / _power(pixels, xp))
-        out[...] = pixels + xp.log(xp.maximum(kept, 1e-12)) / _DECIBEL
+        kept = 1 - removed * (self.unit / power_of_decibels(pixels, xp))
+        out[...] = pixels + xp.log(xp.maximum(kept, 1e-12)) / DECIBEL
 
 
 def _patched(values: Floats, missing: Mask | None, elsewhere: float, ops: Kernels) -> Floats:
     if missing is not None:
         ops.fill_holes(values, ops.xp.ascontiguousarray(~missing), elsewhere)
     return values
-
-
-def _power(decibels: Array, xp: ArrayModule) -> Array:
-    return xp.exp(_DECIBEL * decibels.astype(np.float64, order="C").clip(-_MOST_DECIBELS, _MOST_DECIBELS))
 
 
 @lru_cache(maxsize=512)
@@ -169,7 +186,6 @@ def _for_curve(noise: ChannelNoise, typical: float, strength: float) -> Tangent:
     )
     curve = _integral(2 * np.diff(_POINTS) / (sigma[1:] + sigma[:-1]))
     middle = (typical - offset) / unit
-    rows, columns = noise.replication[:2] or (1, 1)
     return Tangent(
         offset,
         unit,
@@ -177,7 +193,7 @@ def _for_curve(noise: ChannelNoise, typical: float, strength: float) -> Tangent:
         sigma=unit * float(np.interp(middle, _POINTS, sigma)),
         curve=curve.astype(np.float32),
         slopes=(1 / sigma).astype(np.float32),
-        step=(rows, columns),
+        step=_step_of(noise),
         least_variance=strength**2 * least / unit**2,
     )
 
@@ -189,21 +205,23 @@ def _integral(steps: Doubles) -> Doubles:
 
 
 def _for_speckle(noise: ChannelNoise, looks: float, typical: float, strength: float) -> Logarithm:
-    decibels, power = noise.scale == "db", 0.5 if noise.scale == "amplitude" else 1.0
-    level = math.exp(_DECIBEL * min(typical, _MOST_DECIBELS)) if decibels else typical
-    level = _power_of_two(level) if level > 0 else 1.0
-    mean, variance, _ = log_gamma_moments(looks)
-    sigma = strength * power * variance**0.5
-    log_of_mean = math.lgamma(looks + power) - math.lgamma(looks) - power * math.log(looks)
-    bias = min(strength, 1) ** 2 * (log_of_mean - power * mean)
-    middle = 2.0**_SPECKLE_OCTAVES_BELOW
-    curve = np.log((np.maximum(_POINTS, 0) + 1) / middle) / sigma
-    inverse = np.maximum(middle * np.exp(np.clip(sigma * _POINTS + bias, -60, 17.5)) - 1, 1e-3)
+    decibels, exponent = noise.scale == "db", 2 if noise.scale == "amplitude" else 1
+    floor = noise.floor ** (1 / exponent)
+    level = max(float(power_of_decibels(np.array(typical), np)) if decibels else typical, floor)
+    unit = _power_of_two(level if level > 0 else 1.0) / TYPICAL
+    positive = noise.clipped or noise.scale != "intensity" or not floor
     return (Decibels if decibels else Logarithm)(
         offset=0.0,
-        unit=level / middle,
-        typical=middle,
-        sigma=strength * float(noise.sigma_at(typical)),
-        curve=curve.astype(np.float32),
-        inverse=inverse.astype(np.float32),
+        unit=unit,
+        typical=TYPICAL,
+        sigma=strength * float(noise.sigma_at(typical if decibels else level)),
+        tables=Speckle(looks, (floor / unit) ** exponent, exponent, positive).tables(strength),
+        floor=floor / unit,
+        positive=positive,
+        step=_step_of(noise),
     )
+
+
+def _step_of(noise: ChannelNoise) -> Step:
+    rows, columns = noise.replication[:2] or (1, 1)
+    return rows, columns

@@ -20,7 +20,7 @@ def logarithm(sample: Sample) -> Sample:
 
 
 def estimate_speckle(
-    sample: Sample, blocks: Blocks, stated: str | None, label: BandLabel = BandLabel()
+    sample: Sample, blocks: Blocks, stated: str | None, label: BandLabel
 ) -> ChannelNoise | None:
     """None if it is not speckle. That is skewed upwards as intensity or amplitude, and downwards in dB."""
     if stated is None:
