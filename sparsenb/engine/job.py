@@ -28,6 +28,7 @@ from sparsenb.noise.hot_pixels import HOT_PIXEL_REACH
 from sparsenb.noise.local_check import LOCAL_REACH
 
 MAX_CHANNELS = 4096
+JOINT_MARGIN = 16  # what is taken from bands that are denoised together is checked this far around
 _HOLE_REACH = 2 * FILL_DEPTH + FILL_REACH
 _WIDEST_PILOT = tiling.round_up(PILOT_RADIUS * MAX_COPIES, CELL)
 
@@ -36,7 +37,8 @@ class Regions(NamedTuple):
     """Nested windows over (planes, Y, X), each holding what the one before depends on."""
 
     core: Window
-    denoised: Window  # the method's core: flux is balanced over it
+    denoised: Window  # what flux is balanced over
+    estimated: Window  # the method's core
     block: Window  # what the method reads
     mapped: Window  # what each pixel's sigma is worked out on
     read: Window  # what holes are found and patched from
@@ -124,7 +126,9 @@ class Job:
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
         reach, spacing = self.reach, self.flux_spacing
-        inner = [halo + (step - 1) * (spacing % step > 0) for halo, step in zip(*reach, strict=True)]
+        margin = JOINT_MARGIN if self.layout.canonical_shape[-4] > 1 else 0
+        grid = math.gcd(spacing, margin)
+        inner = [margin + halo + (step - 1) * (grid % step > 0) for halo, step in zip(*reach, strict=True)]
         around = max(tiling.round_up(max(inner[1:]), CELL) + LOCAL_REACH, replicated.HALO + _WIDEST_PILOT)
         in_plane = spacing + around + self._repair_reach
         return self.layout.from_canonical((reach.halo[0] + reach.alignment[0] - 1, in_plane, in_plane), 0)
@@ -147,17 +151,19 @@ class Job:
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
         mapping = max(map(_mapping_reach, noises))
         denoised = tiling.grow(core, (0, spacing, spacing), (1, spacing, spacing), shape)
-        block = tiling.grow(denoised, *method.reach(self.layout.stacked), shape)
+        margin = JOINT_MARGIN if len(noises) > 1 else 0
+        estimated = tiling.grow(denoised, (0, margin, margin), (1, 1, 1), shape)
+        block = tiling.grow(estimated, *method.reach(self.layout.stacked), shape)
         mapped = tiling.grow(block, (0, mapping, mapping), (1, CELL, CELL), shape)
         read = tiling.grow(mapped, (0, self._repair_reach, self._repair_reach), (1, 1, 1), shape)
-        return Regions(core, denoised, block, mapped, read)
+        return Regions(core, denoised, estimated, block, mapped, read)
 
 
 def _mapping_reach(noise: ChannelNoise) -> int:
     """How far away the pixels lie that decide a pixel's sigma."""
     if noise.levels:
         return LOCAL_REACH
-    if noise.kind not in ("poisson-gaussian", "curve"):
+    if noise.kind in ("none", "gaussian"):
         return 0
     return _WIDEST_PILOT if noise.replication else CELL
 

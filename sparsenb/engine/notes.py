@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 
+from sparsenb.engine.missing import LINE
 from sparsenb.engine.plan import Plan
 from sparsenb.noise.model import numbered
 
@@ -50,6 +51,8 @@ def _notes_on_band(plan: Plan, index: int) -> Iterable[str]:
     for value in band.missing.values:
         if value != plan.job.settings.nodata:
             yield f"every pixel of {value:g} counts as fill, and stays"
+    for value in band.missing.in_lines:
+        yield f"pixels of {value:g} count as fill in a row or column of {LINE} or more, and otherwise as data"
     if band.missing.guess_fill:
         yield "a square of 16×16 equal pixels counts as fill, unless the guess is turned off"
     for value in band.missing.never_fill:

@@ -90,7 +90,9 @@ def _estimate(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list
 
 def _plan_band(job: Job, band: _SampledBand, noise: ChannelNoise) -> BandPlan:
     sample, _, rule, classes = band
-    if noise.looks is not None and noise.scale != "db":
-        rule, sample = replace(rule, positive_only=True), sample.positive()
+    if noise.kind == "speckle":
+        rule = rule.under(noise, job.settings.nodata)
+        if (fill := rule.find(sample.pixels, sample.missing, np)) is not None:
+            sample = replace(sample, missing=fill)
     roughness = sample.roughness if job.settings.hot_pixels else 0.0
     return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes, roughness)
