@@ -76,9 +76,12 @@ class ChannelNoise:
         The darkest and brightest signal that the noise was measured at. Beyond them a place may raise the
         standard deviation as far as its pixels bear out.
     replication
-        If each pixel was copied to enlarge the image: (rows, columns) of a copy, then (y, x) of a corner.
+        If each pixel was copied to enlarge the image: (rows, columns) of the smallest copy, then (y, x) of
+        a corner.
     note
         What the estimate could not be sure of.
+    plausible_sigma
+        Where texture hides the noise, the most that its standard deviation may be.
     """
 
     signal: tuple[float, ...] = ()
@@ -94,6 +97,7 @@ class ChannelNoise:
     measured: tuple[float, ...] = ()
     floor: float = 0.0
     clipped: bool = False
+    plausible_sigma: float | None = None
 
     def __post_init__(self) -> None:
         signal, variance, levels, replication = (
@@ -110,10 +114,9 @@ class ChannelNoise:
                 finite_numbers(self.looks, "looks", 0) >= 0.1 and not len(signal),
                 "at least 0.1 looks, and no curve",
             )
-        needs(
-            self.most_variance is None or finite_numbers(self.most_variance, "most_variance", 0) > 0,
-            "a positive most_variance",
-        )
+        optional = {name: getattr(self, name) for name in ("most_variance", "plausible_sigma")}
+        for name, value in optional.items():
+            needs(value is None or finite_numbers(value, name, 0) > 0, f"a positive {name}")
         least = finite_numbers(self.least_variance, "least_variance", 0)
         needs(0 <= least <= (self.most_variance or np.inf), "a least_variance from 0 to most_variance")
         measured = finite_numbers(self.measured, "measured")
@@ -143,7 +146,7 @@ class ChannelNoise:
         plain = {
             "signal": tuple(signal.tolist()),
             "variance": tuple(variance.tolist()),
-            "most_variance": None if self.most_variance is None else float(self.most_variance),
+            **{name: None if value is None else float(value) for name, value in optional.items()},
             "looks": None if self.looks is None else float(self.looks),
             "correlation": tuple(map(tuple, correlation.tolist())),
             "levels": tuple(levels.tolist()),
