@@ -51,15 +51,20 @@ class BandSteps:
     def prepare(self, planes: slice) -> Floats:
         """Planes of the block, with unit noise and their holes patched."""
         pixels, missing = self._pixels[planes], _planes_of(self._missing, planes)
-        if self._job.settings.hot_pixels:
-            pixels = self._without_hot_pixels(pixels, missing)
-            self._keep(pixels, planes, self._window, self._repaired)
         xp, mapped = self._xp, self._regions.mapped
         stable, scale = self.stabiliser.stabilise(pixels, missing, self._ops)
+        if self._job.settings.hot_pixels:
+            # In a clean image, a spike must also stand out from the scene's own roughness.
+            judged = stable * np.float32(min(self.stabiliser.sigma / self._plan.roughness, 1))
+            if (repaired := repair_hot_pixels(pixels, judged, missing, xp)) is not None:
+                self._keep(repaired, planes, self._window, self._repaired)
+                stable, scale = self.stabiliser.stabilise(repaired, missing, self._ops)
         if self._stable is not None:
             self._keep(stable, planes, self._window, self._stable)
         stable = xp.ascontiguousarray(_in_plane(stable, mapped, self._window))
         scale = None if scale is None else _in_plane(scale, mapped, self._window)
+        if scale is not None and self._scale is None:  # then every plane has one
+            self._scale = xp.empty(self._repaired.shape, np.float32)
         if self._local_check is not None:
             holes = None if missing is None else _in_plane(missing, mapped, self._window)
             stable, level = self._local_check.even_out(stable, scale, holes, self._ops)
@@ -72,13 +77,6 @@ class BandSteps:
         return _in_plane(stable, self._regions.block, mapped)
 
     __getitem__ = prepare
-
-    def _without_hot_pixels(self, pixels: Array, missing: Mask | None) -> Array:
-        stable, _ = self.stabiliser.stabilise(pixels, missing, self._ops)
-        # In a clean image, a spike must also stand out from the scene's own roughness.
-        stable *= np.float32(min(self.stabiliser.sigma / self._plan.roughness, 1))
-        repaired = repair_hot_pixels(pixels, stable, missing, self._xp)
-        return pixels if repaired is None else repaired
 
     def _keep(self, values: Array, planes: slice, window: Window, target: Array) -> None:
         """Copy what some planes of a window share with `regions.denoised`."""

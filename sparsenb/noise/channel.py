@@ -15,7 +15,7 @@ Correlation = tuple[tuple[float, ...], ...]
 WHITE = ((1.0,),)
 DECIBEL = math.log(10) / 10
 _MOST_DECIBELS = 1000  # far beyond any radar, and its power is still finite
-MOST_RADAR_LOOKS = 64  # fainter noise in proportion to the signal is not what people call speckle
+_MOST_RADAR_LOOKS = 64  # fainter noise in proportion to the signal is not what people call speckle
 
 
 def needs(condition: object, requirement: str) -> None:
@@ -172,6 +172,11 @@ class ChannelNoise:
         return "poisson-gaussian" if len(self.signal) == 2 and self.gain > 0 else "curve"
 
     @property
+    def is_radar(self) -> bool:
+        """Whether it is speckle, and not some fainter noise in proportion to the signal."""
+        return self.looks is not None and self.looks <= _MOST_RADAR_LOOKS
+
+    @property
     def gain(self) -> float:
         """The variance's mean slope: for photon noise, the data's units per photon."""
         if len(self.signal) < 2:
@@ -231,7 +236,7 @@ class ChannelNoise:
     def _curve_text(self) -> str:
         if self.kind == "none":
             return "no noise found"
-        if self.looks is not None and self.looks <= MOST_RADAR_LOOKS:
+        if self.is_radar:
             text = f"speckle of {self.looks:.3g} looks, as {self.scale.replace('db', 'dB')}"
             if self.floor:
                 text += f", noise floor {self.floor:.2g} ({math.log(self.floor) / DECIBEL:.1f} dB)"
