@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal, special
+from scipy import fft, ndimage, signal, special
 
 from sparsenb.noise import ChannelNoise
-from training.drawings import blur, log_uniform
+from training.drawings import blur, field, log_uniform
 
 WHITE = np.pad([[1.0]], 7)
 _UNFILTERED = np.ones((1, 1))
@@ -110,6 +110,57 @@ def correlated_noise(rng, side):
     smooth = signal.fftconvolve(rng.standard_normal(np.add(kernel.shape, side - 1)), kernel, "valid")
     values = (1 - white) ** 0.5 * smooth + white**0.5 * rng.standard_normal(smooth.shape)
     return np.float32(values), (1 - white) * autocovariance_of_filter(kernel) + white * WHITE
+
+
+def wrapped(noise, kernel):
+    """Filtered around the edges, with its variance kept."""
+    response = fft.fft2(np.float32(kernel / np.linalg.norm(kernel)), noise.shape[1:])
+    centre = -(np.array(kernel.shape) // 2)
+    return np.roll(fft.ifft2(fft.fft2(noise) * response).real, centre, (1, 2))
+
+
+def measured_autocovariance(noise):
+    side = noise.shape[1]
+    power = (abs(fft.rfft2(noise, (side + 8, side + 8))) ** 2).sum(0)
+    lags = np.roll(fft.irfft2(power), (7, 7), (0, 1))[:15, :15]
+    lags = (lags + lags[::-1]) / 2 / np.outer(*[side - abs(np.arange(-7, 8))] * 2)
+    return lags / (lags[7, 7] + 1e-30)
+
+
+def sensor_noise(rng, shape):
+    """Of unit variance. Often it is not Gaussian: skewed as counts are, and with loud pixels."""
+    normal = rng.standard_normal(shape, np.float32)
+    if rng.random() < 0.4:
+        return normal
+    photons, spread = log_uniform(rng, 2, 100), rng.uniform(0, 0.45)
+    skewed = (rng.standard_gamma(photons, shape, np.float32) - photons) / photons**0.5
+    return np.float32(skewed * np.exp(spread * normal - spread**2))
+
+
+def colour_noise(rng, shape):
+    """Unit noise in one channel of a colour camera: interpolated, and with its colour smoothed much more.
+
+    Also its autocovariance, and the filter that the scene passes through.
+    """
+    kernel, raw = interpolation(rng), sensor_noise(rng, shape)
+    noise = wrapped(raw, kernel)
+    if rng.random() < 0.7:
+        noise += _adaptive_detail(rng, raw)
+    noise += log_uniform(rng, 0.02, 0.2) * rng.standard_normal(shape, np.float32)
+    noise /= noise.std()
+    lags = measured_autocovariance(noise)
+    if rng.random() < 0.7:
+        noise, lags = with_blotches(rng, noise, lags)
+    return noise, lags, kernel
+
+
+def _adaptive_detail(rng, raw):
+    """Demosaicing follows the edges that it sees in the noise, so its finest detail comes and goes."""
+    along = [np.roll(raw, 1, axis) + np.roll(raw, -1, axis) - 2 * raw for axis in (1, 2)]
+    choice = field(rng, raw.shape, (0, *[rng.uniform(0.7, 2.5)] * 2))
+    boldness = rng.uniform(0.2, 0.9)
+    detail = np.where(choice > 0, *along) * np.exp(boldness * (abs(choice) - 1))
+    return log_uniform(rng, 0.02, 0.12) * detail
 
 
 def mean_after_clipping(mean, sigma, ceiling):

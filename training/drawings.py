@@ -125,6 +125,31 @@ def fluorescence(rng, side):
     return image / image.mean() + log_uniform(rng, 0.005, 0.7)
 
 
+def dense_tissue(rng, side):
+    """Light with a mean of 1 from tissue that leaves no place flat: grain and fibres at every scale."""
+    shape = (side, side)
+    frequency = fft.fftfreq(side)[:, None] + 1j * fft.rfftfreq(side)
+    envelope = (abs(frequency) + log_uniform(rng, 0.005, 0.06)) ** -rng.uniform(0.7, 1.7)
+
+    def texture(stretch):
+        across = (frequency * np.exp(1j * rng.uniform(0, np.pi))).real
+        spectrum = fft.rfft2(rng.standard_normal(shape)) * envelope / (1 + abs(stretch * across) ** 2)
+        values = fft.irfft2(spectrum, shape)
+        return (values - values.mean()) / values.std()
+
+    grain = texture(0)
+    if rng.random() < 0.55:  # fibres, whose direction changes from place to place
+        shares = np.exp([2 * field(rng, shape, rng.uniform(10, 30)) for _ in range(3)])
+        fibres = sum(share * texture(log_uniform(rng, 20, 100)) for share in shares) / shares.sum(0)
+        grain = rng.uniform(0.3, 1) * grain + fibres
+    light = np.exp(log_uniform(rng, 0.06, 0.7) * grain / grain.std())
+    if rng.random() < 0.5:  # nuclei or cells, on a darker ground
+        inside = field(rng, shape, log_uniform(rng, 6, 30)) > rng.uniform(-0.8, 0.9)
+        light *= inside + log_uniform(rng, 0.02, 0.7)
+    light = blur(light, log_uniform(rng, 0.6, 2.2)).clip(0)
+    return light / light.mean()
+
+
 def volume(rng, shape):
     """Bodies, membranes, fibres and spots, sampled anywhere from finely to coarsely in depth."""
     depth = log_uniform(rng, 0.15, 4)

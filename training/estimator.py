@@ -11,8 +11,9 @@ from sparsenb.noise.estimate import bounds, colour, curve, networks
 from sparsenb.noise.estimate.blocks import COSINES, blocks_of
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.support.weights import FORMAT_VERSION
+from training.detectors import measured_autocovariance
 from training.examples import draw_pools
-from training.exposures import Exposures, draw_scenes, measured_autocovariance
+from training.exposures import Exposures, draw_scenes
 from training.pools import kept
 
 _COLOUR_SAMPLES, _VARIANCE_SAMPLES = 36_000, 26_000

@@ -21,7 +21,6 @@ _LOUDEST_READ, _DIMMEST_PIXEL = (
     7.5,
     9.3,
 )  # in sigmas: a single pixel is noise below one, signal above the other
-_GRAIN_KEPT = 0.08
 
 
 class Example(NamedTuple):
@@ -58,6 +57,8 @@ def draw_pools(rng, size):
 
 class Examples:
     """An endless seeded supply of examples for one of the uses in `SHAPES`."""
+
+    grain_kept = 0.08
 
     def __init__(self, rng, pools, use):
         self.rng, self.pools, self.shape = rng, pools, SHAPES[use]
@@ -165,7 +166,7 @@ class Examples:
         if self.shape == SHAPES["stack"]:  # neighbouring planes leave too little error to hide a trace in
             return example
         grain = blur(example.noisy - example.clean, (0, 1, 1))
-        return example._replace(clean=example.clean + _GRAIN_KEPT * grain)
+        return example._replace(clean=example.clean + self.grain_kept * grain)
 
     def _scene(self, name, coloured_odds, harder=1.0):
         sigma = log_uniform(self.rng, 9, 60) if self.rng.random() < 0.8 else log_uniform(self.rng, 0.7, 250)
@@ -280,12 +281,12 @@ class Examples:
         example = self._with_noise(still + flashes, 0.1)
         return example._replace(counted=example.counted * (0.5 + 12 * trail), floor=0.015)
 
-    def _stripes(self):
+    def _stripes(self, periods=(2.2, 12), amplitudes=(0.7, 2.5)):
         """Faint fringes across the field. Their aperture measures the modulation."""
         rng, (y, x) = self.rng, np.indices(self.shape[1:])
         angle = rng.choice([0, np.pi / 2, rng.uniform(0, np.pi), rng.uniform(0, np.pi)])
-        phase = (x * np.cos(angle) + y * np.sin(angle)) * 2 * np.pi / log_uniform(rng, 2.2, 12)
-        stripes = log_uniform(rng, 0.7, 2.5) * np.sin(phase + rng.uniform(0, 7, (self.shape[0], 1, 1)))
+        phase = (x * np.cos(angle) + y * np.sin(angle)) * 2 * np.pi / log_uniform(rng, *periods)
+        stripes = log_uniform(rng, *amplitudes) * np.sin(phase + rng.uniform(0, 7, (self.shape[0], 1, 1)))
         ground = self._crop("soft")[:1] / log_uniform(rng, 20, 2000)
         return self._with_noise(ground + stripes, 0)._replace(aperture=stripes / (stripes**2).sum())
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy import fft
 
 from training import detectors, drawings
 from training.detectors import WHITE, Detector
@@ -151,23 +150,14 @@ class Exposures:
             exposure = exposure._replace(noisy=step * (exposure.noisy / step).round())
         return exposure
 
-    def _sensor_noise(self, shape):
-        """Of unit variance. Often it is not Gaussian: skewed as counts are, and with loud pixels."""
-        rng = self.rng
-        if rng.random() < 0.4:
-            return self._normal(shape)
-        photons, spread = log_uniform(rng, 2, 100), rng.uniform(0, 0.45)
-        skewed = (rng.standard_gamma(photons, shape, np.float32) - photons) / photons**0.5
-        return np.float32(skewed * np.exp(spread * self._normal(shape) - spread**2))
-
     def _correlated(self, name, shape):
         rng, clean = self.rng, self._scene(name, shape)
         kind = self._pick(["smoothing", "lag", "smear"], [5, 3, 1.5])
         kernel = detectors.scan_lag(rng, 0.92) if kind == "lag" else getattr(detectors, kind)(rng)
         white = rng.choice([0, rng.uniform(0, 0.4) ** 2])
-        noise = (1 - white) ** 0.5 * _wrapped(
-            self._sensor_noise(shape), kernel
-        ).real + white**0.5 * self._normal(shape)
+        noise = (1 - white) ** 0.5 * detectors.wrapped(
+            detectors.sensor_noise(rng, shape), kernel
+        ) + white**0.5 * self._normal(shape)
         lags = (1 - white) * detectors.autocovariance_of_filter(kernel) + white * WHITE
         if rng.random() < 0.5:  # what filtered the noise filtered the scene too
             clean = detectors.filtered(clean, kernel)
@@ -175,15 +165,8 @@ class Exposures:
 
     def _colour_processed(self, name, shape):
         """One channel of a colour camera: interpolated, and with its colour smoothed much more."""
-        rng, kernel, raw = self.rng, detectors.interpolation(self.rng), self._sensor_noise(shape)
-        noise = _wrapped(raw, kernel).real
-        if rng.random() < 0.7:
-            noise += self._adaptive_detail(raw)
-        noise += log_uniform(rng, 0.02, 0.2) * self._normal(shape)
-        noise /= noise.std()
-        lags = measured_autocovariance(noise)
-        if rng.random() < 0.7:
-            noise, lags = detectors.with_blotches(rng, noise, lags)
+        rng = self.rng
+        noise, lags, kernel = detectors.colour_noise(rng, shape)
         clean = detectors.filtered(self._scene(name, shape), kernel)
         sigma = self._sigma(name, clean.clip(0), 3)
         if rng.random() < 0.7:
@@ -191,15 +174,6 @@ class Exposures:
         black = np.quantile(clean[:, ::4, ::4], 0.1) - rng.uniform(0.5, 2.5) * np.mean(sigma)
         expected = -detectors.mean_after_clipping(-clean, sigma, -black)
         return Exposure(expected, np.maximum(clean + sigma * noise, black), lags)
-
-    def _adaptive_detail(self, raw):
-        """Demosaicing follows the edges that it sees in the noise, so its finest detail comes and goes."""
-        rng = self.rng
-        along = [np.roll(raw, 1, axis) + np.roll(raw, -1, axis) - 2 * raw for axis in (1, 2)]
-        choice = drawings.field(rng, raw.shape, (0, *[rng.uniform(0.7, 2.5)] * 2))
-        boldness = rng.uniform(0.2, 0.9)
-        detail = np.where(choice > 0, *along) * np.exp(boldness * (abs(choice) - 1))
-        return log_uniform(rng, 0.02, 0.12) * detail
 
     def _detected(self, name, shape):
         rng, light = self.rng, self._scene(name, shape)
@@ -251,21 +225,6 @@ class Exposures:
 
         return Exposure(saved(clean), saved(clean + sigma * self._normal(clean.shape)), None)
 
-    def _log_speckle(self, name, shape, correlated):
-        rng, looks = self.rng, self.rng.integers(1, 6)
-        if correlated:
-            width = rng.uniform(0.4, 1.1) * np.exp(rng.normal(0, 0.1, (2, 1)))
-            kernel = np.outer(*np.exp(-((np.arange(-4, 5) / width) ** 2) / 2))
-            shape = (min(shape[0], 7), *shape[1:])
-            fields = (self._normal(shape) + 1j * self._normal(shape) for _ in range(looks))
-            power = sum(abs(_wrapped(field, kernel)) ** 2 for field in fields)
-        else:
-            power = rng.standard_gamma(looks * rng.choice([1, 1, 10]), shape, np.float32)
-        noise = np.log(power + 1e-12)
-        noise -= noise.mean()
-        clean = self._scene(name, shape) * (noise.std() / log_uniform(rng, 10, 150))
-        return Exposure(clean, clean + noise, None if correlated else WHITE)
-
     def _radar(self, name, shape):
         return self._log_speckle(name, shape, self.rng.random() < 0.65)._replace(radar=True)
 
@@ -275,20 +234,9 @@ class Exposures:
         if self.rng.random() < 0.5:
             return exposure
         clean, ratio = np.exp(exposure.clean.clip(max=12)), np.exp(exposure.noisy - exposure.clean)
-        lags = measured_autocovariance(ratio - ratio.mean()) if exposure.autocovariance is None else WHITE
+        lags = (
+            detectors.measured_autocovariance(ratio - ratio.mean())
+            if exposure.autocovariance is None
+            else WHITE
+        )
         return Exposure(clean * ratio.mean(), clean * ratio, lags)
-
-
-def _wrapped(noise, kernel):
-    """Filtered around the edges, with its variance kept. The result is complex."""
-    response = fft.fft2(np.float32(kernel / np.linalg.norm(kernel)), noise.shape[1:])
-    centre = -(np.array(kernel.shape) // 2)
-    return np.roll(fft.ifft2(fft.fft2(noise) * response), centre, (1, 2))
-
-
-def measured_autocovariance(noise):
-    side = noise.shape[1]
-    power = (abs(fft.rfft2(noise, (side + 8, side + 8))) ** 2).sum(0)
-    lags = np.roll(fft.irfft2(power), (7, 7), (0, 1))[:15, :15]
-    lags = (lags + lags[::-1]) / 2 / np.outer(*[side - abs(np.arange(-7, 8))] * 2)
-    return lags / (lags[7, 7] + 1e-30)

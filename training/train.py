@@ -10,9 +10,10 @@ import torch
 from sparsenb.methods.learned.weights import FOLDER
 from sparsenb.support.weights import FORMAT_VERSION
 from training.detectors import WHITE
-from training.examples import SHAPES, Examples, draw_pools
+from training.examples import Examples, draw_pools
 from training.model import Cascade
 from training.photographs import held_out
+from training.polish import PolishExamples, draw_polish_pools
 from training.pools import WORK, kept
 from training.soap import Soap
 
@@ -29,20 +30,26 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "fast": Recipe((2, 1, 0), 32, (1, 1, 2), {"plane": 24_000, "stack": 7_000, "bands": 4_000}),
+    "fast": Recipe(
+        (2, 1, 0), 32, (1, 1, 2), {"plane": 24_000, "stack": 7_000, "bands": 4_000, "polish": 14_000}
+    ),
     "balanced": Recipe(
-        (2, 1, 0, 0, 0), 48, (1, 1, 1, 4, 2), {"plane": 56_000, "stack": 12_000, "bands": 16_000}
+        (2, 1, 0, 0, 0),
+        48,
+        (1, 1, 1, 4, 2),
+        {"plane": 56_000, "stack": 12_000, "bands": 16_000, "polish": 26_000},
     ),
     "best": Recipe(
         (2, 1, 0, 0, 0, 0, 0, 0),
         80,
         (1, 1, 1, 1, 3, 1, 1, 1),
-        {"plane": 30_000, "stack": 5_000, "bands": 6_000},
+        {"plane": 30_000, "stack": 5_000, "bands": 6_000, "polish": 32_000},
         grown_from="balanced",
     ),
 }
-_BATCH_SIZES = {"plane": 8, "stack": 3, "bands": 4}
-_RATE_FROM_SCRATCH, _RATE_ONWARDS = 4.5e-3, 2.5e-3
+_BATCH_SIZES = {"plane": 8, "stack": 3, "bands": 4, "polish": 8}
+_SHIPPED_AS = {"stack": "stack", "bands": "bands", "polish": "plane"}
+_RATE_FROM_SCRATCH, _RATE_ONWARDS, _RATE_OF_POLISH = 4.5e-3, 2.5e-3, 1.8e-3
 
 
 def errors(model, batch):
@@ -68,10 +75,17 @@ def validate(model, batch):
     return f"{report}, photographs {psnr:.3f} dB"
 
 
-def fit(model, use, steps, peak_rate, seed):
-    batch_size = _BATCH_SIZES[use]
-    examples = Examples(np.random.default_rng(seed), kept(draw_pools, 0, 800), use)
-    validation = Examples(np.random.default_rng(1), kept(draw_pools, 1, 60), use).batch(12 * batch_size)
+def examples_for(phase, seed, pool_seed, pool_size):
+    rng, pools = np.random.default_rng(seed), kept(draw_pools, pool_seed, pool_size)
+    if phase == "polish":
+        return PolishExamples(rng, pools | kept(draw_polish_pools, pool_seed + 2, pool_size))
+    return Examples(rng, pools, phase)
+
+
+def fit(model, phase, steps, peak_rate, seed):
+    batch_size = _BATCH_SIZES[phase]
+    examples = examples_for(phase, seed, 0, 800)
+    validation = examples_for(phase, 1, 1, 60).batch(12 * batch_size)
     soap = Soap([model.p[name] for name in _MATRICES])
     vectors = [values for name, values in model.p.items() if name not in _MATRICES]
     adam = torch.optim.Adam(vectors, betas=(0.9, 0.99), fused=True)
@@ -91,31 +105,36 @@ def fit(model, use, steps, peak_rate, seed):
             print(f"step {step}, {time.monotonic() - start:.0f} s: {validate(model, validation)}", flush=True)
 
 
-def train(preset, use):
-    """The weights for planes come first, and those for stacks and for bands start from them."""
+def train(preset, phase):
+    """The weights for planes come first, and every other phase starts from them."""
     recipe = RECIPES[preset]
     torch.manual_seed(0)
-    radii = {"plane": None, "stack": recipe.radii, "bands": (1,) * len(recipe.levels)}[use]
+    radii = {"stack": recipe.radii, "bands": (1,) * len(recipe.levels)}.get(phase)
     model = Cascade(recipe.levels, recipe.hidden, radii)
-    parent = recipe.grown_from if use == "plane" else preset
+    parent = recipe.grown_from if phase == "plane" else preset
     if parent:
-        model.start_from(torch.load(WORK / f"{parent}-plane.pt"), pull=-0.8 if use == "bands" else 0)
+        model.start_from(torch.load(WORK / f"{parent}-plane.pt"), pull=-0.8 if phase == "bands" else 0)
     rate, seed = (_RATE_ONWARDS, 2) if parent else (_RATE_FROM_SCRATCH, 0)
-    fit(model, use, recipe.steps[use], rate, seed)
-    torch.save(model.state_dict(), WORK / f"{preset}-{use}.pt")
-    np.savez(FOLDER / f"{preset}-{use}.npz", version=FORMAT_VERSION, **model.export())
+    if phase == "polish":
+        rate, seed = _RATE_OF_POLISH, 3
+    fit(model, phase, recipe.steps[phase], rate, seed)
+    torch.save(model.state_dict(), WORK / f"{preset}-{phase}.pt")
+    if phase in _SHIPPED_AS:
+        np.savez(FOLDER / f"{preset}-{_SHIPPED_AS[phase]}.npz", version=FORMAT_VERSION, **model.export())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", metavar="PRESET", default=RECIPES, help="by default, all")
-    parser.add_argument("--only", choices=SHAPES, help="run one phase, after the one that it starts from")
+    parser.add_argument(
+        "--only", choices=_BATCH_SIZES, help="run one phase, after the one that it starts from"
+    )
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     for preset in arguments.presets:
-        for use in [arguments.only] if arguments.only else SHAPES:
-            train(preset, use)
+        for phase in [arguments.only] if arguments.only else _BATCH_SIZES:
+            train(preset, phase)
 
 
 if __name__ == "__main__":
