@@ -12,14 +12,14 @@ PATH = Path(__file__).with_name("networks.npz")
 
 
 @cache
-def layers_of(name: str) -> list[tuple[Doubles, Doubles]]:
-    arrays = read_weights(PATH)
+def layers_of(name: str, path: Path = PATH) -> list[tuple[Doubles, Doubles]]:
+    arrays = read_weights(path)
     return [(arrays[f"{name}/{layer}/weight"], arrays[f"{name}/{layer}/bias"]) for layer in range(3)]
 
 
-def judge(name: str, features: Doubles) -> Doubles:
+def judge(name: str, features: Doubles, path: Path = PATH) -> Doubles:
     """A network's outputs for (..., features). Its last layer sees the features too."""
-    *hidden_layers, last_layer = layers_of(name)
+    *hidden_layers, last_layer = layers_of(name, path)
     hidden = features
     for layer in hidden_layers:
         hidden = _linear(layer, hidden)
