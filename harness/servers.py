@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
-from werkzeug.utils import send_from_directory
+from werkzeug.utils import redirect, send_from_directory
 
 # An HTTP status, or "drop" (close without an answer), "cut" (close halfway through it) or "stall".
 Fault = int | str
@@ -129,6 +129,8 @@ def http_server(folder: Path, *, listings: bool = False, ranges: bool = True) ->
     def files(request: Request) -> Response:
         name = request.path.lstrip("/")
         if listings and (folder / name).is_dir():
+            if not request.path.endswith("/"):
+                return redirect(f"{quote(request.path)}/?{request.query_string.decode()}")
             links = [quote(path.name) + "/" * path.is_dir() for path in (folder / name).iterdir()]
             return Response("".join(f'<a href="{link}">{link}</a>' for link in links), mimetype="text/html")
         return send_from_directory(folder, name, request.environ, conditional=ranges)

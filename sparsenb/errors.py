@@ -3,13 +3,22 @@
 import importlib
 from types import ModuleType
 
+from sparsenb.support.secrets import without_secrets
+
 
 class SparsenbError(Exception):
     """Anything that the user can put right."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
 
 class InputError(SparsenbError, ValueError):
     """An array, file or option that cannot be used."""
+
+
+class RefusedError(InputError):
+    """A server will not give what was asked for, and would say so again."""
 
 
 class StorageError(SparsenbError, OSError):

@@ -42,7 +42,7 @@ def convert_files(
     def prepare(entry: _Entry) -> _Prepared:
         if isinstance(entry.output, InputError):
             raise entry.output
-        conversion = Conversion.of(entry.file.url, entry.output, request, options)
+        conversion = Conversion.of(entry.file, entry.output, request, options)
         if not options.overwrite and is_done(conversion):
             return _Prepared(conversion, is_done=True)
         # A small file takes as long to plan as to denoise. A memory limit leaves no room to do both at once.
@@ -96,7 +96,7 @@ def _checked_entries(
     owners: dict[Path, str] = {}
     for file in files:
         try:
-            source = read_source(file.url)
+            source = read_source(file)
             if source.files[0] in first_files:  # another file of the same OME-TIFF set
                 continue
             first_files.add(source.files[0])

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sparsenb.files.walking import entries_under
 from sparsenb.io.location import Location
+from sparsenb.io.remote.threads import concurrently
 
 Identity = dict[str, str]  # a digest of each thing that decides the result, under its name in messages
 
@@ -20,18 +21,14 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def fingerprint(files: Iterable[Location]) -> str:
+def fingerprint(files: Sequence[Location]) -> str:
     """Changes with the sizes, times and content of these files and folders.
 
     Where they are too large or too far away to read whole, their place counts too.
     """
-    marks: list[object] = []
+    marks = concurrently(_remote_mark, [file for file in files if not file.is_local])
     sizes: dict[Path, int] = {}
-    for file in files:
-        if not file.is_local:
-            marks.append(_remote_mark(file))
-            continue
-        root = Path(file.path)
+    for root in [Path(file.path) for file in files if file.is_local]:
         for path in [Path(entry) for entry in entries_under(root) if entry.is_file()] or [root]:
             status = path.stat()
             sizes[path] = status.st_size
@@ -48,10 +45,8 @@ def fingerprint(files: Iterable[Location]) -> str:
 
 
 def _remote_mark(file: Location) -> object:
-    """A query may be a signature, which expires. It counts only where no version tag tells files apart."""
-    stamps = file.stamps()
-    has_versions = all(version != str(None) for _, _, version in stamps)
-    return [file.url.partition("?")[0] if has_versions else file.url, stamps]
+    """Without the query, which may be a signature that expires."""
+    return [file.url, file.container.stamps()]
 
 
 def _samples(sizes: dict[Path, int]) -> Iterator[bytes]:

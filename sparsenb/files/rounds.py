@@ -3,7 +3,7 @@
 import logging
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from tqdm import tqdm
@@ -20,7 +20,9 @@ class _Bar(tqdm):
     monitor_interval = 0  # tqdm's thread would outlive the run
 
 
-def run_round(pool: Pool, passes: Sequence[Pass], title: str | None) -> None:
+def run_round(
+    pool: Pool, passes: Sequence[Pass], title: str | None, after_each: Callable[[], None] = lambda: None
+) -> None:
     """Write whatever tiles the passes' stores lack. There is no bar without a title."""
     stores = [each.store for each in passes]
     tasks = _tasks(stores, finished=False)
@@ -45,6 +47,7 @@ def run_round(pool: Pool, passes: Sequence[Pass], title: str | None) -> None:
     with bar, closing(pool.run(passes, tasks)) as finished:
         for _, core in finished:
             bar.update(math.prod(shape_of(core)))
+            after_each()
 
 
 def forget_damaged(pool: Pool, passes: Sequence[Pass]) -> None:

@@ -9,6 +9,10 @@ from pathlib import Path
 _LEFT_BY_FILE_BROWSERS = re.compile(r"\.DS_Store|\._.+|Thumbs\.db|desktop\.ini")
 
 
+def is_left_by_a_file_browser(name: str) -> bool:
+    return bool(_LEFT_BY_FILE_BROWSERS.fullmatch(name))
+
+
 def entries_under(folder: Path) -> Iterator[os.DirEntry[str]]:
     """The files, folders and links at any depth, also behind links. Nothing if `folder` is a file."""
     waiting = [os.fspath(folder)] if folder.is_dir() else []
@@ -17,7 +21,7 @@ def entries_under(folder: Path) -> Iterator[os.DirEntry[str]]:
         with os.scandir(waiting.pop()) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
-            if _LEFT_BY_FILE_BROWSERS.fullmatch(entry.name):
+            if is_left_by_a_file_browser(entry.name):
                 continue
             yield entry
             if entry.is_dir() and (real := os.path.realpath(entry)) not in entered:  # links may form a loop

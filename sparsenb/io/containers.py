@@ -17,9 +17,8 @@ from sparsenb.support.array_types import AnyArray
 def stored_pixels(array: AnyArray, chunks: Sequence[int] | None) -> Pixels:
     """For anything that can be sliced."""
     dtype = native(array.dtype)
-    return Pixels(
-        array.shape, dtype, tuple(chunks or [1] * array.ndim), lambda window: np.asarray(array[window], dtype)
-    )
+    chunks, shards = tuple(chunks or [1] * array.ndim), getattr(array, "shards", None)
+    return Pixels(array.shape, dtype, chunks, lambda window: np.asarray(array[window], dtype), shards)
 
 
 def axes_of(dims: Sequence[str | None]) -> str:

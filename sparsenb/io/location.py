@@ -1,61 +1,93 @@
 """Local paths and fsspec URLs."""
 
+import hashlib
 import os
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
-from sparsenb.errors import InputError, MissingExtraError
+from sparsenb.errors import InputError, MissingExtraError, RefusedError
+from sparsenb.io import urls
 from sparsenb.io.failures import explained
-from sparsenb.io.urls import without_secrets
+from sparsenb.io.remote.snapshot import Info, Snapshot, file_name
+from sparsenb.io.remote.threads import Item, Result, concurrently
+from sparsenb.support.secrets import without_secrets
 
 PathLike = str | os.PathLike[str]
+Stamp = tuple[str, int, str]  # a file's path within a location, its size and its version
+
+ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+_VERSION_KEYS = ("ETag", "etag", "mtime", "CRC", "last_modified")
+_SAMPLES, _SAMPLE_BYTES = 4, 2**14
 
 
 def is_url(path: PathLike) -> bool:
-    return "://" in os.fspath(path)
+    return "://" in os.fspath(path) or urls.is_chain(os.fspath(path))
 
 
 def absolute(path: PathLike) -> str:
     """The spelling that means the same in any working directory."""
+    text = os.fspath(path)
+    if urls.is_chain(text):
+        inner, _, last = text.rpartition("::")
+        return f"{inner}::{absolute(last)}"
     # Unlike pathlib, os.path leaves a name such as "~x.tif" alone.
-    return os.fspath(path) if is_url(path) else str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
+    return text if is_url(text) else str(Path(os.path.expanduser(text)).absolute())  # noqa: PTH111
 
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder on any file system."""
+    """A file or folder on any file system. `origin` is the URL that gave `fs`, with its secrets."""
 
-    fs: fsspec.AbstractFileSystem
+    fs: fsspec.AbstractFileSystem = field(compare=False)
     path: str
+    origin: str = field(default="", repr=False)
 
     @classmethod
-    def of(cls, path: PathLike) -> "Location":
-        if not is_url(path):
-            return cls(fsspec.filesystem("file"), Path(absolute(path)).as_posix())
-        try:
-            fs, inner = fsspec.url_to_fs(os.fspath(path), use_listings_cache=False)
-        except ImportError as error:
-            raise MissingExtraError(
-                f'{error}: for S3 and HTTP, run pip install ".[remote]" in the sparsenb checkout'
-            ) from error
-        except ValueError as error:
-            raise InputError(str(error)) from error
-        return cls(fs, inner.rstrip("/"))
+    def of(cls, path: "PathLike | Location") -> "Location":
+        if isinstance(path, Location):
+            return path
+        url = absolute(path)
+        if not is_url(url):
+            return cls(fsspec.filesystem("file"), Path(url).as_posix())
+        first, *outer = urls.links(url)
+        if not outer and (first.startswith("file://") or not is_url(first)):  # so that it is guarded as local
+            return cls.of(LocalFileSystem._strip_protocol(first))
+        with explained(f"cannot open {without_secrets(url)}"):
+            try:
+                fs, inner = urls.file_system(url)
+            except ImportError as error:
+                raise MissingExtraError(
+                    f'{error}: for S3 and HTTP, run pip install ".[remote]" in the sparsenb checkout'
+                ) from error
+            except FileNotFoundError:
+                raise InputError(f"{outer[-1] if outer else url} does not exist") from None
+        return cls(fs, inner.rstrip("/"), url)
+
+    def as_input(self) -> "Location":
+        """For what does not change meanwhile: it and those made from it remember the server's answers."""
+        return self if self.is_local or isinstance(self.fs, Snapshot) else replace(self, fs=Snapshot(self.fs))
 
     @property
     def is_local(self) -> bool:
-        return "file" in self.fs.protocol
+        return not self.origin
+
+    @property
+    def is_on_web(self) -> bool:
+        """A web server may list a folder in part, or not at all."""
+        return self.path.lower().startswith(("http://", "https://"))
 
     @property
     def name(self) -> str:
-        # The query of a URL may hold a secret, and names end up in messages and outputs.
-        return posixpath.basename(self.path if self.is_local else self.path.partition("?")[0])
+        if self.is_local:
+            return posixpath.basename(self.path)
+        return file_name(self.path or self.url)  # the top of an archive has the archive's name
 
     @property
     def suffix(self) -> str:
@@ -68,7 +100,8 @@ class Location:
 
     @property
     def url(self) -> str:
-        return self.path if self.is_local else without_secrets(self.fs.unstrip_protocol(self.path))
+        """Without secrets, and so for showing and storing but not for opening."""
+        return self.path if self.is_local else urls.shown(self.origin, self.path)
 
     @contextmanager
     def reaching(self, verb: str = "read") -> Iterator[None]:
@@ -76,8 +109,16 @@ class Location:
         with explained(f"cannot {verb} {self.url}"):
             yield
 
+    def watching(self) -> AbstractContextManager[None]:
+        """Around a library that reads an input: raises a failed request, whatever it made of that."""
+        return self.fs.watching() if isinstance(self.fs, Snapshot) else nullcontext()
+
+    def for_each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterable[Result]:
+        """Like `map`, and all at once where each call waits for a server."""
+        return map(function, items) if self.is_local else concurrently(function, items)
+
     def at(self, path: str) -> "Location":
-        return Location(self.fs, path)
+        return replace(self, path=path)
 
     def beside(self, name: str) -> "Location":
         return self.at(posixpath.join(posixpath.dirname(self.path), name))
@@ -85,14 +126,43 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         return self.at(posixpath.join(self.path, name))
 
+    def info(self) -> Info | None:
+        """None if there is no such file or folder. Unlike fsspec's own tests, it hides no other failure."""
+        if self.is_local:
+            return self.fs.info(self.real_path) if self.fs.exists(self.path) else None
+        with self.reaching():
+            try:
+                return self.fs.info(self.path)
+            except FileNotFoundError:
+                return None
+
     def exists(self) -> bool:
-        return self.fs.exists(self.path)
+        return self.info() is not None
+
+    def is_file(self) -> bool:
+        return (info := self.info()) is not None and info["type"] == "file"
+
+    def is_offered(self) -> bool:
+        """For a file that need not be there. Of an absent one, servers may say "forbidden" or send a page."""
+        try:
+            return self.is_file() and (self.info() or {}).get("mimetype") != "text/html"
+        except RefusedError:
+            return False
 
     def size(self) -> int:
-        return self.fs.size(self.path)
+        with self.open() as file:
+            return file.seek(0, os.SEEK_END)
 
     def open(self) -> IO[bytes]:
-        return Path(self.path).open("rb") if self.is_local else self.fs.open(self.path, block_size=2**20)
+        return (
+            Path(self.path).open("rb")
+            if self.is_local
+            else cast(IO[bytes], self.as_input().fs.open(self.path))
+        )
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return file.read()
 
     def path_or_file(self) -> Any:
         """For libraries that take either, and do better with a path."""
@@ -103,11 +173,48 @@ class Location:
             raise InputError(f"{kind} files cannot be read from a URL: download {self.name} first")
         return self.path
 
-    def stamps(self) -> list[tuple[str, int, str]]:
-        """The name, size and version of this file, or of each one in this folder."""
-        info = self.fs.info(self.path)
-        found = self.fs.find(self.path, detail=True) if info["type"] == "directory" else {self.path: info}
+    @property
+    def container(self) -> "Location":
+        """The file or folder as it is now, past every cache. For what lies in an archive, the archive."""
+        if self.is_local:
+            return self
+        *archives, last = urls.links(self.origin)
+        return (Location.of(last) if archives else Location.of(last).at(self.path)).as_input()
+
+    def stamps(self) -> list[Stamp]:
+        """Of this file, or of each one in this folder. Of a store that cannot be listed, its top metadata."""
+        found = self._listed()
+        if not found:
+            files = [self / name for name in ZARR_METADATA]
+            offered = self.for_each(Location.is_offered, files)
+            found = {
+                file.path: file.info() or {}
+                for file, is_there in zip(files, offered, strict=True)
+                if is_there
+            }
+        if not found:
+            self.info()  # raises a refusal
         return [
-            (path.removeprefix(self.path), entry["size"], str(entry.get("ETag") or entry.get("mtime")))
-            for path, entry in sorted(found.items())
+            (path.removeprefix(self.path), info["size"], self.at(path)._version(info))
+            for path, info in sorted(found.items())
         ]
+
+    def _listed(self) -> dict[str, Info]:
+        try:
+            if self.is_file():
+                return {self.path: self.info() or {}}
+            return {} if self.is_on_web else self.fs.find(self.path, detail=True)
+        except RefusedError:
+            return {}
+
+    def _version(self, info: Info) -> str:
+        """A web server may tell files apart by the query, which we cannot keep. So does their content."""
+        version = str(next(filter(None, map(info.get, _VERSION_KEYS)), ""))
+        if not self.is_on_web or info.get("ETag"):
+            return version
+        content, size = hashlib.sha256(), self.size()
+        with self.open() as file:
+            for number in range(_SAMPLES):
+                file.seek(number * size // _SAMPLES)
+                content.update(file.read(_SAMPLE_BYTES))
+        return f"{version} {content.hexdigest()}"

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -13,11 +13,14 @@ from numpy.typing import DTypeLike, NDArray
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window, shape_of, tiles, whole, within
 from sparsenb.io.location import Location
+from sparsenb.io.remote.threads import concurrently
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
 
 BLOCK_BYTES = 2**24
+_MOST_PARTS = 8
+_LARGEST_DECODED_TOGETHER = 2**22  # larger chunks would add to a task's memory, and hide the wait anyway
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,14 @@ class Pixels:
     """An array in storage. `read` may be called from any thread.
 
     `chunks` is the shape of the pieces that can only be read whole: all ones where any window costs no more
-    than its size.
+    than its size. `shards` is that of a stored file, where each holds many chunks.
     """
 
     shape: Shape
     dtype: np.dtype
     chunks: Shape
     read: Callable[[Window], Array]
+    shards: Shape | None = None
 
     @property
     def nbytes(self) -> int:
@@ -66,7 +70,9 @@ class Pixels:
         def pick(sizes: Shape) -> Shape:
             return tuple(1 if axis is None else sizes[axis] for axis in order)
 
-        return Pixels(pick(self.shape), self.dtype, pick(self.chunks), read)
+        return Pixels(
+            pick(self.shape), self.dtype, pick(self.chunks), read, self.shards and pick(self.shards)
+        )
 
     def crop(self, axis: int, span: slice) -> "Pixels":
         """A span of one axis."""
@@ -84,6 +90,32 @@ class Pixels:
             raise InputError(f"pixels stored as {self.shape} do not match the declared shape {shape}")
         long_axes = (axis for axis, size in enumerate(self.shape) if size != 1)
         return self.select([None if size == 1 else next(long_axes) for size in shape])
+
+
+def read_in_parts(pixels: Pixels) -> Pixels:
+    """For a URL: a window is cut between chunks, and its parts wait for the server together."""
+
+    def read(window: Window) -> Array:
+        parts = _parts(window, pixels.chunks)
+        if len(parts) <= 1:
+            return pixels.read(window)
+        target = np.empty(shape_of(window), pixels.dtype)
+        concurrently(lambda part: np.copyto(target[within(part, window)], pixels.read(part)), parts)
+        return target
+
+    chunk_bytes = math.prod(map(min, pixels.chunks, pixels.shape)) * pixels.dtype.itemsize
+    return pixels if chunk_bytes > _LARGEST_DECODED_TOGETHER else replace(pixels, read=read)
+
+
+def _parts(window: Window, chunks: Shape) -> list[Window]:
+    spans, room = [], _MOST_PARTS
+    for part, step in zip(window, chunks, strict=True):
+        first, last = part.start // step, -(-part.stop // step)
+        count = max(min(last - first, room), 1)
+        cuts = [(first + (last - first) * number // count) * step for number in range(1, count)]
+        spans.append(list(itertools.starmap(slice, itertools.pairwise([part.start, *cuts, part.stop]))))
+        room //= count
+    return list(itertools.product(*spans))
 
 
 def broadcast_window(shape: Shape, window: Window) -> Window:

@@ -1,53 +1,54 @@
 """From a path to a `Source`: choosing the reader, and one line for whatever goes wrong."""
 
 import fnmatch
+import functools
 import glob
 import math
 import posixpath
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import psutil
 
-from sparsenb.errors import InputError, SparsenbError
+from sparsenb.errors import InputError
 from sparsenb.geometry.axes import resolve_axes
 from sparsenb.geometry.tiling import Window
-from sparsenb.io import planes, zarr_store
-from sparsenb.io.location import Location, PathLike, absolute
+from sparsenb.io import planes
+from sparsenb.io.failures import explained
+from sparsenb.io.location import Location, PathLike
 from sparsenb.io.model import UNNAMED, Image, Source, distinct
-from sparsenb.io.pixels import Array, Pixels, forget_chunks
+from sparsenb.io.pixels import Array, Pixels, forget_chunks, read_in_parts
 from sparsenb.io.registry import HEAD_BYTES, Match, Probe, all_formats
+from sparsenb.io.remote.cache import fetched
+from sparsenb.io.remote.threads import concurrently
 from sparsenb.io.unsupported import MISLEADING_SUFFIXES, why_unread
+from sparsenb.io.zarr_reading import is_zarr
 
 MOST_SAMPLES = 2**44
 _MOST_OPEN = 8
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _blaming(location: Location) -> Iterator[None]:
     """Libraries raise every kind of exception for a damaged file."""
-    try:
+    with (
+        location.watching(),
+        explained(f"cannot read {location.name}", guess=", which may be truncated or damaged"),
+    ):
         yield
-    except (SparsenbError, MemoryError):
-        raise
-    except Exception as error:
-        cause = error.__cause__ or error
-        detail = getattr(cause, "strerror", None) or str(cause).partition("\n")[0] or type(cause).__name__
-        hint = "" if isinstance(cause, OSError) and cause.errno else ", which may be truncated or damaged"
-        raise InputError(f"cannot read {name}{hint}: {detail}") from error
 
 
-def image_files(path: PathLike) -> list[Location]:
+def image_files(path: PathLike | Location) -> list[Location]:
     """The path itself, or the images that a folder holds or a pattern matches."""
-    location = Location.of(path)
-    with _blaming(location.name):
-        fs, exists = location.fs, location.exists()
-        if zarr_store.is_zarr(location) or fs.isfile(location.path):
+    location = Location.of(path).as_input()
+    with _blaming(location):
+        if is_zarr(location) or location.is_file():
             return [location]
+        exists = location.exists()
         if not exists and not glob.has_magic(location.path):
-            raise InputError(f"{location.path if location.is_local else location.name} does not exist")
+            raise InputError(f"{location.url} does not exist")
         matches = [location.at(path) for path in sorted(_matching(location))]
     visible = [match for match in matches if not match.name.startswith(".")]
     named_suffix = not exists and location.suffix and not glob.has_magic(location.suffix)
@@ -63,6 +64,8 @@ def _matching(pattern: Location) -> list[str]:
     fs, (folder, name) = pattern.fs, posixpath.split(pattern.path)
     if pattern.exists():
         return fs.ls(pattern.path, detail=False)
+    if not pattern.is_local and not glob.has_magic(folder) and not fs.can_list(folder):
+        raise InputError(f"{pattern.at(folder).url} is empty, or its server does not list it: name each file")
     if glob.has_magic(folder) and fs.isdir(folder):
         return [
             path for path in fs.ls(folder, detail=False) if fnmatch.fnmatch(posixpath.basename(path), name)
@@ -70,33 +73,47 @@ def _matching(pattern: Location) -> list[str]:
     return fs.glob(pattern.path)
 
 
-def read_source(path: PathLike) -> Source:
+def read_source(path: PathLike | Location) -> Source:
     """Read a file's metadata, and check that its pixels are there."""
     files = image_files(path)
-    source = planes.read(files, _read_file)
+    if files[0].is_local:
+        source = planes.read(files, _read_file)
+    else:
+        concurrently(_fetch_ends, files[1:])
+        source = _with_pixels(planes.read(files, _read_file), read_in_parts)
     for image in source.images:
         _check_size(source.name, image.pixels)
     return source
 
 
-def _read_file(location: Location) -> Source:
-    with _blaming(location.name):
-        source = _read_as_best_match(location)
-    if not source.images:
-        raise InputError(f"{location.name} holds no array of two or more dimensions")
+def _fetch_ends(file: Location) -> None:
+    """Files are read in turn, so their headers are fetched ahead."""
+    with _blaming(file):
+        if file.is_file():
+            with file.open() as opened:
+                opened.read(1)
+                opened.seek(max(file.size() - 1, 0))
+                opened.read(1)
+
+
+def _with_pixels(source: Source, change: Callable[[Pixels], Pixels]) -> Source:
     images = [
-        replace(
-            image,
-            pixels=_guarded(location.name, image.pixels),
-            mask=image.mask and _guarded(location.name, image.mask),
-        )
+        replace(image, pixels=change(image.pixels), mask=image.mask and change(image.mask))
         for image in source.images
     ]
     return replace(source, images=images)
 
 
+def _read_file(location: Location) -> Source:
+    with _blaming(location):
+        source = _read_as_best_match(location)
+    if not source.images:
+        raise InputError(f"{location.name} holds no array of two or more dimensions")
+    return _with_pixels(source, functools.partial(_guarded, location))
+
+
 def _probe(location: Location) -> Probe:
-    if zarr_store.is_zarr(location):
+    if is_zarr(location):
         return Probe(location, b"")
     with location.open() as file:
         head = file.read(HEAD_BYTES)
@@ -123,9 +140,9 @@ def _read_as_best_match(location: Location) -> Source:
         raise
 
 
-def _guarded(name: str, pixels: Pixels) -> Pixels:
+def _guarded(location: Location, pixels: Pixels) -> Pixels:
     def read(window: Window) -> Array:
-        with _blaming(name):
+        with _blaming(location):
             return pixels.read(window)
 
     return replace(pixels, read=read)
@@ -172,20 +189,25 @@ class Reference:
     """A source as tasks carry it: by its path. Each process opens it once."""
 
     path: str
+    origin: str = field(repr=False)  # as in a `Location`
     fingerprint: str
 
     @classmethod
-    def to(cls, path: PathLike) -> "Reference":
-        source = read_source(path)
-        with _blaming(source.name):
-            reference = cls(absolute(path), source.fingerprint())
+    def to(cls, path: PathLike | Location) -> "Reference":
+        location = Location.of(path)
+        source = read_source(location)
+        with _blaming(source.files[0]):
+            reference = cls(location.path, location.origin, source.fingerprint())
         with _opening:
             _remember(reference, source)
         return reference
 
     def open(self) -> Source:
         with _opening:
-            return _remember(self, _open_sources.get(self) or read_source(self.path))
+            source = _open_sources.get(self) or read_source(
+                Location.of(self.origin or self.path).at(self.path)
+            )
+            return _remember(self, source)
 
 
 _opening = threading.Lock()
@@ -205,3 +227,4 @@ def forget_sources() -> None:
     with _opening:
         _open_sources.clear()
     forget_chunks()
+    fetched.clear()

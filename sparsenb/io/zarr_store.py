@@ -2,15 +2,12 @@
 
 import itertools
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from sparsenb.errors import require
 from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.io import containers
 from sparsenb.io.location import Location
@@ -18,30 +15,10 @@ from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Image, Source
 from sparsenb.io.pixels import Array, Pixels, Shape
 from sparsenb.io.writer import RECORD_KEY, Writer
+from sparsenb.io.zarr_reading import OME_DOCUMENT, is_zarr, library, open_root, store_of, stored_files  # noqa: F401
 
 _METADATA_FILES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 _CHUNK_KEY = re.compile(r"c|(c[./])?\d+([./]\d+)*")
-OME_DOCUMENT = "OME/METADATA.ome.xml"
-
-
-def library() -> ModuleType:
-    return require("zarr", extra="zarr", purpose="Zarr")
-
-
-def is_zarr(location: Location) -> bool:
-    if location.suffix != ".zarr" and location.fs.isfile(location.path):
-        return False
-    return any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
-
-
-def store_of(location: Location) -> Any:
-    if location.is_local:
-        return Path(location.path)
-    return library().storage.FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=True)
-
-
-def open_root(location: Location) -> Any:
-    return library().open(store_of(location), mode="r")
 
 
 def record_of(root: Any) -> str | None:
@@ -50,7 +27,7 @@ def record_of(root: Any) -> str | None:
 
 def version_like(source: Source) -> int:
     """The Zarr format of the input, which the user's other tools are known to read, or else 3."""
-    return 2 if any((source.files[0] / name).exists() for name in (".zgroup", ".zarray")) else 3
+    return 2 if any((source.files[0] / name).is_offered() for name in (".zgroup", ".zarray")) else 3
 
 
 def viewing_chunks(image: Image) -> Shape:
@@ -120,13 +97,9 @@ class ZarrTarget:
 
 def copy_store(location: Location, path: Path, leave_out: set[str]) -> None:
     """Copy every file of a store, but for those in the named folders."""
-    for folder, subfolders, names in location.fs.walk(location.path):
-        inner = folder.removeprefix(location.path).strip("/")
-        subfolders[:] = [name for name in subfolders if f"{inner}/{name}".lstrip("/") not in leave_out]
-        (path / inner).mkdir(parents=True, exist_ok=True)
-        for name in filter(None, names):
-            with location.at(f"{folder}/{name}").open() as original, (path / inner / name).open("wb") as copy:
-                shutil.copyfileobj(original, copy)
+    for key, content in stored_files(location, leave_out):
+        (path / key).parent.mkdir(parents=True, exist_ok=True)
+        (path / key).write_bytes(content)
 
 
 def seal(path: Path, record: str, *, consolidate: bool = False) -> None:

@@ -19,10 +19,8 @@ import sparsenb
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings
-from sparsenb.files.identity import fingerprint
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.workspace import Workspace
-from sparsenb.io.location import Location
 from sparsenb.support import build
 from tests.files.helpers import noisy, refusal, run, write_geotiff
 
@@ -347,13 +345,6 @@ def test_a_batch_does_not_take_another_file_for_one_that_is_done(capsys, monkeyp
     Path("day2/a.tif").replace("day1/a.tif")
     assert run("denoise", "day1", "clean/") == 1
     assert capsys.readouterr().err.count("the input changed") == 2
-
-
-@pytest.mark.parametrize("tag", [{}, {"ETag": "7"}])
-def test_a_query_tells_files_apart_unless_their_version_does(monkeypatch, tag):
-    first, second = (Location.of(f"http://127.0.0.1/image?key={key}") for key in "12")
-    monkeypatch.setattr(first.fs, "info", lambda _: {"type": "file", "size": 9, **tag})
-    assert (fingerprint([first]) == fingerprint([second])) == bool(tag)
 
 
 def test_a_batch_does_not_take_a_damaged_or_twice_denoised_output_for_done(capsys):

@@ -1,6 +1,8 @@
 """The variables of a dataset as images."""
 
+import atexit
 import posixpath
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -11,7 +13,7 @@ import numpy as np
 import xarray
 
 from sparsenb.errors import require
-from sparsenb.io import containers, zarr_store
+from sparsenb.io import containers, zarr_reading
 from sparsenb.io.formats.hdf5.links import files_of
 from sparsenb.io.formats.zarr import missing_fill
 from sparsenb.io.grid_mapping import mapping_name, read_geo
@@ -62,7 +64,15 @@ def read_netcdf4(location: Location) -> Source:
     netcdf4_library()
     files = files_of(location)
     groups = xarray.open_groups(location.path_or_file(), engine="h5netcdf", phony_dims="sort", **_AS_STORED)
+    if not location.is_local:
+        atexit.register(_close, weakref.ref(groups["/"]))
     return _netcdf(files, groups)
+
+
+def _close(reference: "weakref.ref[xarray.Dataset]") -> None:
+    """HDF5 would close a Python file only once Python has ended, and crash."""
+    if (dataset := reference()) is not None:
+        dataset.close()
 
 
 def _netcdf(files: list[Location], groups: Groups) -> Source:
@@ -80,9 +90,8 @@ def _netcdf(files: list[Location], groups: Groups) -> Source:
 
 def read_zarr(location: Location, arrays: Mapping[str, "zarr.Array"]) -> Source:
     """`arrays` are those that may be images, by path."""
-    groups = xarray.open_groups(
-        zarr_store.store_of(location), engine="zarr", consolidated=False, **_AS_STORED
-    )
+    store, consolidated = zarr_reading.store_of(location), zarr_reading.is_consolidated(location)
+    groups = xarray.open_groups(store, engine="zarr", consolidated=consolidated, **_AS_STORED)
     fills = {path: missing_fill(array) for path, array in arrays.items()}
     for path, array in arrays.items():
         variable = variable_at(groups, path)
@@ -129,6 +138,7 @@ def _pixels(variable: xarray.Variable) -> Pixels:
     pixels = containers.stored_pixels(
         variable, variable.encoding.get("chunksizes") or variable.encoding.get("chunks")
     )
+    pixels = replace(pixels, shards=variable.encoding.get("shards"))
     stored = stored_dtype(variable)
     return replace(pixels, dtype=stored) if is_enumeration(stored) else pixels
 

@@ -26,9 +26,9 @@ _FILE_HEADER = struct.Struct("<80xiqq")  # the number of this part, and where th
 
 def read(location: Location) -> Source:
     """Reads subblocks, the one interface that czifile's releases for Python 3.11 and 3.12 share."""
-    czifile, path = require("czifile", extra="microscopy", purpose="CZI"), location.local_path("CZI")
+    czifile = require("czifile", extra="microscopy", purpose="CZI")
     count = _count_subblocks(location)
-    handle = Handle(czifile.CziFile(path))
+    handle = Handle(czifile.CziFile(location.path_or_file()))
     entries = handle.file.subblock_directory
     if len(entries) < count or any(entry.file_part for entry in entries):
         raise InputError(f"{location.name} is a CZI in several files, which is not supported: save it as one")

@@ -22,7 +22,7 @@ _COLORS = {
 
 
 def read(location: Location) -> Source:
-    handle = Handle(require("liffile", extra="microscopy", purpose="LIF").LifFile(location.local_path("LIF")))
+    handle = Handle(require("liffile", extra="microscopy", purpose="LIF").LifFile(location.path_or_file()))
     extras: dict[str, None] = {"LIF acquisition metadata": None}
     images: list[Image] = []
     for series in handle.file.images:

@@ -15,7 +15,7 @@ from sparsenb.io.units import calibration
 
 
 def read(location: Location) -> Source:
-    handle = Handle(require("nd2", extra="microscopy", purpose="ND2").ND2File(location.local_path("ND2")))
+    handle = Handle(require("nd2", extra="microscopy", purpose="ND2").ND2File(location.path_or_file()))
     file = handle.file
     loops = {name: size for name, size in file.sizes.items() if name not in "CYXS"}
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sparsenb.errors import InputError
 from sparsenb.io import containers, zarr_store
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
@@ -95,6 +96,11 @@ def _is_dataset(arrays: dict[str, "Array"]) -> bool:
 def read(location: Location) -> Source:
     root = open_root(location)
     arrays = _arrays_in(root)
+    if not arrays and not location.is_local and not location.fs.can_list(location.path):
+        raise InputError(
+            f"{location.name} has no consolidated metadata, and its server lists no folders: "
+            "give the URL of one array in it"
+        )
     if arrays and "" not in arrays and _is_dataset(arrays):
         from sparsenb.io.cf.reading import read_zarr
 

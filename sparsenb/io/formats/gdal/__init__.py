@@ -3,7 +3,8 @@
 from collections.abc import Set
 
 from sparsenb.io.formats import pictures, tiff
-from sparsenb.io.formats.gdal.reading import has_sidecar, read
+from sparsenb.io.formats.gdal.opening import has_sidecar
+from sparsenb.io.formats.gdal.reading import read
 from sparsenb.io.formats.gdal.writing import CogWriter, GeoTiffWriter
 from sparsenb.io.formats.tiff.reading import is_georeferenced
 from sparsenb.io.model import Family, Source
@@ -13,7 +14,7 @@ from sparsenb.io.registry import Fit, Format, Match, Output, Probe, register
 def _recognise(probe: Probe) -> Match:
     location, head = probe
     if head.startswith(tiff.SIGNATURES):
-        return Match.CONVENTION if is_georeferenced(location, has_sidecar(location)) else Match.NONE
+        return Match.CONVENTION if is_georeferenced(location, has_sidecar) else Match.NONE
     if head.startswith((pictures.PNG_SIGNATURE, pictures.JPEG_SIGNATURE)) and has_sidecar(location):
         return Match.CONVENTION
     return Match.LAST_RESORT

@@ -1,8 +1,6 @@
 """Any raster that GDAL opens."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +11,8 @@ import tifffile
 
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.display import COLOR_TABLE, is_ramp
-from sparsenb.io.formats.gdal.library import COLORS, INVERTED, TAGS, environment, request
+from sparsenb.io.formats.gdal.library import COLORS, INVERTED, TAGS, request
+from sparsenb.io.formats.gdal.opening import located, opened
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Family, Geo, Image, Source
 from sparsenb.io.pixels import Array, Pixels, check_length
@@ -28,43 +27,16 @@ _RGB = ["red", "green", "blue"]
 _NOT_INTENSITIES = ("YCBCR", "CIELAB", "ICCLAB", "ITULAB")
 
 
-def has_sidecar(location: Location) -> bool:
-    """Whether a file beside this one may georeference or mask it. Listing a large folder would be slow."""
-    if not location.is_local:
-        return False
-    path = Path(location.path)
-    kind = path.suffix[1:].lower()
-    world_files = (f".{kind[:1]}{kind[-1:]}w", f".{kind}w", ".wld")
-    endings = {
-        path.stem: (*world_files, ".tab", ".aux", ".rpb", "_rpc.txt"),
-        path.name: (".aux.xml", ".aux", ".msk"),
-    }
-    names = {
-        cased
-        for start, some in endings.items()
-        for end in some
-        for cased in (start + end, start + end.upper(), (start + end).lower(), (start + end).upper())
-    }
-    return any(path.with_name(name).exists() for name in names)
-
-
-@contextmanager
-def _opened(location: Location, name: str, **options: str) -> Iterator["DatasetReader"]:
-    """Datasets are not thread-safe, so every read opens its own. That also frees GDAL's cache."""
-    opener = {} if location.is_local else {"opener": location.fs}
-    with environment(**options) as rasterio, rasterio.open(name, **opener) as dataset:
-        yield dataset
-
-
 def read(location: Location) -> Source:
-    with _opened(location, location.path) as dataset:
+    with opened(location, location.path) as dataset:
         title, own = f"{dataset.driver} (GDAL)", None
         if dataset.driver == "GTiff":
             is_cog = dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG"
             title, own = ("COG", "cog") if is_cog else ("GeoTIFF", "geotiff")
         _check_raw_length(location, dataset)
-        files = _files(location, dataset) if location.is_local else [location]
-        record, parts = dataset.tags().get(RECORD_KEY), dataset.subdatasets
+        files = _files(location, dataset) if location.is_local else _remote_files(location, dataset)
+        record = dataset.tags().get(RECORD_KEY)
+        parts = [part.replace(dataset.name, location.path) for part in dataset.subdatasets]
     images = [_image(location, part, f"image{number}") for number, part in enumerate(parts)]
     images = images or [_image(location, location.path, "image")]
     return Source(title, files, images, {}, record, own, Family.GEOSPATIAL)
@@ -87,9 +59,13 @@ def _files(location: Location, dataset: "DatasetReader") -> list[Location]:
         if file.real_path not in found and file.exists():
             found[file.real_path] = file
             if file.suffix == ".vrt":
-                with _opened(file, file.path) as inner:
+                with opened(file, file.path) as inner:
                     waiting += _named_files(inner)
     return list(found.values())
+
+
+def _remote_files(location: Location, dataset: "DatasetReader") -> list[Location]:
+    return list(dict.fromkeys([location, *filter(None, (located(location, name) for name in dataset.files))]))
 
 
 def _named_files(dataset: "DatasetReader") -> list[str]:
@@ -103,7 +79,7 @@ def _named_files(dataset: "DatasetReader") -> list[str]:
 
 
 def _image(location: Location, path: str, name: str) -> Image:
-    with _opened(location, path) as dataset:
+    with opened(location, path) as dataset:
         colors = [color.name for color in dataset.colorinterp]
         if dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES":
             colors[0] = "gray"  # GDAL makes up a palette for it
@@ -140,16 +116,16 @@ def _image(location: Location, path: str, name: str) -> Image:
 def _pixels(location: Location, path: str, dataset: "DatasetReader") -> Pixels:
     dtype = np.result_type(*(kind.replace("complex_int16", "complex64") for kind in dataset.dtypes))
     is_uniform = len(set(dataset.dtypes)) == 1
-    # Looking for sidecars again at every read is slow in a large folder, and slower at a URL.
+    # Looking for sidecars again at every read is slow in a large folder.
     is_alone = dataset.driver == "GTiff" and len(dataset.files) == 1
     options = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"} if is_alone else {}
 
     def read_pixels(window: Window) -> Array:
         bands, area = request(window)
-        with _opened(location, path, **options) as opened:
+        with opened(location, path, **options) as again:
             if is_uniform:
-                return opened.read(bands, window=area)
-            return np.stack([opened.read(band, window=area, out_dtype=dtype) for band in bands])
+                return again.read(bands, window=area)
+            return np.stack([again.read(band, window=area, out_dtype=dtype) for band in bands])
 
     bands_together = dataset.count if dataset.profile.get("interleave") == "pixel" else 1
     shape = (dataset.count, dataset.height, dataset.width)
@@ -166,8 +142,8 @@ def _mask(location: Location, path: str, dataset: "DatasetReader", has_one_nodat
 
     def read_mask(window: Window) -> Array:
         bands, area = request(window)
-        with _opened(location, path) as opened:
-            return opened.read_masks(bands, window=area) == 0
+        with opened(location, path) as again:
+            return again.read_masks(bands, window=area) == 0
 
     shape = (1 if is_shared else dataset.count, dataset.height, dataset.width)
     return Pixels(shape, np.dtype(bool), (1, *dataset.block_shapes[0]), read_mask)

@@ -121,8 +121,7 @@ def read(location: Location) -> Source:
         f"OME-Zarr {version}",
         [location],
         [_image(root, place) for place in places],
-        # A web server need not list its files, so the rest of the store could not be copied.
-        {STORE: None if "http" in location.fs.protocol else places},
+        {STORE: places},
         zarr_store.record_of(root),
         f"ome-zarr-{version}",
         Family.MICROSCOPY,

@@ -141,7 +141,7 @@ def _image(
     stored = (picture.height, picture.width, samples)
 
     def decode_all(_: Shape) -> Array:
-        return decode(location.fs.cat_file(location.path)).reshape(*stored[:2], -1)[..., :samples]
+        return decode(location.read_bytes()).reshape(*stored[:2], -1)[..., :samples]
 
     extras: dict[str, object] = {}
     if data := picture.info.get("exif"):

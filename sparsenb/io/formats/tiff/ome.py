@@ -35,7 +35,7 @@ class _Link(NamedTuple):
 
 def first_file(companion: Location) -> Location:
     """A file of the set that a companion file describes."""
-    root = ome_xml.parse(companion.fs.cat_file(companion.path), companion.name)
+    root = ome_xml.parse(companion.read_bytes(), companion.name)
     names = [link.get("FileName") for link in root.iterfind(".//{*}TiffData/{*}UUID[@FileName]")]
     if not names or not (file := _beside(companion, names[0] or "")).exists():
         raise InputError(f"{companion.name} describes a set whose first file is missing")
@@ -100,10 +100,10 @@ def _description(location: Location, xml: str) -> tuple[Element, Location]:
     if pointer is None:
         return root, location
     holder = _beside(location, pointer.get("MetadataFile", ""))
-    if not holder.fs.isfile(holder.path):
+    if not holder.is_file():
         raise InputError(f"{location.name} is one file of a set, whose description {holder.name} is missing")
     if holder.suffix in (COMPANION_SUFFIX, ".xml"):
-        return ome_xml.parse(holder.fs.cat_file(holder.path), holder.name), holder
+        return ome_xml.parse(holder.read_bytes(), holder.name), holder
     with ExitStack() as stack:
         return ome_xml.parse(opened(holder, stack).ome_metadata or "", holder.name), holder
 
@@ -151,7 +151,7 @@ def _homes(root: Element, holder: Location, opened_file: Location) -> dict[_Link
         raise InputError(f"{opened_file.name} is one file of a set, which cannot be read from a URL")
     named = {link: _beside(holder, link.name) for link in links}
     named |= {link: opened_file for link, file in named.items() if file.real_path == opened_file.real_path}
-    uuids = {file: _uuid_of(file) for file in {opened_file, *named.values()} if file.fs.isfile(file.path)}
+    uuids = {file: _uuid_of(file) for file in {opened_file, *named.values()} if file.is_file()}
     claims = Counter(uuids.values())
     # Some programs give all files of a set one UUID, or ones that the description does not use.
     is_trusted = uuids[opened_file] in {link.uuid for link in links}

@@ -1,6 +1,7 @@
 """Telling the kinds of TIFF apart, and reading the plain ones."""
 
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -26,18 +27,18 @@ _PLAIN = ("generic", "uniform")
 _DAMAGE = re.compile("corrupt|invalid (page )?offset|failed to reshape|TiffTag 270 .*invalid")
 
 
-def is_georeferenced(location: Location, has_sidecar: bool) -> bool:
+def is_georeferenced(location: Location, has_sidecar: Callable[[Location], bool]) -> bool:
     """Whether it has tags, a mask or a file beside it that only GDAL can carry over."""
     with logged_by("tifffile"), ExitStack() as stack:
         tiff = opened(location, stack)
         if tiff.is_ome or not tiff.pages:
             return False
         check_pages([tiff.pages.first], location)  # GDAL would notice only once it reads that far
-        if has_sidecar and not tiff.is_imagej and tiff.series[0].axes in ("YX", "YXS", "SYX"):
-            return True
-        return any(code in tiff.pages.first.tags for code in _GEO_TAGS) or any(
+        if any(code in tiff.pages.first.tags for code in _GEO_TAGS) or any(
             page.keyframe and page.keyframe.is_mask for page in tiff.pages[1:2]
-        )
+        ):
+            return True
+        return not tiff.is_imagej and has_sidecar(location) and tiff.series[0].axes in ("YX", "YXS", "SYX")
 
 
 def read(location: Location) -> Source:

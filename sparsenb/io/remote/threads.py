@@ -1,0 +1,47 @@
+"""Waiting for servers in several threads."""
+
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+AT_ONCE = 16
+
+
+def concurrently(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Like `map`. A failure cancels what has not begun."""
+    with ThreadPoolExecutor(AT_ONCE) as executor:
+        return list(executor.map(function, items))
+
+
+_pausing = threading.Lock()
+_pauses = 0
+
+
+@contextmanager
+def collecting_garbage_afterwards() -> Iterator[None]:
+    """h5py holds its lock while it waits for bytes, and needs that lock to free any of its objects.
+
+    If the thread that fetches the bytes happened to collect one, both would wait forever.
+    """
+    global _pauses
+    with _pausing:
+        is_needed = "h5py" in sys.modules and (_pauses > 0 or gc.isenabled())
+        if is_needed:
+            _pauses += 1
+            gc.disable()
+    try:
+        yield
+    finally:
+        with _pausing:
+            _pauses -= is_needed
+            if is_needed and not _pauses:
+                gc.enable()
+        if is_needed and _pauses:  # overlapping reads may never all end
+            gc.collect(0)
