@@ -1,7 +1,6 @@
 """URLs, on servers that the tests start on loopback."""
 
 import logging
-import os
 import shutil
 import traceback
 import zipfile
@@ -273,7 +272,7 @@ def test_folders_and_patterns_on_the_web(web, tmp_path):
             np.testing.assert_array_equal(pixels_of(f"{listing.url}/my planes{ending}"), STORED)
         listing.fault = lambda request: None if request.args.get("key") == SECRET else 403
         assert run("denoise", f"{listing.url}/my planes/z[01].tif?key={SECRET}", "out/", "--sigma", 1) == 0
-    assert sorted(os.listdir("out")) == ["z0.tif", "z1.tif"]
+    assert sorted(path.name for path in Path("out").iterdir()) == ["z0.tif", "z1.tif"]
     with pytest.raises(sparsenb.InputError, match="does not list"):
         sparsenb.open(f"{web.url}/my planes/z*.tif")
 

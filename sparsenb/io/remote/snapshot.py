@@ -13,6 +13,7 @@ from typing import IO, Any
 from fsspec import AbstractFileSystem
 from fsspec.archive import AbstractArchiveFileSystem
 from fsspec.asyn import AsyncFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from sparsenb.errors import InputError, RefusedError, SparsenbError
 from sparsenb.io.failures import explained
@@ -135,9 +136,11 @@ class Snapshot(AbstractFileSystem):
         with self._asking(rpath):
             self.live.get_file(self._strip_protocol(rpath), lpath)
 
-    def _open(self, path: str, mode: str = "rb", **_: Any) -> "RemoteFile":
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> io.IOBase:
         if mode != "rb":
             raise InputError("a chain of URLs can only be read")
+        if options.get("cache_type"):  # blockcache:: puts its own cache into fsspec's kind of file
+            return AbstractBufferedFile(self, path, block_size=options["block_size"], cache_type="none")
         info = self.info(path)
         if (not self._is_concurrent or info.get("partial", True)) and info["size"] is not None:
             return RemoteFile(self, path, info["size"], BLOCK_BYTES)
