@@ -48,7 +48,7 @@ class BandPlan:
         return local_check_for(self.noise, self.typical, self._strength(job), job.method.keeps_zero)
 
     def _strength(self, job: Job) -> float:
-        if not self.noise.levels:
+        if not self.noise.measured:  # a model that was given, or a cautious estimate
             return job.settings.strength
         lags = self.noise.autocovariance
         smoothness = min(lags[7, 8], lags[8, 7])
@@ -57,7 +57,10 @@ class BandPlan:
 
 @dataclass(frozen=True)
 class Group:
-    """`S` indices that are denoised together, or a single one with no basis."""
+    """`S` indices that are denoised together, or a single one with no basis.
+
+    Groups may overlap. A band gets its result from the first that lists it, and only helps in the others.
+    """
 
     bands: tuple[int, ...]
     basis: BandBasis | None = None
