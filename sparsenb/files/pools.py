@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Protocol, Self
 
 import psutil
-from dask.system import CPU_COUNT
 
 from sparsenb.engine import sizing
 from sparsenb.errors import InputError
 from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.geometry.tiling import Window
+from sparsenb.support import allocation
 
 Work = Callable[[Window], None]
 Task = tuple[int, Window]  # the number of a `Work`, and a core to call it on
@@ -50,11 +50,12 @@ class Threads:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
         if memory is None:
-            limit = max(psutil.virtual_memory().available // 2, 800 * 2**20)
+            given = allocation.memory_limit()
+            limit = max(min(psutil.virtual_memory().available, given) // 2, min(800 * 2**20, given))
         else:
             limit = memory_bytes(memory)
         affordable = max(room_within(limit) // _ROOM_FOR_A_THREAD, 1)
-        return cls(threads or min(CPU_COUNT, affordable), limit, is_limit=memory is not None)
+        return cls(threads or min(allocation.cpu_count(), affordable), limit, is_limit=memory is not None)
 
     @property
     def task_bytes(self) -> int:

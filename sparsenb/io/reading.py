@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-import psutil
-
 from sparsenb.errors import InputError
 from sparsenb.geometry.axes import resolve_axes
 from sparsenb.geometry.tiling import Window
@@ -25,6 +23,7 @@ from sparsenb.io.remote.cache import fetched
 from sparsenb.io.remote.threads import concurrently
 from sparsenb.io.unsupported import MISLEADING_SUFFIXES, why_unread
 from sparsenb.io.zarr_reading import is_zarr
+from sparsenb.support import allocation
 
 MOST_SAMPLES = 2**44
 _MOST_OPEN = 8
@@ -152,7 +151,7 @@ def _check_size(name: str, pixels: Pixels) -> None:
     if not 0 < math.prod(pixels.shape) <= MOST_SAMPLES:
         raise InputError(f"{name} claims a size of {pixels.shape}, which is not between 1 and 2^44 samples")
     chunk_bytes = math.prod(map(min, pixels.chunks, pixels.shape)) * pixels.dtype.itemsize
-    if chunk_bytes > psutil.virtual_memory().total:
+    if chunk_bytes > allocation.memory_limit():
         raise InputError(
             f"{name} claims a size of {pixels.shape} in pieces of {chunk_bytes / 1e9:,.0f} GB, "
             "which must be decoded whole and do not fit in memory"

@@ -14,6 +14,8 @@ from typing import Any, TypeAlias
 import numba
 from numba.core import caching, compiler
 
+from sparsenb.support import allocation
+
 Function: TypeAlias = Callable[..., Any]
 Compiled: TypeAlias = Any  # a Numba dispatcher
 
@@ -49,8 +51,25 @@ class _CacheFiles(caching.CompileResultCacheImpl):
         return f"{super().get_filename_base(fullname, abiflags)}.{_sources_digest()}"
 
 
+class _CacheIndex(caching.IndexDataCacheFile):
+    """Names compiled code after its key, which holds the CPU and the argument types.
+
+    Numba numbers it without a lock, so machines that share a folder could load each other's.
+    """
+
+    def save(self, key: object, data: object) -> None:
+        name = self._data_name(int(hashlib.sha256(repr(key).encode()).hexdigest()[:16], 16))
+        self._save_data(name, data)
+        self._save_index(self._load_index() | {key: name})
+
+
 class _Cache(caching.FunctionCache):
     _impl_class = _CacheFiles
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CacheIndex(self._cache_path, self._impl.filename_base, stamp)
 
 
 def _entry_point(function: Function, parallel: bool) -> Compiled:
@@ -81,8 +100,10 @@ def formula(function: Function) -> Compiled:
 
 
 def thread_count() -> int:
-    """Threads to use, as set by `numba.set_num_threads` or `NUMBA_NUM_THREADS`."""
-    return int(numba.get_num_threads())
+    """Threads to use, as set by `numba.set_num_threads` or `NUMBA_NUM_THREADS`, or else the cores given."""
+    threads = int(numba.get_num_threads())
+    is_set = "NUMBA_NUM_THREADS" in os.environ or threads != numba.config.NUMBA_DEFAULT_NUM_THREADS
+    return threads if is_set else min(threads, allocation.cpu_count())
 
 
 @contextmanager
