@@ -1,5 +1,5 @@
 # A scheduler and its workers, reachable only inside the cluster and only with the key in the secret
-# sparsenb-tls. The volume claim sparsenb-data must be ReadWriteMany.
+# sparsenb-tls. They share no disk. The secret sparsenb-bucket holds the AWS variables for the bucket.
 apiVersion: v1
 kind: Service
 metadata: {name: sparsenb-scheduler}
@@ -12,6 +12,7 @@ kind: Deployment
 metadata: {name: sparsenb-scheduler}
 spec:
   replicas: 1
+  strategy: {type: Recreate}
   selector: {matchLabels: {app: sparsenb-scheduler}}
   template:
     metadata: {labels: {app: sparsenb-scheduler}}
@@ -22,7 +23,10 @@ spec:
         - name: scheduler
           image: sparsenb
           command: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, "127.0.0.1:0"]
-          env: [{name: DASK_CONFIG, value: /tls/tls.yaml}]
+          env:
+            - {name: DASK_CONFIG, value: /tls/tls.yaml}
+            # A tile is not to blame for the evictions of the workers that held it.
+            - {name: DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES, value: "20"}
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 2Gi}
@@ -47,12 +51,11 @@ spec:
           image: sparsenb
           command: [dask, worker, "tls://sparsenb-scheduler:8786", --nthreads, "4", --dashboard-address, "127.0.0.1:0"]
           env: [{name: DASK_CONFIG, value: /tls/tls.yaml}]
+          envFrom: [{secretRef: {name: sparsenb-bucket}}]
           resources:
-            requests: {cpu: "4", memory: 5Gi}
+            requests: {cpu: "4", memory: 5Gi, ephemeral-storage: 3Gi}
             limits: {memory: 5Gi}
           volumeMounts:
             - {name: tls, mountPath: /tls, readOnly: true}
-            - {name: data, mountPath: /data}
       volumes:
         - {name: tls, secret: {secretName: sparsenb-tls}}
-        - {name: data, persistentVolumeClaim: {claimName: sparsenb-data}}

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import pickle
+import time
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -16,10 +17,13 @@ from sparsenb.engine import sizing
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.files.pools import Task, Work
+from sparsenb.io.failures import may_pass
 from sparsenb.io.location import PathLike, is_url
 from sparsenb.support.build import build_name
 
 logger = logging.getLogger(__name__)
+
+_PAUSES = (0, 1, 10)  # seconds before each attempt at a task
 
 
 @contextmanager
@@ -42,7 +46,8 @@ def connected(scheduler: PathLike | Client, memory: int | str | None) -> Iterato
         yield Cluster(client, memory)
 
 
-def _run_task(task: Task, shipped: tuple[str, Sequence[Work]]) -> None:
+def _run_task(task: Task, shipped: tuple[str, Sequence[Work]], pause: float = 0) -> None:
+    time.sleep(pause)
     version, works = shipped
     if version != build_name():  # of a worker that joined after the check
         raise SparsenbError(f"a worker has sparsenb {build_name()}, and the client {version}")
@@ -107,6 +112,7 @@ class Cluster:
         shipped = self.client.submit(pickle.loads, pickle.dumps((build_name(), works)), key=f"works-{name}")
         waiting, finished = enumerate(tasks), as_completed(loop=self.client.loop)
         running: dict[Future, Task] = {}
+        attempts: dict[Future, int] = {}  # of the tasks that have failed
 
         def top_up() -> int:
             """Submit a batch, and return how few tasks may be left before the next."""
@@ -120,9 +126,23 @@ class Cluster:
             finished.update(futures)
             return room // 2
 
+        def try_again(failed: Future) -> None:
+            """Dask's own retries would also repeat what fails for bad input."""
+            error, count = failed.exception(), attempts.pop(failed, 1)
+            if count == len(_PAUSES) or not may_pass(error):
+                raise error
+            logger.info("trying a tile again: %s", error)
+            task = running.pop(failed)
+            future = self.client.submit(_run_task, task, shipped, _PAUSES[count], key=f"{failed.key}-again")
+            running[future], attempts[future] = task, count + 1
+            finished.add(future)
+
         try:
             low_mark = top_up()
             for future in finished:
+                if future.status == "error":
+                    try_again(future)
+                    continue
                 if future.status != "finished":
                     future.result()
                 yield running.pop(future)

@@ -1,9 +1,12 @@
 """Real schedulers and workers, and the recipes in cluster/."""
 
+import errno
+import functools
 import os
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,8 @@ import tifffile
 from distributed import Client
 
 import sparsenb
+from sparsenb.errors import StorageError
+from sparsenb.files import cluster
 from tests.cluster import dask_process, start_worker
 from tests.files.helpers import noisy, refusal, run
 
@@ -55,6 +60,30 @@ def test_a_limit_that_a_worker_cannot_keep_is_refused(scheduler_address, capsys,
         refusal(capsys, tmp_path, *command, "2MB").partition("each worker needs --memory ")[2].split(",")[0]
     )
     assert run(*command, needed) == 0
+
+
+@pytest.mark.parametrize(
+    ("error", "times", "attempts"),
+    [
+        (StorageError("503"), 2, 3),
+        (OSError(errno.ESTALE, "stale"), 1, 2),
+        (StorageError("503"), 9, 3),
+        (sparsenb.InputError("damaged"), 1, 1),
+        (OSError(errno.ENOSPC, "full"), 1, 1),
+    ],
+)
+def test_a_task_is_tried_again_only_for_a_passing_reason(
+    scheduler_address, tmp_path, monkeypatch, error, times, attempts
+):
+    monkeypatch.setattr(cluster, "_PAUSES", (0, 0, 0))
+    # Workers cannot import this module, so the work is made of what they can.
+    source = f"open({str(tmp_path / 'attempts')!r}, 'ab').write(b'.')\n"
+    source += f"if os.path.getsize({str(tmp_path / 'attempts')!r}) <= {times}: raise error"
+    work = functools.partial(exec, "import os\n" + source, {"error": error})
+    outcome = pytest.raises(type(error)) if times >= attempts else nullcontext()
+    with cluster.connected(scheduler_address, None) as pool, outcome:
+        assert list(pool.run([work], [(0, {})])) == [(0, {})]
+    assert (tmp_path / "attempts").stat().st_size == attempts
 
 
 def finished_tiles():
@@ -154,4 +183,5 @@ def test_the_kubernetes_manifests_are_valid():
         for resource in yaml.safe_load_all(path.read_text()):
             kubernetes_validate.validate(resource, "1.33", strict=True)
             kinds.append(resource["kind"])
+        assert "persistentVolumeClaim" not in path.read_text()
     assert kinds == ["Service", "Deployment", "Deployment", "Job"]
