@@ -14,6 +14,7 @@ from sparsenb.cli.inspect import inspect
 from sparsenb.cli.learn import learn
 from sparsenb.cli.view import view
 from sparsenb.errors import SparsenbError
+from sparsenb.support.secrets import without_secrets
 from sparsenb.version import __version__
 
 logger = logging.getLogger("sparsenb")
@@ -27,9 +28,15 @@ def program() -> None:
     """Denoise microscopy and remote-sensing images of any size."""
 
 
+class _Discreet(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))
+
+
 @contextmanager
 def _messages_on_terminal() -> Iterator[None]:
     handler, level = logging.StreamHandler(), logger.level
+    handler.setFormatter(_Discreet())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -42,7 +49,7 @@ def _messages_on_terminal() -> Iterator[None]:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    click.echo(f"sparsenb: {' '.join(message.splitlines())}", err=True)
+    click.echo(f"sparsenb: {' '.join(without_secrets(message).splitlines())}", err=True)
     return status
 
 

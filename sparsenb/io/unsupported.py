@@ -11,6 +11,9 @@ _BY_SIGNATURE = {
     b"PK\x03\x04": "a zip archive",
     b"NRRD": "an NRRD file",
     b"%PDF": "a PDF document",
+    b"<!DOCTYPE html": "a web page",
+    b"<!doctype html": "a web page",
+    b"<html": "a web page",
     b"version https://git-lfs": "a Git LFS pointer to an image",
 }
 _BY_SUFFIX = {
@@ -29,6 +32,10 @@ _BY_SUFFIX = {
     }.items()
     for suffix in suffixes.split()
 }
+_ADVICE = {
+    "a zip archive": "unpack it, or name what is in it, as in zip://image.tif::archive.zip",
+    "a web page": "use the link to the file itself, which may need a login",
+}
 # A TIFF by its first bytes, which holds only previews of the pixels that lie in other files.
 MISLEADING_SUFFIXES = (".vsi",)
 
@@ -38,7 +45,8 @@ def why_unread(probe: Probe) -> str | None:
     name, suffix = probe.location.name, probe.location.suffix
     by_content = (kind for signature, kind in _BY_SIGNATURE.items() if probe.head.startswith(signature))
     if kind := next(by_content, _BY_SUFFIX.get(suffix)):
-        return f"{name} is {kind}, which is not supported: convert or unpack it to a format such as TIFF"
+        advice = _ADVICE.get(kind, "convert or unpack it to a format such as TIFF")
+        return f"{name} is {kind}, which is not supported: {advice}"
     formats = [format for format in all_formats() if format.signatures]
     is_any = any(probe.head.startswith(format.signatures) for format in formats)
     if not is_any and any(suffix in format.suffixes for format in formats):

@@ -22,7 +22,7 @@ _RETRIES = {"GDAL_HTTP_MAX_RETRY": "5", "GDAL_HTTP_RETRY_DELAY": "0.5"}
 _opening = threading.RLock()
 
 
-def _sidecars(location: Location) -> list[Location]:
+def sidecars(location: Location) -> list[Location]:
     """Those that may georeference or mask a file. At a URL, each spelling costs a request."""
     stem, suffix = posixpath.splitext(location.name)
     kind = suffix[1:].lower()
@@ -48,7 +48,7 @@ def _sidecars(location: Location) -> list[Location]:
 
 def has_sidecar(location: Location) -> bool:
     """Listing a large folder would be slow."""
-    return bool(_sidecars(location))
+    return bool(sidecars(location))
 
 
 def located(location: Location, name: str) -> Location | None:
@@ -82,7 +82,7 @@ def opened(location: Location, name: str, **options: str) -> Iterator["DatasetRe
         with location.open() as file:
             is_self_contained = file.read(8).startswith(_SELF_CONTAINED)
         opener = Opener(
-            location, _sidecars(location).__contains__ if is_self_contained else Location.is_offered
+            location, sidecars(location).__contains__ if is_self_contained else Location.is_offered
         )
         turn.enter_context(_opening)
         dataset = datasets.enter_context(rasterio.open(opener.name, opener=opener))

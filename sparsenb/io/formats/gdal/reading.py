@@ -12,7 +12,7 @@ import tifffile
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.display import COLOR_TABLE, is_ramp
 from sparsenb.io.formats.gdal.library import COLORS, INVERTED, TAGS, request
-from sparsenb.io.formats.gdal.opening import located, opened
+from sparsenb.io.formats.gdal.opening import located, opened, sidecars
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Family, Geo, Image, Source
 from sparsenb.io.pixels import Array, Pixels, check_length
@@ -65,7 +65,8 @@ def _files(location: Location, dataset: "DatasetReader") -> list[Location]:
 
 
 def _remote_files(location: Location, dataset: "DatasetReader") -> list[Location]:
-    return list(dict.fromkeys([location, *filter(None, (located(location, name) for name in dataset.files))]))
+    listed = filter(None, (located(location, name) for name in dataset.files))
+    return list(dict.fromkeys([location, *listed, *_unread_sidecars(location, dataset)]))
 
 
 def _named_files(dataset: "DatasetReader") -> list[str]:
@@ -95,7 +96,7 @@ def _image(location: Location, path: str, name: str) -> Image:
             "SYX",
             names=tuple(text or "" for text in dataset.descriptions),
             rgb=colors[:3] == _RGB,
-            geo=_geo(dataset),
+            geo=_geo(location, dataset),
             nodata=dataset.nodata if has_one_nodata else None,
             mask=_mask(location, path, dataset, has_one_nodata),
             alpha=colors.index("alpha") if "alpha" in colors[1:] else None,
@@ -167,12 +168,26 @@ def _why_no_intensities(location: Location, dataset: "DatasetReader", colors: li
     return None
 
 
-def _geo(dataset: "DatasetReader") -> Geo | None:
+def _unread_sidecars(location: Location, dataset: "DatasetReader") -> list[Location]:
+    """GDAL reads no lines of text through rasterio's opener, which tells it that a file ends at its start."""
+    if location.is_local or not dataset.transform.is_identity:
+        return []
+    return [file for file in sidecars(location) if file.suffix.endswith(("w", ".wld", ".tab", ".txt"))]
+
+
+def _geo(location: Location, dataset: "DatasetReader") -> Geo | None:
+    from affine import loadsw
+
+    transform = dataset.transform
+    for file in _unread_sidecars(location, dataset)[:1]:
+        if file.suffix in (".tab", ".txt"):
+            file.local_path("MapInfo and RPC text")
+        transform = loadsw(file.read_bytes().decode("utf-8-sig").replace(",", "."))
     points, points_crs = dataset.gcps
     crs = dataset.crs or points_crs
     geo = Geo(
         crs=crs.to_wkt(version="WKT2_2019") if crs else None,
-        transform=None if dataset.transform.is_identity else dataset.transform.to_gdal(),
+        transform=None if transform.is_identity else transform.to_gdal(),
         gcps=tuple((point.row, point.col, point.x, point.y, point.z or 0.0) for point in points),
         rpcs=dataset.tags(ns="RPC") or None,
     )
