@@ -3,7 +3,6 @@
 import logging
 import os
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import click
@@ -28,22 +27,23 @@ class _FormatOption(click.Option):
 @click.option("--dtype", metavar="TYPE", help="Round and clip to a type such as uint16, or `same`.")
 @click.option("--format", cls=_FormatOption, metavar="NAME")
 @click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster.")
-@click.option("--report", type=click.Path(path_type=Path), help="Also write an HTML page of checks.")
+@click.option("--report", metavar="FILE", help="Also write an HTML page of checks.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 @click.option("--restart", is_flag=True, help="Discard what an interrupted run left.")
 @click.option("--quiet", is_flag=True, help="Show only warnings and errors.")
-def denoise(inputs: tuple[str, ...], output: str, report: Path | None, quiet: bool, **options: Any) -> None:
+def denoise(inputs: tuple[str, ...], output: str, report: str | None, quiet: bool, **options: Any) -> None:
     """Denoise a file into another.
 
-    IN is a file, a URL, or a folder or quoted pattern of planes. OUT's suffix chooses its format. With
-    several inputs, or where OUT is a folder or ends in a slash, each file is denoised alone into that folder.
+    IN is a file, a URL, or a folder or quoted pattern of planes. OUT is a path or an s3:// URL, and its
+    suffix chooses its format. With several inputs, or where OUT is a folder or ends in a slash, each file is
+    denoised alone into that folder.
 
     After an interruption, the same command resumes.
     """
     from sparsenb.files.batch import convert_files
-    from sparsenb.files.guard import local_output
     from sparsenb.files.options import RunOptions
     from sparsenb.files.running import convert_file
+    from sparsenb.io.output_path import OutputPath
 
     if quiet:
         logging.getLogger("sparsenb").setLevel(logging.WARNING)
@@ -58,18 +58,19 @@ def denoise(inputs: tuple[str, ...], output: str, report: Path | None, quiet: bo
         from sparsenb.report.page import check_file_report, write_file_report
 
         check_file_report(inputs[0], request, run)
-        report = local_output(report)
-        convert_file(inputs[0], output, request, run, also_written=[report])
-        write_file_report(report, inputs[0], request)
+        page = OutputPath.of(report)
+        convert_file(inputs[0], output, request, run, also_written=[page])
+        with page.as_local_file() as file:
+            write_file_report(file, inputs[0], request)
     else:
         convert_file(inputs[0], output, request, run)
 
 
 def _is_batch(inputs: tuple[str, ...], output: str) -> bool:
-    from sparsenb.files.guard import local_output
+    from sparsenb.io.output_path import OutputPath
     from sparsenb.io.writing import implies_format
 
-    path = local_output(output)
+    path = OutputPath.of(output)
     if not implies_format(path.name):
         return len(inputs) > 1 or path.is_dir() or output.endswith(("/", os.sep))
     if len(inputs) > 1:

@@ -40,7 +40,7 @@ def denoise_file(
     threads: int | None = None,
     memory: int | str | None = None,
     progress: bool = False,
-) -> Path:
+) -> Path | str:
     """Denoise a file of any size, tile by tile, into another that keeps its metadata.
 
     The output appears only when it is complete. After an interruption, the same call resumes.
@@ -50,7 +50,8 @@ def denoise_file(
     input
         A file, a folder or pattern of planes, or an fsspec URL.
     output
-        A local path. Its suffix chooses the format, unless `format` does.
+        A path, or a bucket's URL such as `s3://bucket/clean.ome.zarr`. Its suffix chooses the format,
+        unless `format` does.
     method, sigma, noise, strength, device, guess_fill, hot_pixels
         As for `denoise`. `sigma` is in the units of the stored values, before any scale and offset.
     axes
@@ -80,7 +81,7 @@ def denoise_file(
 
     Returns
     -------
-    The output's path.
+    The output's `Path`, or its URL as a string.
 
     Warns
     -----
@@ -135,7 +136,7 @@ def denoise_files(
     memory: int | str | None = None,
     progress: bool = False,
     **options: Any,
-) -> list[Path]:
+) -> list[Path | str]:
     """Denoise each of many files into a folder, skipping those that are already done.
 
     A folder or pattern among the inputs stands for its files. One that fails is logged, the others go on,

@@ -19,6 +19,7 @@ from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.files.pools import Task, Work
 from sparsenb.io.failures import may_pass
 from sparsenb.io.location import PathLike, is_url
+from sparsenb.io.output_path import OutputPath
 from sparsenb.support.build import build_name
 
 logger = logging.getLogger(__name__)
@@ -79,9 +80,9 @@ class Cluster:
             require_room(self._most_threads * task_bytes, self._limit, "each worker")
         return self
 
-    def check(self, inputs: Sequence[str], folder: Path) -> None:
+    def check(self, inputs: Sequence[str], folder: OutputPath) -> None:
         # Nested, so that it travels as code and runs where sparsenb is missing.
-        def probe(version: str, paths: Sequence[str], folder: str | None) -> str | None:
+        def probe(version: str, paths: Sequence[str]) -> str | None:
             import importlib.util
             import os
 
@@ -95,15 +96,14 @@ class Cluster:
                 return f"has sparsenb {installed}, and this machine {version}"
             if unseen := [path for path in paths if not os.access(path, os.R_OK)]:
                 return f"cannot read {unseen[0]}: workers need the same paths, on a shared file system"
-            if folder and not os.access(folder, os.W_OK):
-                return f"cannot write to {folder}: workers need the same paths, on a shared file system"
             return None
 
-        if fault := self.client.run_on_scheduler(probe, build_name(), (), None):
+        if fault := self.client.run_on_scheduler(probe, build_name(), ()):
             raise InputError(f"the scheduler {fault}")
-        for address, fault in self.client.run(probe, build_name(), list(inputs), str(folder)).items():
-            if fault:
-                raise InputError(f"the worker at {address} {fault}")
+        for question, *arguments in ((probe, build_name(), list(inputs)), (folder.why_unwritable,)):
+            for address, fault in self.client.run(question, *arguments).items():
+                if fault:
+                    raise InputError(f"the worker at {address} {fault}")
 
     def run(self, works: Sequence[Work], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         """Keeps a few tasks per thread submitted, so that the scheduler's load is the same for any image."""

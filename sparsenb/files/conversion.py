@@ -12,6 +12,7 @@ from sparsenb.files.options import RunOptions
 from sparsenb.files.part import Part
 from sparsenb.io.location import Location, PathLike
 from sparsenb.io.model import PALETTE, PREVIEW, Source
+from sparsenb.io.output_path import OutputPath
 from sparsenb.io.writer import Writer
 from sparsenb.io.writing import format_for, writer_for
 from sparsenb.support.build import build_name
@@ -23,7 +24,7 @@ class Conversion:
 
     source: Source
     mask_files: Sequence[Location]
-    output: Path
+    output: OutputPath
     kind: type[Writer]
     dtype: str | None
     parts: Sequence[Part]
@@ -31,12 +32,12 @@ class Conversion:
     identity: Identity
 
     @classmethod
-    def of(cls, path: PathLike, output: Path, request: Request, options: RunOptions) -> Self:
+    def of(cls, path: PathLike, output: OutputPath, request: Request, options: RunOptions) -> Self:
         source, inputs, chosen = open_inputs(path, request)
         parts = {at: Part(inputs[at], inputs[at].image(), inputs[at].job()) for at in sorted(chosen)}
         dtypes = {part.output(options.dtype_name).dtype.name for part in parts.values()}
         denoised = replace(source, images=[part.image for part in parts.values()])
-        format = options.format or format_for(output, denoised, dtypes)
+        format = options.format or format_for(output.name, denoised, dtypes)
         kind = writer_for(format, denoised)
 
         left_out = []
@@ -58,16 +59,17 @@ class Conversion:
         }
         in_order = [parts[at] for at in sorted(parts)]
         conversion = cls(source, mask_files, output, kind, options.dtype_name, in_order, left_out, identity)
-        conversion.writer(output)  # refuses what the format cannot hold
+        conversion.writer()  # refuses what the format cannot hold
         return conversion
 
     @property
     def files_read(self) -> list[Location]:
         return [*self.source.files, *self.mask_files]
 
-    def writer(self, path: Path) -> Writer:
+    def writer(self, folder: Path = Path()) -> Writer:
+        """`folder` is where it writes, if it is to do more than answer questions."""
         images = [part.output(self.dtype, self.kind) for part in self.parts]
-        return self.kind(replace(self.source, images=images), path)
+        return self.kind(replace(self.source, images=images), folder / self.output.name)
 
     def with_small_parts_planned(self) -> Self:
         """Larger images wait for the run, which may unpack them first."""

@@ -1,25 +1,50 @@
 """Keeps what a run writes and deletes away from the user's files."""
 
-import filecmp
 import os
+import posixpath
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath
+
+import fsspec
 
 from sparsenb.errors import InputError
-from sparsenb.files.walking import entries_under
-from sparsenb.io.location import Location, PathLike, absolute, is_url
+from sparsenb.files.walking import entries_under, is_left_by_a_file_browser
+from sparsenb.io.location import Location, PathLike
+from sparsenb.io.output_path import OutputPath
 from sparsenb.io.writer import Writer
+from sparsenb.io.zarr_writing import METADATA_FILES
+
+_COMPARED_BYTES = 2**20  # at a time
 
 
 def local_output(path: PathLike) -> Path:
-    if is_url(path):
-        raise InputError("the output must be a local or mounted path, not a URL")
-    return Path(absolute(path))
+    """For a command that cannot write to a bucket."""
+    if not (output := OutputPath.of(path)).is_local:
+        raise InputError(f"{output.name} must be a local or mounted path, not a URL")
+    return Path(output.url)
 
 
-def _identities(path: Path) -> set[Hashable]:
+def companions_of(path: OutputPath, kind: type[Writer]) -> list[OutputPath]:
+    return [path.parent / companion.name for companion in kind.companions(Path(path.name))]
+
+
+def _file_system(location: Location) -> str:
+    """The same for every name of a protocol, such as s3 and s3a."""
+    return fsspec.get_filesystem_class(fsspec.core.split_protocol(location.url)[0]).__name__
+
+
+def _as_path(location: Location) -> PurePath:
+    """A `Path` if it is local. Others start with their file system, so that none equals a local one."""
+    if location.is_local:
+        return Path(location.path)
+    return PurePosixPath(posixpath.normpath(f"{_file_system(location)}/{location.path}"))
+
+
+def _identities(path: PurePath) -> set[Hashable]:
     """What every name of one file shares, through links, mounts and spellings in another case."""
+    if not isinstance(path, Path):
+        return {path}
     identities: set[Hashable] = {os.path.realpath(path)}
     with suppress(OSError):
         if (status := path.stat()).st_ino:  # some file systems have no such numbers
@@ -27,10 +52,14 @@ def _identities(path: Path) -> set[Hashable]:
     return identities
 
 
-def _real_lineage(path: Path) -> list[Path]:
+def _real_lineage(path: PurePath) -> list[PurePath]:
     """Where a path leads, and every folder around that."""
-    real = Path(os.path.realpath(path))
+    real = Path(os.path.realpath(path)) if isinstance(path, Path) else path
     return [real, *real.parents]
+
+
+def is_same_place(path: OutputPath, other: Location) -> bool:
+    return bool(_identities(_as_path(path.location)) & _identities(_as_path(other)))
 
 
 class Guard:
@@ -39,26 +68,28 @@ class Guard:
     def __init__(self, inputs: Iterable[Location] = ()) -> None:
         self._protected: dict[Hashable, str] = {}
         self._folders_around: dict[Hashable, str] = {}
-        self._seen: set[Path] = set()
+        self._by_name: dict[str, dict[PurePath, Location]] = {}
         self.protect(inputs)
 
     def protect(self, files: Iterable[Location], role: str = "the input") -> None:
-        for path in (Path(file.path) for file in files if file.is_local):
-            if path not in self._seen:
-                self._seen.add(path)
+        for file in (file.container for file in files):
+            path, namesakes = _as_path(file), self._by_name.setdefault(file.name, {})
+            if path not in namesakes:
+                namesakes[path] = file
                 # A store may keep some of its pixels elsewhere.
-                links = [Path(entry) for entry in entries_under(path) if entry.is_symlink()]
-                for each in (path, *links):
-                    self._protect(each, f"{role} {path.name}")
+                entries = entries_under(path) if isinstance(path, Path) else ()
+                for each in (path, *(Path(entry) for entry in entries if entry.is_symlink())):
+                    self._protect(each, f"{role} {file.name}")
 
-    def _protect(self, path: Path, description: str) -> None:
+    def _protect(self, path: PurePath, description: str) -> None:
         self._protected |= dict.fromkeys(_identities(path), description)
         for folder in (*_real_lineage(path.parent), *_real_lineage(path)[1:]):  # a link's own, and its file's
             if str(folder) not in self._folders_around:
                 self._folders_around |= dict.fromkeys(_identities(folder), description)
 
-    def check(self, *written: Path) -> None:
+    def check(self, *outputs: OutputPath) -> None:
         """Refuse to write or delete any of these."""
+        written = [_as_path(output.location) for output in outputs]
         for path in written:
             for identity in _identities(path):
                 if found := self._protected.get(identity) or self._folders_around.get(identity):
@@ -68,59 +99,106 @@ class Guard:
                 for identity in _identities(folder) & self._protected.keys():
                     raise InputError(f"{name} would lie inside {self._protected[identity]}")
 
+    def check_lookalikes(self, output: OutputPath, inside: Iterable[str] = ()) -> None:
+        """Refuse an output that is, holds or lies in what has an input's name and content.
 
-def check_file(path: Path, guard: Guard, overwrite: bool) -> None:
+        A bucket has web addresses and may be mounted, and a folder may be served. No path shows that.
+        """
+        here = output.location
+        paths = {here.path, *map(str, PurePosixPath(here.path).parents)}
+        for name in inside:
+            paths.add(f"{here.path}/{posixpath.dirname(name) if _is_metadata(name) else name}".rstrip("/"))
+        for path in sorted(paths):
+            for file in self._by_name.get(posixpath.basename(path), {}).values():
+                if _file_system(file) != _file_system(here) and _looks_like(here.at(path), file):
+                    raise InputError(
+                        f"writing {output.name} would replace the input {file.name}, or change it, "
+                        "unless that is only a copy: choose another name"
+                    )
+
+
+def _is_metadata(name: str) -> bool:
+    return posixpath.basename(name) in METADATA_FILES
+
+
+def _looks_like(found: Location, input: Location) -> bool:
+    """Stores are compared by their outermost metadata, in which an output has its record."""
+    if found.is_file():
+        return _have_same_content(found, input)
+    names = [name for name in METADATA_FILES if (found / name).is_file()]
+    return bool(names) and all(_have_same_content(found / name, input / name) for name in names)
+
+
+def _have_same_content(file: Location, other: Location) -> bool:
+    if not (file.is_file() and other.is_offered()):
+        return False
+    with file.open() as first, other.open() as second:
+        while (part := first.read(_COMPARED_BYTES)) == second.read(_COMPARED_BYTES):
+            if not part:
+                return True
+    return False
+
+
+def check_folder(folder: OutputPath) -> None:
+    if folder.is_local and not folder.is_dir():
+        raise InputError(f"the folder {folder} does not exist")
+
+
+def check_file(file: PathLike | OutputPath, guard: Guard, overwrite: bool) -> None:
     """Refuse to write a single file, such as a report, where it would cost the user something."""
+    path = OutputPath.of(file)
     guard.check(path)
+    guard.check_lookalikes(path)
     if path.is_dir():
         raise InputError(f"{path.name} is a folder, and will not be replaced")
     _check_is_free(path, overwrite)
+    check_folder(path.parent)
 
 
-def check_image(path: Path, kind: type[Writer], source: Location, guard: Guard, overwrite: bool) -> None:
+def check_image(
+    path: OutputPath, kind: type[Writer], source: Location, guard: Guard, overwrite: bool
+) -> None:
     """The same for an output of this kind, with the files that go with it."""
-    guard.check(path, *kind.companions(path))
-    if path.is_dir() and (foreign := _foreign_file(path, kind, source)):
+    companions, inside = companions_of(path, kind), path.files()
+    guard.check(path, *companions)
+    guard.check_lookalikes(path, inside)
+    if foreign := _foreign_file(path, inside, kind, source):
         raise InputError(
             f"{path.name} is a folder of other files, such as {foreign}, and will not be replaced"
         )
     _check_is_free(path, overwrite)
-    if path.exists():
-        return
     # One with the output's whole name was left by a deleted output. A world file may be another image's.
-    for companion in kind.companions(path):
-        if not companion.name.startswith(path.name) and companion.exists():
+    for companion in companions:
+        if not companion.name.startswith(path.name) and companion.exists() and not path.exists():
             raise InputError(
                 f"{companion.name} would be taken to describe {path.name}: move it, or choose another name"
             )
 
 
-def check_apart(path: Path, others: Sequence[Path]) -> None:
+def check_apart(path: OutputPath, others: Sequence[OutputPath]) -> None:
     """Refuse a second thing to write at or inside the first, neither of which need exist yet."""
 
-    def folded(path: Path) -> Path:
-        return Path(os.path.realpath(path).casefold())
+    def folded(path: OutputPath) -> PurePath:
+        return PurePath(str(_real_lineage(_as_path(path.location))[0]).casefold())
 
     for other in others:
         if folded(path).is_relative_to(folded(other)):
             raise InputError(f"{path.name} needs a path of its own, apart from the output's {other.name}")
 
 
-def _check_is_free(path: Path, overwrite: bool) -> None:
-    if os.path.lexists(path) and not overwrite:
+def _check_is_free(path: OutputPath, overwrite: bool) -> None:
+    if not overwrite and path.exists():
         raise InputError(f"{path.name} exists: pass --overwrite to replace it")
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist")
 
 
-def _foreign_file(folder: Path, kind: type[Writer], source: Location) -> Path | None:
+def _foreign_file(
+    folder: OutputPath, names: Sequence[str], kind: type[Writer], source: Location
+) -> str | None:
     """Something in an earlier output that is not its format's, nor a copy of what the input still has."""
-    own = set(kind.files_at(folder))
-    for entry in entries_under(folder):
-        if entry.is_dir(follow_symlinks=False) or Path(entry) in own:
+    own = kind.own_files(folder, names)
+    for name in names:
+        if name in own or is_left_by_a_file_browser(posixpath.basename(name)):
             continue
-        inner = Path(entry).relative_to(folder)
-        original = Path(source.path, inner)
-        if not (source.is_local and original.is_file() and filecmp.cmp(original, entry, shallow=False)):
-            return inner
+        if not _have_same_content((folder / name).location, source / name):
+            return name
     return None

@@ -1,15 +1,20 @@
 """The memory that a conversion takes, and the tiles that keep it within a pool's."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from sparsenb.engine import sizing
 from sparsenb.files.conversion import Conversion
+from sparsenb.files.part import Part
 from sparsenb.files.pools import Pool
+from sparsenb.geometry.tiling import divisions, round_up
 from sparsenb.io.pixels import Shape
+from sparsenb.io.writer import Writer
 
 _SMALLEST_TASK_BYTES = 2**25  # which also covers a tile of a pyramid
 _REMOTE_PLANNERS = 4
+_COPIES_FOR_A_SHARD = 4  # the tile, and up to three while zarr encodes it
 
 
 class Needs(NamedTuple):
@@ -22,17 +27,36 @@ class Needs(NamedTuple):
     @classmethod
     def of(cls, conversion: Conversion, tiles: Sequence[Shape]) -> Self:
         unpacking, tile_bytes, planning = [_SMALLEST_TASK_BYTES], [_SMALLEST_TASK_BYTES], [0]
-        for part, tile in zip(conversion.parts, tiles, strict=True):
-            if part.job is None:
-                tile_bytes.append(part.copying_bytes(tile))
-                continue
-            storage = part.storage(conversion.kind)
-            tile_bytes.append(sizing.task_bytes(part.job, tile, storage) + part.input.mask_bytes())
-            planning.append(sizing.planning_bytes(part.job))
+        writer = conversion.writer()
+        for index, (part, tile) in enumerate(zip(conversion.parts, tiles, strict=True)):
+            tile_bytes.append(_tile_bytes(part, tile, writer, index))
+            if part.job is not None:
+                planning.append(sizing.planning_bytes(part.job))
             if part.needs_unpacking(tile):
                 unpacking.append(part.copying_bytes(part.image.pixels.block_shape()))
-        finishing = conversion.writer(conversion.output).bytes_to_finish()
+        finishing = writer.bytes_to_finish()
         return cls(max(unpacking), max(tile_bytes), max(planners_for(conversion) * max(planning), finishing))
+
+
+def _tile_bytes(part: Part, tile: Shape, writer: Writer, index: int) -> int:
+    if part.job is None:
+        making = part.copying_bytes(tile)
+    else:
+        making = sizing.task_bytes(part.job, tile, part.storage(type(writer))) + part.input.mask_bytes()
+    shard_bytes = math.prod(tile) * writer.source.images[index].dtype.itemsize if writer.is_sharded else 0
+    return max(making, _COPIES_FOR_A_SHARD * shard_bytes)
+
+
+def _as_shard(part: Part, tile: Shape, writer: Writer, index: int, task_bytes: int) -> Shape:
+    """The tile, grown to cover one of the input's shards and then cut until it fits in memory."""
+    shape, chunk = part.image.shape, writer.chunks(part.image)
+    assert chunk is not None
+    wanted = map(round_up, map(max, tile, part.image.pixels.shards or tile), chunk)
+    least = part.tile(type(writer), 0, 1) if part.job else chunk
+    for shard in divisions(tuple(map(min, wanted, shape)), part.job.halo if part.job else chunk, least):
+        if _tile_bytes(part, shard, writer, index) <= task_bytes:
+            break
+    return shard
 
 
 def planners_for(conversion: Conversion) -> int:
@@ -43,8 +67,15 @@ def planners_for(conversion: Conversion) -> int:
 def choose_tiles(conversion: Conversion, pool: Pool) -> list[Shape]:
     """One for each part. If not even the smallest fit the pool's memory, the refusal says what would."""
 
+    writer = conversion.writer()
+
     def tiles_for(task_bytes: int, threads: int) -> list[Shape]:
-        return [part.tile(conversion.kind, task_bytes, threads) for part in conversion.parts]
+        tiles = [part.tile(conversion.kind, task_bytes, threads) for part in conversion.parts]
+        if not writer.is_sharded:
+            return tiles
+        return [
+            _as_shard(part, tiles[at], writer, at, task_bytes) for at, part in enumerate(conversion.parts)
+        ]
 
     least = Needs.of(conversion, tiles_for(0, 1))
     pool.holding(max(least.unpacking, least.tile), least.between_tasks)

@@ -1,16 +1,19 @@
 """The tasks. A pass writes a store's tiles, one for each call, and can be pickled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
+
+import numpy as np
 
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.values import halved, stored_as
-from sparsenb.geometry.tiling import Window, within
+from sparsenb.geometry.tiling import Window, shape_of, tiles, within
 from sparsenb.io.dither import Dither
-from sparsenb.io.pixels import Array, forget_chunks
+from sparsenb.io.model import Image
+from sparsenb.io.pixels import Array, Shape, forget_chunks
 
 
 class Pass(Protocol):
@@ -20,33 +23,48 @@ class Pass(Protocol):
     def __call__(self, core: Window) -> None: ...
 
 
+def _as_marked_in(store: TileStore, image: Image) -> Image:
+    wants_one_marker = store.target and store.target.has_one_marker
+    return (image.with_one_marker() or image) if wants_one_marker else image
+
+
 @dataclass(frozen=True)
 class Copy:
     store: TileStore
     input: Input
 
     def __call__(self, core: Window) -> None:
-        self.store.save(core, self.input.image().pixels.read(core))
+        self.store.save(core, _as_marked_in(self.store, self.input.image()).pixels.read(core))
         forget_chunks()
 
 
 @dataclass(frozen=True)
 class Halve:
-    """The next level of a pyramid."""
+    """The next level of a pyramid. A tile is made one `piece` at a time."""
 
     store: TileStore
     larger: TileStore
+    piece: Shape
     axes: str
     nodata: float | None
     copied_bands: Array | None
     dither: Dither
 
     def __call__(self, core: Window) -> None:
-        window = tuple(
-            slice(2 * part.start, min(2 * part.stop, size)) if letter in "YX" else part
-            for letter, part, size in zip(self.axes, core, self.larger.shape, strict=True)
-        )
-        self.save_half_of(window, self.larger.pixels().read(window))
+        values, larger = np.empty(shape_of(core), self.store.dtype), self.larger.pixels()
+        for place in tiles(values.shape, self.piece):
+            piece = tuple(
+                slice(a.start + b.start, a.start + b.stop) for a, b in zip(core, place, strict=True)
+            )
+            window = tuple(
+                slice(2 * part.start, min(2 * part.stop, size)) if letter in "YX" else part
+                for letter, part, size in zip(self.axes, piece, larger.shape, strict=True)
+            )
+            values[place] = self._halved(larger.read(window), piece)
+        self.store.save(core, values)
+
+    def _halved(self, values: Array, core: Window) -> Array:
+        return halved(values, core, self.axes, self.nodata, self.copied_bands, self.dither)
 
     def save_half_of(self, window: Window, values: Array) -> tuple[Window, Array]:
         """Write the core that a window of the larger level shrinks to, and return it with its pixels."""
@@ -54,7 +72,7 @@ class Halve:
             slice(part.start // 2, (part.stop + 1) // 2) if letter in "YX" else part
             for letter, part in zip(self.axes, window, strict=True)
         )
-        half = halved(values, core, self.axes, self.nodata, self.copied_bands, self.dither)
+        half = self._halved(values, core)
         self.store.save(core, half)
         return core, half
 
@@ -74,10 +92,15 @@ class Denoise:
     halvings: tuple[Halve, ...]
 
     def __call__(self, core: Window) -> None:
-        values = self._denoised(core)
+        values = self._marked(self._denoised(core), core)
         self.store.save(core, values)
         for halving in self.halvings:
             core, values = halving.save_half_of(core, values)
+
+    def _marked(self, values: Array, core: Window) -> Array:
+        image = self.input.image().stored_as(values.dtype)
+        result = replace(image, pixels=replace(image.pixels, read=lambda _: values))
+        return _as_marked_in(self.store, result).pixels.read(core)
 
     def _denoised(self, core: Window) -> Array:
         image, window = self.input.to_denoise(self.unpacked), self.plan.job.window(core)

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Protocol, Self
 
 import psutil
@@ -13,6 +12,7 @@ from sparsenb.engine import sizing
 from sparsenb.errors import InputError
 from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.geometry.tiling import Window
+from sparsenb.io.output_path import OutputPath
 from sparsenb.support import allocation
 
 Work = Callable[[Window], None]
@@ -32,7 +32,7 @@ class Pool(Protocol):
     def holding(self, task_bytes: int, own_bytes: int = 0) -> Self:
         """The pool for tasks of this size, or a refusal. This process needs `own_bytes` between them."""
 
-    def check(self, inputs: Sequence[str], folder: Path) -> None:
+    def check(self, inputs: Sequence[str], folder: OutputPath) -> None:
         """Refuse to start if the tasks could not read the inputs or write to the folder."""
 
     def run(self, works: Sequence[Work], tasks: Iterable[Task]) -> Generator[Task, None, None]:
@@ -71,7 +71,7 @@ class Threads:
         """How many tasks of this size to run at a time."""
         return min(self.threads, max(room_within(self.memory) // task_bytes, 1))
 
-    def check(self, inputs: Sequence[str], folder: Path) -> None:
+    def check(self, inputs: Sequence[str], folder: OutputPath) -> None:
         pass
 
     def run(self, works: Sequence[Work], tasks: Iterable[Task]) -> Generator[Task, None, None]:

@@ -7,9 +7,8 @@ import warnings
 from sparsenb.engine.notes import log_doubts
 from sparsenb.errors import InputError, MetadataWarning
 from sparsenb.files.conversion import Conversion
-from sparsenb.geometry.tiling import whole
 from sparsenb.io.reading import read_source
-from sparsenb.io.writer import Writer, level_shape
+from sparsenb.io.writer import Writer
 from sparsenb.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -49,14 +48,14 @@ def is_done(conversion: Conversion) -> bool:
     output = conversion.output
     if not output.exists():
         return False
-    made_with = _identity_in(read_source(output).record)
+    made_with = _identity_in(read_source(output.url).record)
     changed = [name for name, value in conversion.identity.items() if made_with.get(name) != value]
     if changed:
         cause = f" (the {changed[0]} changed)" if made_with else ""
         raise InputError(
             f"{output.name} exists, but not from this input and these settings{cause}: pass --overwrite"
         )
-    if not _has_all_chunks(conversion.writer(output)):
+    if not conversion.writer().is_whole(output):
         raise InputError(f"{output.name} exists, but has lost some of its files: pass --overwrite")
     return True
 
@@ -66,15 +65,6 @@ def _identity_in(record: str | None) -> dict[str, object]:
         return dict(json.loads(record or "")["identity"])
     except (ValueError, KeyError, TypeError):
         return {}
-
-
-def _has_all_chunks(writer: Writer) -> bool:
-    for number, image in enumerate(writer.source.images):
-        for level in range(writer.resolutions(image)):
-            target = writer.target(number, level)
-            if target and not target.is_written(whole(level_shape(image, level))):
-                return False
-    return True
 
 
 def _not_kept(conversion: Conversion, writer: Writer) -> list[str]:

@@ -1,19 +1,21 @@
 """Carries out a conversion: the checks, rounds of tasks in a workspace, and the move into place."""
 
+import functools
+import itertools
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from dask.utils import format_bytes
 
-from sparsenb.errors import InputError
+from sparsenb.errors import InputError, RefusedError
 from sparsenb.files import record
 from sparsenb.files.conversion import Conversion
-from sparsenb.files.guard import Guard, check_apart, check_file, check_image, local_output
+from sparsenb.files.guard import Guard, check_apart, check_file, check_folder, check_image, companions_of
 from sparsenb.files.identity import digest
 from sparsenb.files.inputs import Request
 from sparsenb.files.needs import Needs, choose_tiles, planners_for
@@ -21,9 +23,11 @@ from sparsenb.files.options import RunOptions
 from sparsenb.files.part import Part
 from sparsenb.files.passes import Copy
 from sparsenb.files.pools import Pool
+from sparsenb.files.pyramid import levels_of
 from sparsenb.files.rounds import forget_damaged, run_round
 from sparsenb.files.workspace import Workspace, workspace_root
 from sparsenb.io.location import PathLike
+from sparsenb.io.output_path import OutputPath
 from sparsenb.io.pixels import Shape
 from sparsenb.io.reading import forget_sources
 from sparsenb.io.writer import Writer
@@ -38,19 +42,19 @@ def convert_file(
     output: PathLike,
     request: Request,
     options: RunOptions,
-    also_written: Sequence[Path] = (),
-) -> Path:
+    also_written: Sequence[OutputPath] = (),
+) -> Path | str:
     """`also_written` are files that the caller will write afterwards. They are checked with the output."""
-    path = local_output(output)
+    path = OutputPath.of(output)
     with releasing_files():
         conversion = Conversion.of(input, path, request, options)
         guard = Guard([*conversion.files_read, *request.files(), *options.files()])
         for other in also_written:
             check_file(other, guard, options.overwrite)
-            check_apart(other, [path, *conversion.kind.companions(path), workspace_root(path)])
+            check_apart(other, [path, *companions_of(path, conversion.kind), workspace_root(path)])
         with options.pool() as pool:
             carry_out(conversion, pool, guard, options)
-    return path
+    return path.for_caller()
 
 
 @contextmanager
@@ -62,36 +66,55 @@ def releasing_files() -> Iterator[None]:
 
 
 def carry_out(conversion: Conversion, pool: Pool, guard: Guard, options: RunOptions) -> None:
-    def check_output() -> None:
-        check_image(conversion.output, conversion.kind, conversion.source.files[0], guard, options.overwrite)
+    output, workspace = conversion.output, Workspace(conversion.output)
 
-    workspace = Workspace(conversion.output)
-    check_output()
-    guard.check(workspace.root)
+    def check_output() -> None:
+        check_image(output, conversion.kind, conversion.source.files[0], guard, options.overwrite)
+
+    guard.check(output, *companions_of(output, conversion.kind), workspace.root)
+    check_folder(output.parent)
+    if not workspace.was_publishing():
+        check_output()
     tiles = choose_tiles(conversion, pool)
-    with workspace.claimed(conversion.identity, options.restart):
+    with workspace.claimed():
+        if workspace.was_publishing() and _is_done_by_recovering(conversion, workspace):
+            return
+        check_output()
+        workspace.resume_or_start(conversion.identity, options.restart)
         pool.check([file.path for file in conversion.files_read if file.is_local], workspace.folder)
-        if not workspace.resumed:
-            _check_disk(conversion, workspace)
-            workspace.settle("tiles", tiles)
-        try:
-            _write(conversion, workspace, pool, options.progress)
-        except InputError as error:
-            # Damaged pixels leave nothing behind. A disk or a network may just have failed for a while.
-            may_pass = getattr(error.__cause__, "strerror", None) or not conversion.source.files[0].is_local
-            if not workspace.resumed and not may_pass:
-                workspace.discard()
-            raise
+        workspace.settle("tiles", workspace.state.get("tiles", tiles))
+        with workspace.scratch() as scratch:
+            _check_disk(conversion, workspace, scratch)
+            try:
+                _write(conversion, workspace, scratch, pool, options.progress)
+            except InputError as error:
+                # Damaged pixels leave nothing behind. Missing rights or an expired link can be put right.
+                is_refused = getattr(error.__cause__, "strerror", None)
+                is_local = all(file.is_local for file in conversion.files_read)
+                if is_local and not (workspace.resumed or is_refused):
+                    workspace.discard()
+                raise
         try:
             conversion.check_unchanged()
-        except InputError:
-            workspace.discard()  # its tiles are a mixture
+        except InputError as error:
+            if not isinstance(error, RefusedError):  # as for a link that has expired
+                workspace.discard()  # its tiles are a mixture
             raise
         check_output()
         workspace.publish(conversion.kind)
 
 
-def _write(conversion: Conversion, workspace: Workspace, pool: Pool, progress: bool) -> None:
+def _is_done_by_recovering(conversion: Conversion, workspace: Workspace) -> bool:
+    workspace.recover()
+    with suppress(InputError):  # the output is another, which may be replaced as any other
+        if record.is_done(conversion):
+            workspace.discard()
+            return True
+    return False
+
+
+def _write(conversion: Conversion, workspace: Workspace, scratch: Path, pool: Pool, progress: bool) -> None:
+    run_while_locked = functools.partial(run_round, after_each=workspace.lock.check_last_pulse)
     tiles: list[Shape] = [tuple(tile) for tile in workspace.state["tiles"]]
     needs = Needs.of(conversion, tiles)
     try:
@@ -106,13 +129,16 @@ def _write(conversion: Conversion, workspace: Workspace, pool: Pool, progress: b
     unpacking = [Copy(part.unpacked, part.input) for part in parts if part.unpacked]
     if workspace.resumed:
         forget_damaged(for_unpacking, unpacking)
-    run_round(for_unpacking, unpacking, "unpacking" if progress else None)
+    run_while_locked(for_unpacking, unpacking, "unpacking" if progress else None)
 
     conversion = _planned(replace(conversion, parts=parts))
     workspace.settle("noise model", digest([part.describe() for part in conversion.parts]))
-    writer = conversion.writer(workspace.result)
+    (draft := scratch / "result").mkdir()
+    writer = conversion.writer(draft)
     record.announce(conversion, writer)
-    workspace.prepare_result(lambda path: conversion.writer(path).prepare())
+    levels = map(levels_of, writer.source.images, itertools.repeat(writer), tiles)
+    with conversion.source.files[0].watching():
+        writer.prepare(workspace.result, [[level.tile for level in pyramid] for pyramid in levels])
 
     pyramids = [
         part.passes(writer, at, tiles[at], workspace.folder) for at, part in enumerate(conversion.parts)
@@ -121,14 +147,17 @@ def _write(conversion: Conversion, workspace: Workspace, pool: Pool, progress: b
         forget_damaged(for_tiles, [each for pyramid in pyramids for each in pyramid])
     for level in range(max(map(len, pyramids))):
         passes = [pyramid[level] for pyramid in pyramids if level < len(pyramid)]
-        run_round(for_tiles, passes, _TITLES.get(level) if progress else None)
+        run_while_locked(for_tiles, passes, _TITLES.get(level) if progress else None)
     results = [
-        [each.store.finished_pixels() for each in pyramid] or [part.image.pixels]
+        [each.store.finished_pixels(scratch) for each in pyramid] or [part.image.pixels]
         for part, pyramid in zip(conversion.parts, pyramids, strict=True)
     ]
     if _result_bytes(writer) > 2**30:
         logger.info("finishing %s", conversion.output.name)
-    writer.finish(results, record.record_of(conversion, writer))
+    with conversion.source.files[0].watching():
+        writer.finish(results, record.record_of(conversion, writer))
+    workspace.lock.check()
+    workspace.result.parent.take_in(draft)
 
 
 def _planned(conversion: Conversion) -> Conversion:
@@ -146,11 +175,15 @@ def _result_bytes(writer: Writer) -> int:
     return sum(image.pixels.nbytes for image in writer.source.images)
 
 
-def _check_disk(conversion: Conversion, workspace: Workspace) -> None:
-    needed, free = _result_bytes(conversion.writer(conversion.output)), shutil.disk_usage(workspace.root).free
-    sizes = f"the result has {format_bytes(needed)} uncompressed, and {format_bytes(free)} are free"
+def _check_disk(conversion: Conversion, workspace: Workspace, scratch: Path) -> None:
     # Unless tasks write the output themselves, their tiles wait on disk uncompressed, and are then copied.
     tiles_wait = conversion.kind.chunks(conversion.parts[0].image) is None
+    if workspace.resumed if conversion.output.is_local else not tiles_wait:
+        return
+    needed, free = _result_bytes(conversion.writer()), shutil.disk_usage(scratch).free
+    sizes = f"the result has {format_bytes(needed)} uncompressed, and {format_bytes(free)} are free"
+    if not conversion.output.is_local:
+        sizes += f" in {scratch.parent}, where it is put together (TMPDIR chooses another folder)"
     if tiles_wait and needed > free:
         raise InputError(f"there is no room for {conversion.output.name}: {sizes}")
     if (2 * needed if tiles_wait else needed) > free:

@@ -1,7 +1,6 @@
 """Where finished tiles wait."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,10 +8,9 @@ import numpy as np
 
 from sparsenb.errors import SparsenbError
 from sparsenb.geometry.tiling import Window, tiles, whole
-from sparsenb.io.location import Location
+from sparsenb.io.output_path import OutputPath
 from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
 from sparsenb.io.writer import Target
-from sparsenb.support.atomic import replacing
 
 _CHECKSUM_BYTES = 8
 
@@ -25,7 +23,7 @@ class TileStore:
     share a file, which network file systems would not keep intact.
     """
 
-    folder: Path
+    folder: OutputPath
     shape: Shape
     dtype: np.dtype
     tile: Shape
@@ -36,36 +34,34 @@ class TileStore:
 
     def cores(self, *, finished: bool) -> list[Window]:
         """Those that have their file, or those that lack it."""
-        names = {path.name for path in self.folder.glob("[0-9]*")}
+        names = set(self.folder.names())
         return [core for core in tiles(self.shape, self.tile) if (self._name(core) in names) == finished]
 
     def save(self, core: Window, values: Array) -> None:
-        self.folder.mkdir(exist_ok=True)
         values = np.ascontiguousarray(values, self.dtype)
         if self.target:
             self.target.write(core, values)
-        with replacing(self.folder / self._name(core)) as draft, draft.open("wb") as file:
-            if not self.target:
-                file.write(values.data)
-            file.write(_checksum(values))
+        pixels = b"" if self.target else values.reshape(-1).view(np.uint8).data
+        (self.folder / self._name(core)).write(pixels, _checksum(values))
 
     def forget_if_damaged(self, core: Window) -> None:
         """After a power cut or a clean-up of the disk, a finished tile may be short, blank or gone."""
         try:
-            with (self.folder / self._name(core)).open("rb") as file:
-                file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
-                is_intact = file.read() == _checksum(np.ascontiguousarray(self.pixels().read(core)))
+            checksum = (self.folder / self._name(core)).read(-_CHECKSUM_BYTES)
+            is_intact = checksum == _checksum(np.ascontiguousarray(self.pixels().read(core)))
         except MemoryError:
             raise
         except Exception:  # codecs raise every kind
             is_intact = False
         if not is_intact:
-            (self.folder / self._name(core)).unlink(missing_ok=True)
+            (self.folder / self._name(core)).delete()
 
-    def finished_pixels(self) -> Pixels:
-        """`pixels`, for a writer that may not read them again."""
-        self._check_written(whole(self.shape))
-        return self.pixels()
+    def finished_pixels(self, room: Path) -> Pixels:
+        """`pixels` for the writer, which reads none or all. From a bucket, all are fetched to `room`."""
+        if self.target:
+            self._check_written(whole(self.shape))
+            return self.pixels()
+        return replace(self, folder=self.folder.on_disk(room / self.folder.name)).pixels()
 
     def _check_written(self, window: Window) -> None:
         if self.target and not self.target.is_written(window):  # a lost chunk would read as zeros
@@ -86,9 +82,9 @@ class TileStore:
         def read_tile(index: Shape, window: Window) -> Array:
             sides = zip(index, self.tile, self.shape, strict=True)
             shape = tuple(min(side, size - at * side) for at, side, size in sides)
-            return raw(Location.of(self.folder / "_".join(map(str, index))), 0, shape, self.dtype).read(
-                window
-            )
+            file = self.folder / "_".join(map(str, index))
+            with file.reaching("read"):
+                return raw(file.location, 0, shape, self.dtype).read(window)
 
         return gridded(self.shape, self.dtype, self.tile, read_tile, (1,) * len(self.shape))
 

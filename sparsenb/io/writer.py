@@ -1,7 +1,7 @@
 """What every output format provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -11,6 +11,7 @@ import numpy as np
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.model import Image, Source
+from sparsenb.io.output_path import OutputPath
 from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, Shape
 
 RECORD_KEY = "sparsenb"
@@ -23,18 +24,22 @@ Pyramid = list[Pixels]
 
 
 class Target(Protocol):
-    """An array of the output that tasks write themselves, in whole chunks. It can be pickled."""
+    """An array of the output that tasks write themselves, in whole files. It can be pickled."""
+
+    @property
+    def has_one_marker(self) -> bool:
+        """Whether it wants nodata in every missing pixel, as `Image.with_one_marker` gives it."""
 
     def write(self, window: Window, values: Array) -> None: ...
 
     def is_written(self, window: Window) -> bool:
-        """Whether every chunk under a window is on disk."""
+        """Whether every file under a window is there."""
 
     def pixels(self) -> Pixels: ...
 
 
 class Writer(ABC):
-    """Writes the images of `source`, which already have their final dtype, to `path`.
+    """Writes the images of `source`, which already have their final dtype, to `path`, which is local.
 
     Making one touches no file, and refuses what the format cannot hold.
     """
@@ -71,9 +76,9 @@ class Writer(ABC):
         return [path.with_name(path.name + suffix) for suffix in (*_GDAL_SIDECARS, *cls.sidecars)] + worlds
 
     @classmethod
-    def files_at(cls, path: Path) -> list[Path]:
-        """The existing files that belong to an output of this format at `path`. No other may be deleted."""
-        return [file for file in (path, *cls.companions(path)) if file.is_file()]
+    def own_files(cls, folder: OutputPath, names: Collection[str]) -> set[str]:
+        """Those of a folder's files that belong to an output of this format. No other may be deleted."""
+        return set()
 
     @classmethod
     def mirrors(cls, source: Source) -> bool:
@@ -88,6 +93,11 @@ class Writer(ABC):
     def chunks(cls, image: Image) -> Shape | None:
         """For a format that tasks write themselves, the shape of which each must write a multiple."""
         return None
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether the chunks of each tile go into one file."""
+        return False
 
     def check(self, image: Image) -> None:  # noqa: B027
         """Refuse an image that this format cannot hold."""
@@ -111,8 +121,11 @@ class Writer(ABC):
         """About the peak memory of `finish`."""
         return 4 * BLOCK_BYTES
 
-    def prepare(self) -> None:  # noqa: B027
-        """Create the targets, empty. A resumed run calls this again only if they are lost or damaged."""
+    def prepare(self, chunks_in: OutputPath, tiles: Sequence[Sequence[Shape]]) -> None:  # noqa: B027
+        """Lay out the targets, given the tile of each image at each level.
+
+        They put their files under `chunks_in`, which is merged with `path` after `finish`.
+        """
 
     def target(self, index: int, level: int) -> Target | None:
         """Where tasks write a level of an image, or None if `finish` does."""
@@ -120,7 +133,11 @@ class Writer(ABC):
 
     @abstractmethod
     def finish(self, results: list[Pyramid], record: str) -> None:
-        """Complete the output. It may be called again after an interruption."""
+        """Complete the output."""
+
+    def is_whole(self, output: OutputPath) -> bool:
+        """Whether an output that this writer made still has all its files."""
+        return True
 
     def only_image(self, results: list[Pyramid]) -> Image:
         return replace(self.source.images[0], pixels=results[0][0])

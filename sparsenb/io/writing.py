@@ -30,12 +30,12 @@ def implies_format(name: str) -> bool:
     return bool(_implied_by(name))
 
 
-def format_for(path: Path, source: Source, dtypes: Set[str]) -> str:
+def format_for(name: str, source: Source, dtypes: Set[str]) -> str:
     """The format that a name implies. Of those with that suffix, it is the one that keeps the most."""
-    if candidates := _implied_by(path.name):
+    if candidates := _implied_by(name):
         return max(candidates, key=lambda output: output.fit(source, dtypes)).name
     usual = ", ".join(sorted({output.suffixes[0] for output in outputs().values()}))
-    raise InputError(f"cannot tell a format that can be written from the name {path.name}: end it in {usual}")
+    raise InputError(f"cannot tell a format that can be written from the name {name}: end it in {usual}")
 
 
 def name_in_folder(source: Source, name: str, format: str | None) -> str:
@@ -43,5 +43,5 @@ def name_in_folder(source: Source, name: str, format: str | None) -> str:
     if format is None and source.own_output and implies_format(name):
         return name
     stem = Path(name).stem.removesuffix(".ome")
-    output = output_named(format or format_for(Path("any.tif"), source, {"float32"}))
+    output = output_named(format or format_for("any.tif", source, {"float32"}))
     return stem + output.suffixes[0]

@@ -12,6 +12,7 @@ from sparsenb.errors import RefusedError, require
 from sparsenb.io.location import ZARR_METADATA, Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.remote.threads import AT_ONCE
+from sparsenb.io.writer import RECORD_KEY
 
 if TYPE_CHECKING:
     pass
@@ -40,6 +41,10 @@ def store_of(location: Location) -> Any:
 
 def open_root(location: Location) -> Any:
     return library().open(store_of(location), mode="r")
+
+
+def record_of(root: Any) -> str | None:
+    return root.attrs.get(RECORD_KEY)
 
 
 def is_consolidated(location: Location) -> bool:

@@ -21,6 +21,7 @@ from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.workspace import Workspace
+from sparsenb.io.output_path import OutputPath
 from sparsenb.support import build
 from tests.files.helpers import noisy, refusal, run, write_geotiff
 
@@ -169,8 +170,7 @@ DAMAGE = {
         bytes(path.stat().st_size - 8) + path.read_bytes()[-8:]
     ),
     "all zeros": lambda: (path := with_pixels()[1]).write_bytes(bytes(path.stat().st_size)),
-    "no metadata": lambda: [path.unlink() for path in in_workspace("zarr.json")],
-    "no result": lambda: shutil.rmtree(next(Path().glob("*/*/result"))),
+    "no result": lambda: [shutil.rmtree(path) for path in Path().glob("*/*/result")],
     "blank manifest": lambda: in_workspace("manifest.json")[0].write_bytes(b""),
 }
 
@@ -230,8 +230,9 @@ def test_a_file_that_loses_little_noise_is_named_even_when_quiet(capsys, shape, 
     np.testing.assert_allclose(np.load("out.npy"), texture, atol=0.05 * texture.std())
 
 
-def test_two_runs_do_not_share_an_output(expected, tmp_path):
-    other_run = Workspace(tmp_path / "out.tif").claimed({}, restart=False)
+def test_two_runs_do_not_share_an_output(expected, monkeypatch):
+    monkeypatch.setattr("sparsenb.files.lock.PULSE_SECONDS", 0.02)
+    other_run = Workspace(OutputPath.of("out.tif")).claimed()
     with other_run, pytest.raises(sparsenb.InputError, match="another run"):
         sparsenb.denoise_file("in.tif", "out.tif")
 

@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import dask.array
@@ -10,14 +11,13 @@ import numpy as np
 import xarray
 
 from sparsenb.errors import InputError, require
-from sparsenb.geometry.tiling import tiles
-from sparsenb.io import containers, zarr_store
+from sparsenb.io import containers, zarr_writing
 from sparsenb.io.cf.reading import ZARR_FILL, Groups, netcdf4_library, variable_at
 from sparsenb.io.formats.hdf5.writing import GuardedFile
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.model import Feature, Image, Source
-from sparsenb.io.pixels import Pixels
-from sparsenb.io.writer import DATASETS, RECORD_KEY, Pyramid, Target, Writer
+from sparsenb.io.pixels import Shape
+from sparsenb.io.writer import DATASETS, RECORD_KEY, Pyramid, Writer
 from sparsenb.labels.attributes import MARKER_KEYS, Attributes
 from sparsenb.labels.roles import is_enumeration
 from sparsenb.labels.validity import NETCDF_FILL, held
@@ -112,7 +112,7 @@ class NetcdfWriter(_DatasetWriter):
             replace(image, pixels=pixels)
             for image, (pixels,) in zip(self.source.images, results, strict=True)
         ]
-        chunks = list(map(zarr_store.viewing_chunks, images))
+        chunks = list(map(zarr_writing.viewing_chunks, images))
         marked = [(self.marked(image) or image).pixels for image in images]
         groups = self.groups(
             [lazy_array(p, p.block_shape(unit=c)) for p, c in zip(marked, chunks, strict=True)]
@@ -169,7 +169,7 @@ def _storable(attrs: Attributes) -> dict:
     return {key: value if is_storable(value) else json.dumps(value) for key, value in attrs.items()}
 
 
-class ZarrDatasetWriter(_DatasetWriter, zarr_store.StoreWriter):
+class ZarrDatasetWriter(_DatasetWriter, zarr_writing.StoreWriter):
     title = "Zarr"
 
     def implied_fill(self, variable: xarray.Variable) -> float | None:
@@ -181,19 +181,16 @@ class ZarrDatasetWriter(_DatasetWriter, zarr_store.StoreWriter):
         fill = variable.encoding.get(ZARR_FILL, variable.attrs.get("_FillValue"))
         if fill is None or variable.dtype.kind not in "iuf" or held(fill, variable.dtype) is None:
             return encoding
-        if zarr_store.version_like(self.source) == 3:
+        if self.zarr_version == 3:
             return encoding | {ZARR_FILL: variable.dtype.type(fill)}
         return encoding if "_FillValue" in variable.attrs else encoding | {"_FillValue": fill}
 
-    def prepare(self) -> None:
-        version = zarr_store.version_like(self.source)
+    def create_arrays(self, tiles: Sequence[Sequence[Shape]]) -> None:
+        version = self.zarr_version
         groups = self.groups([lazy_array(image.pixels, image.shape) for image in self.source.images])
-        for path, image in zip(self.paths(), self.source.images, strict=True):
+        for path, image, (tile,) in zip(self.paths(), self.source.images, tiles, strict=True):
             variable = variable_at(groups, path)
-            variable.encoding |= {
-                "chunks": self.chunks(image),
-                "compressors": [zarr_store.compressor(version)],
-            }
+            variable.encoding |= {**self.grid(image, tile), "compressors": [zarr_writing.compressor(version)]}
             if version == 3 and image.nodata == NETCDF_FILL:  # which only NetCDF implies
                 variable.encoding[ZARR_FILL] = image.dtype.type(NETCDF_FILL)
             if version == 2 and image.nodata == 0 and not image.copied:
@@ -209,16 +206,12 @@ class ZarrDatasetWriter(_DatasetWriter, zarr_store.StoreWriter):
                 consolidated=False,
             )
 
-    def target(self, index: int, level: int) -> Target:
-        return zarr_store.ZarrTarget.of(self.path / self.paths()[index], self.source.images[index])
+    def array_path(self, index: int, level: int) -> str:
+        return self.paths()[index]
+
+    def target(self, index: int, level: int) -> zarr_writing.ZarrTarget:
+        has_one_marker = self.marked(self.source.images[index]) is not None
+        return replace(super().target(index, level), has_one_marker=has_one_marker)
 
     def finish(self, results: list[Pyramid], record: str) -> None:
-        for index, (image, (pixels,)) in enumerate(zip(self.source.images, results, strict=True)):
-            if marked := self.marked(replace(image, pixels=pixels)):
-                self._rewrite(self.target(index, 0), marked.pixels)
-        zarr_store.seal(self.path, record, consolidate=True)
-
-    @staticmethod
-    def _rewrite(target: Target, pixels: Pixels) -> None:
-        for window in tiles(pixels.shape, pixels.block_shape()):
-            target.write(window, pixels.read(window))
+        zarr_writing.seal(self.path, record, consolidate=True)

@@ -3,6 +3,7 @@
 import base64
 import posixpath
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,23 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sparsenb.errors import InputError
-from sparsenb.io import containers, zarr_store
+from sparsenb.io import containers, zarr_reading
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Family, Feature, Image, Source
+from sparsenb.io.pixels import Shape
 from sparsenb.io.registry import Format, Match, Output, Probe, register
-from sparsenb.io.writer import DATASETS, Pyramid, Target, Writer
-from sparsenb.io.zarr_store import (
-    StoreWriter,
-    ZarrTarget,
-    copy_store,
-    create,
-    library,
-    open_root,
-    record_of,
-    seal,
-    version_like,
-)
+from sparsenb.io.writer import DATASETS, Pyramid, Writer
+from sparsenb.io.zarr_reading import library, open_root, record_of
+from sparsenb.io.zarr_writing import StoreWriter, copy_store, create, seal
 from sparsenb.labels.roles import Variable, is_array, roles
 from sparsenb.labels.validity import held
 
@@ -135,9 +128,9 @@ class ZarrWriter(StoreWriter):
     def _place(self, image: Image) -> str:
         return image.extras[_ATTRS].path if STORE in self.source.extras else ""
 
-    def prepare(self) -> None:
-        version = version_like(self.source)
-        for image in self.source.images:
+    def create_arrays(self, tiles: Sequence[Sequence[Shape]]) -> None:
+        version = self.zarr_version
+        for image, (tile,) in zip(self.source.images, tiles, strict=True):
             bare = _Stored("", Variable(image.dims, image.shape, image.dtype, {}), 0)
             _, variable, fill = image.extras.get(_ATTRS, bare)
             # Names in a group that had none would make it a dataset, which opens differently.
@@ -146,12 +139,11 @@ class ZarrWriter(StoreWriter):
                 fill = held(fill, image.dtype)
             attrs = containers.output_attributes(variable.attrs, variable.dtype, image, fill or None)
             attrs |= {_DIMS_KEY: dims} if version == 2 and any(dims) else {}
-            options = {"chunks": self.chunks(image), "attributes": _as_json(attrs, image.dtype, version)}
+            options = {**self.grid(image, tile), "attributes": _as_json(attrs, image.dtype, version)}
             create(self.path / self._place(image), image, version, dims, fill_value=fill, **options)
 
-    def target(self, index: int, level: int) -> Target:
-        image = self.source.images[index]
-        return ZarrTarget.of(self.path / self._place(image), image)
+    def array_path(self, index: int, level: int) -> str:
+        return self._place(self.source.images[index])
 
     def finish(self, results: list[Pyramid], record: str) -> None:
         if STORE in self.source.extras:
@@ -169,7 +161,7 @@ def _writer(source: Source) -> type[Writer]:
 
 
 def _recognise(probe: Probe) -> Match:
-    return Match.CONTENT if not probe.head and zarr_store.is_zarr(probe.location) else Match.NONE
+    return Match.CONTENT if not probe.head and zarr_reading.is_zarr(probe.location) else Match.NONE
 
 
 register(

@@ -144,7 +144,6 @@ class CogWriter(GeoTiffWriter):
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
     """GDAL does not say why a write failed, nor that it did if the file was being closed."""
-    path.unlink(missing_ok=True)  # rasterio would try to open what an interrupted run left
     advice = "if the disk is full, make room and run the same command again"
     try:
         yield

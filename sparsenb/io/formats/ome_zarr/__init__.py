@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from sparsenb.io import zarr_store
+from sparsenb.io import zarr_reading
 from sparsenb.io.formats.ome_zarr.reading import is_ome, read
 from sparsenb.io.formats.ome_zarr.writing import OmeZarr04Writer, OmeZarrWriter
 from sparsenb.io.model import Family, Feature, Source
@@ -12,9 +12,9 @@ _SUFFIXES = (".ome.zarr", ".zarr")
 
 
 def _recognise(probe: Probe) -> Match:
-    if probe.head or not zarr_store.is_zarr(probe.location):
+    if probe.head or not zarr_reading.is_zarr(probe.location):
         return Match.NONE
-    return Match.CONVENTION if is_ome(zarr_store.open_root(probe.location)) else Match.NONE
+    return Match.CONVENTION if is_ome(zarr_reading.open_root(probe.location)) else Match.NONE
 
 
 def _fit(source: Source, dtypes: Set[str]) -> Fit:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from sparsenb.errors import InputError
-from sparsenb.io import containers, zarr_store
+from sparsenb.io import containers, zarr_reading
 from sparsenb.io.formats.zarr import missing_fill
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
@@ -87,7 +87,7 @@ def is_ome(root: "Group | Array") -> bool:
 
 
 def _is_group(node: object) -> TypeGuard["Group"]:
-    return isinstance(node, zarr_store.library().Group)
+    return isinstance(node, zarr_reading.library().Group)
 
 
 def _image_groups(group: "Group | Array") -> Iterator["Group"]:
@@ -114,7 +114,7 @@ def _image_groups(group: "Group | Array") -> Iterator["Group"]:
 
 
 def read(location: Location) -> Source:
-    root = zarr_store.open_root(location)
+    root = zarr_reading.open_root(location)
     places = [place for group in _image_groups(root) for place in _places(group)]
     version = VERSIONS[root.metadata.zarr_format]
     return Source(
@@ -122,7 +122,7 @@ def read(location: Location) -> Source:
         [location],
         [_image(root, place) for place in places],
         {STORE: places},
-        zarr_store.record_of(root),
+        zarr_reading.record_of(root),
         f"ome-zarr-{version}",
         Family.MICROSCOPY,
     )

@@ -4,6 +4,7 @@ import itertools
 import operator
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
@@ -12,21 +13,21 @@ import numpy as np
 
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import tiles
-from sparsenb.io import ome_xml, zarr_store
+from sparsenb.io import ome_xml, zarr_reading, zarr_writing
 from sparsenb.io.formats.ome_zarr.reading import SERIES_KEY, STORE, Json, Place
 from sparsenb.io.model import Calibration, Feature, Image
-from sparsenb.io.pixels import Shape
+from sparsenb.io.pixels import Pixels, Shape
 from sparsenb.io.resampling import reduced
 from sparsenb.io.units import symbol
-from sparsenb.io.writer import Pyramid, Target, level_shape, resolutions_down_to
+from sparsenb.io.writer import Pyramid, level_shape, resolutions_down_to
 
 _TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
-class OmeZarrWriter(zarr_store.StoreWriter):
+class OmeZarrWriter(zarr_writing.StoreWriter):
     title = "OME-Zarr 0.5"
     output: ClassVar[str] = "ome-zarr-0.5"
-    zarr_version: ClassVar[int] = 3
+    zarr_version = 3
     holds = (
         *(Feature.AXES, Feature.PIXEL_SIZE, Feature.STACK_SPACING, Feature.ORIGIN, Feature.NAMES),
         *(Feature.COLORS, Feature.PYRAMID),
@@ -96,32 +97,36 @@ class OmeZarrWriter(zarr_store.StoreWriter):
             axes.append(axis | ({"unit": unit} if unit and symbol(unit) else {}))
         return axes
 
-    def _create(self, index: int, path: str, shape: Shape) -> None:
+    def _create(self, index: int, path: str, shape: Shape, tile: Shape) -> None:
         image = self.source.images[index]
-        pixels = image.arranged(
-            self._order(image), replace(image.pixels, shape=shape, chunks=self.chunks(image))
-        )
-        zarr_store.create(
+
+        def as_stored(sides: Shape) -> Pixels:
+            return image.arranged(self._order(image), replace(image.pixels, shape=sides))
+
+        grid = {name: as_stored(sides).shape for name, sides in self.grid(image, tile, shape).items()}
+        zarr_writing.create(
             self.path / path,
-            replace(image, pixels=pixels),
+            replace(image, pixels=as_stored(shape)),
             self.zarr_version,
             [axis["name"] for axis in self._axes(index)],
-            chunks=tuple(map(min, pixels.chunks, pixels.shape)),
             chunk_key_encoding={"name": "v2" if self.zarr_version == 2 else "default", "separator": "/"},
             fill_value=image.dtype.type(image.nodata if image.declares_nodata else 0),
             overwrite=True,
+            **grid,
         )
 
-    def prepare(self) -> None:
+    def create_arrays(self, tiles: Sequence[Sequence[Shape]]) -> None:
         for index, image in enumerate(self.source.images):
             for level, path in enumerate(self._paths(index)):
-                self._create(index, path, level_shape(image, level))
+                self._create(index, path, level_shape(image, level), tiles[index][level])
 
-    def target(self, index: int, level: int) -> Target:
+    def array_path(self, index: int, level: int) -> str:
+        return self._paths(index)[level]
+
+    def stored_order(self, index: int) -> zarr_writing.Order:
         image = self.source.images[index]
         stored = self._order(image)
-        order = tuple(stored.index(letter) if letter in stored else None for letter in image.axes)
-        return zarr_store.ZarrTarget(self.path / self._paths(index)[level], order)
+        return tuple(stored.index(letter) if letter in stored else None for letter in image.axes)
 
     def finish(self, results: list[Pyramid], record: str) -> None:
         made = {path for index in range(len(results)) for path in self._paths(index)}
@@ -134,7 +139,7 @@ class OmeZarrWriter(zarr_store.StoreWriter):
                 self._complete_pyramids(index, made)
             else:
                 self._describe(self._groups[index], self._fields(index, pyramid))
-        zarr_store.seal(self.path, record)
+        zarr_writing.seal(self.path, record)
 
     def _complete_pyramids(self, index: int, made: set[str]) -> None:
         """Make each remaining level from the one before it, and add it to `made`."""
@@ -143,12 +148,12 @@ class OmeZarrWriter(zarr_store.StoreWriter):
             for larger, path in itertools.pairwise(pyramid):
                 if path in made:
                     continue
-                self._create(index, path, pyramid[path])
-                source, target = (
-                    zarr_store.ZarrTarget.of(self.path / name, image) for name in (larger, path)
-                )
-                pixels = reduced(replace(image, pixels=source.pixels()), pyramid[path])
-                for window in tiles(pixels.shape, pixels.block_shape(unit=self.chunks(image))):
+                order = self.stored_order(index)
+                pixels = reduced(replace(image, pixels=self.target_at(larger, order).pixels()), pyramid[path])
+                tile = pixels.block_shape(unit=self.chunks(image))
+                self._create(index, path, pixels.shape, tile)
+                target = self.target_at(path, order)
+                for window in tiles(pixels.shape, tile):
                     target.write(window, pixels.read(window))
                 made.add(path)
 
@@ -165,13 +170,13 @@ class OmeZarrWriter(zarr_store.StoreWriter):
         return fields | {"multiscales": [kept | self._multiscale(index, old)]}
 
     def _describe(self, group: str, fields: Json) -> None:
-        node = zarr_store.library().open_group(self.path / group, zarr_format=self.zarr_version)
+        node = zarr_reading.library().open_group(self.path / group, zarr_format=self.zarr_version)
         node.attrs.update(fields if self.zarr_version == 2 else {"ome": fields | {"version": "0.5"}})
 
     def _copy_the_rest(self, made: set[str]) -> None:
         old = {path for place in self._places for pyramid in place.pyramids for path in pyramid}
-        zarr_store.copy_store(self.source.files[0], self.path, made | old)
-        if (document := self.path / zarr_store.OME_DOCUMENT).exists():
+        zarr_writing.copy_store(self.source.files[0], self.path, made | old)
+        if (document := self.path / zarr_reading.OME_DOCUMENT).exists():
             document.write_bytes(ome_xml.retyped(document.read_bytes(), self.source.images))
 
     def _write_series(self, record: str) -> None:
@@ -183,7 +188,7 @@ class OmeZarrWriter(zarr_store.StoreWriter):
             for order in [self._order(image)]
         ]
         xml = ome_xml.document(replace(self.source, images=images, extras={}), record, in_tiff=False)
-        (self.path / zarr_store.OME_DOCUMENT).write_bytes(xml)
+        (self.path / zarr_reading.OME_DOCUMENT).write_bytes(xml)
 
     def _multiscale(self, index: int, old: Json) -> Json:
         image = self.source.images[index]
