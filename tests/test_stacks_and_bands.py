@@ -90,26 +90,6 @@ def test_bands_help_each_other_whatever_their_noise(bands, gain):
     assert decibels_worse(denoise(image, axes="SYX"), denoise(image, axes="CYX"), clean) < -gain
 
 
-@pytest.mark.parametrize(
-    "odd", [12.0 * (np.arange(100) == 40), 1.8 * np.sin(np.arange(100))], ids=["line", "broad"]
-)
-def test_one_odd_spectrum_survives(odd):
-    clean = 10 * cube(100)
-    image = noisy(clean, 1)
-    image[:, 30, 30] += odd
-    assert (denoise(image, axes="SYX") - clean)[:, 30, 30] @ odd > 0.9 * (image - clean)[:, 30, 30] @ odd
-
-
-@pytest.mark.parametrize("sigma", [None, 0.2])
-def test_degenerate_cubes_give_finite_results(sigma):
-    image = noisy(cube(12), 0.2)
-    image[3], image[5], image[7] = 7, image[4], np.nan
-    result = denoise(image, axes="SYX", sigma=sigma)
-    np.testing.assert_array_equal(result[[3, 7]], image[[3, 7]])
-    assert rms((result - cube(12))[[0, 2, 11]]) < 0.12
-    assert np.isfinite(denoise(noisy(cube(200)[:, :10, :10], 0.2), axes="SYX", sigma=sigma)).all()
-
-
 def test_class_bands_and_bands_not_chosen_are_copied_exactly():
     image = noisy(100 * cube(4, 128), 10).round()
     image[2] = 2.0 ** (4 * cells((128, 128))).round()

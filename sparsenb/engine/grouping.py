@@ -1,44 +1,78 @@
 """Which bands are denoised together."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import BandPlan, Group
-from sparsenb.engine.spectral import fit_basis
+from sparsenb.engine.spectral.basis import MAX_COMPONENTS
+from sparsenb.engine.spectral.fitting import PIXELS_PER_BAND, Spectra, fit_basis
 from sparsenb.kernels.cpu import ops
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Integers
+
+_POLARISATIONS = 4  # so few radar bands do better alone. More are dates
 
 
 def groups_among(
     job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample], indices: range
 ) -> tuple[Group, ...]:
-    """The groups among the bands of one channel."""
+    """The groups among the bands of one channel. A band gets its result from the first that lists it."""
     if not job.settings.strength:
         return ()
     wanted = [i for i in indices if job.is_chosen(i) and not bands[i].classes]
     noisy = [i for i in wanted if bands[i].noise.kind != "none"]
-    # A band with its own grid, or with little in the sample, would only spoil the others' basis.
-    fullest = max((len(samples[i].values) for i in noisy), default=0)
-    joint = [i for i in noisy if not bands[i].noise.replication and 2 * len(samples[i].values) > fullest]
-    groups = []
-    if len(joint) > 1 and not job.method.keeps_zero:
-        spectra = _stable_spectra(job, [bands[i] for i in joint], [samples[i] for i in joint])
-        members, basis = fit_basis(spectra, job.settings.strength)
-        if basis is not None:
-            groups.append(Group(tuple(joint[member] - indices.start for member in members), basis))
-    grouped = groups[0].bands if groups else ()
-    own_numbers = (i - indices.start for i in (wanted if job.settings.hot_pixels else noisy))
-    return (*groups, *(Group((number,)) for number in own_numbers if number not in grouped))
+    joint, gaining = [], set()
+    for kin in () if job.method.keeps_zero else _kinds(bands, noisy):
+        spectra = _spectra(job, [bands[i] for i in kin], [samples[i] for i in kin])
+        with threadpool_limits(1, "blas"):  # a threaded product's bits follow the thread count
+            for group, gains in _joint_groups(spectra, np.array(kin) - indices.start, job):
+                joint.append(group)
+                gaining |= gains
+    numbers = (i - indices.start for i in (wanted if job.settings.hot_pixels else noisy))
+    # A band that does better alone still helps the others.
+    return (*(Group((number,)) for number in numbers if number not in gaining), *joint)
 
 
-def _stable_spectra(job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample]) -> Floats:
-    """(bands, pixels) as a method would get them, for the pixels that are valid in every band."""
-    spectra, valid = [], np.ones(samples[0].pixels.shape, bool)
-    for band, sample in zip(bands, samples, strict=True):
-        sample = sample.positive() if band.missing.positive_only else sample
-        spectra.append(band.stabiliser(job).stabilise(sample.pixels, sample.missing, ops)[0])
-        valid &= sample.valid
-    return np.array(spectra)[:, valid]
+def _kinds(bands: Sequence[BandPlan], indices: Sequence[int]) -> list[list[int]]:
+    """The bands that may be mixed: those on one grid of pixels, with radar's apart from the others."""
+    kinds = defaultdict(list)
+    for index in indices:
+        kinds[bands[index].noise.is_radar, bands[index].noise.replication].append(index)
+    return [
+        kin
+        for (is_radar, copies), kin in kinds.items()
+        if not copies and len(kin) > (_POLARISATIONS if is_radar else 1)
+    ]
+
+
+def _joint_groups(spectra: Spectra, numbers: Integers, job: Job) -> Iterator[tuple[Group, set[int]]]:
+    """Groups of neighbouring bands, as large as they can be, each with the bands that gain from it."""
+    count = len(numbers)
+    if count < 2:
+        return
+    fewest = PIXELS_PER_BAND * min(count, MAX_COMPONENTS)
+    pixels = (spectra.valid & spectra.used).sum((1, 2, 3))
+    known = np.flatnonzero(pixels > min(fewest, pixels.max() / 2))
+    if len(known) < count:
+        parts = [known]
+    elif (fit := fit_basis(spectra, job.settings.strength)) is None:
+        parts = np.array_split(known, 2)
+    else:
+        parts = []
+        if fit.gains.any():
+            yield Group(tuple(numbers.tolist()), fit.basis), set(numbers[fit.gains].tolist())
+    for part in parts:
+        yield from _joint_groups(spectra.of(part), numbers[part], job)
+
+
+def _spectra(job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample]) -> Spectra:
+    values = np.empty((len(bands), *samples[0].pixels.shape), np.float32)
+    for stable, band, sample in zip(values, bands, samples, strict=True):
+        stable[...] = band.stabiliser(job).stabilise(sample.pixels, sample.missing, ops)[0]
+    valid = np.array([sample.valid for sample in samples])
+    lags = np.array([band.noise.autocovariance for band in bands])
+    return Spectra(values, valid, lags, bands[0].noise.replication[:2] or (1, 1))

@@ -8,9 +8,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from sparsenb.engine.job import Job
+from sparsenb.engine.job import JOINT_MARGIN, Job
 from sparsenb.engine.sampling import sample_windows
-from sparsenb.engine.spectral import BANDS_AT_ONCE, MAX_SPATIAL_COMPONENTS
+from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, FEW_BANDS, MAX_COMPONENTS
+from sparsenb.engine.spectral.residual import RUN
 from sparsenb.geometry import tiling
 from sparsenb.kernels.devices import choose
 from sparsenb.noise.local_check import LOCAL_REACH
@@ -54,15 +55,19 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     *_, bands, planes, height, width = job.layout.to_canonical(core, 1)
     shape, margin = job.layout.canonical_shape[-3:], 2 * job.flux_spacing
     denoised = tuple(map(min, (planes, height + margin, width + margin), shape))
-    sides = zip(denoised, job.reach.halo, shape, strict=True)
+    margin = 2 * JOINT_MARGIN if bands > FEW_BANDS else 0
+    estimated = tuple(map(min, (planes, denoised[1] + margin, denoised[2] + margin), shape))
+    sides = zip(estimated, job.reach.halo, shape, strict=True)
     block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
-    held = job.method.working_bytes(block, denoised, job.layout.stacked, job.device)
+    held = job.method.working_bytes(block, estimated, job.layout.stacked, job.device)
     prepared = (min(side + 2 * LOCAL_REACH, most) for side, most in zip(block[1:], shape[1:], strict=True))
     held += 16 * math.prod(prepared)  # one plane at a time
     held += 4 * bands * math.prod(denoised)  # each pixel's sigma
     if bands > 1:
-        spatial, few = min(bands, MAX_SPATIAL_COMPONENTS), min(bands, BANDS_AT_ONCE)
-        held += 4 * (spatial + few + 2) * math.prod(block) + 4 * (bands + 2 * spatial) * math.prod(denoised)
+        components, few = min(bands, MAX_COMPONENTS), min(bands, BANDS_AT_ONCE)
+        denoising = (components + few + 2) * math.prod(block) + 2 * components * math.prod(estimated)
+        checking = (bands + 6 * RUN) * math.prod(estimated) if bands > FEW_BANDS else 0
+        held += 4 * (bands * math.prod(estimated) + max(denoising, checking))
     return held
 
 

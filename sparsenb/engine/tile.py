@@ -1,6 +1,6 @@
 """From a plan and a way to read pixels to any window of the result. Every interface ends up here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -9,13 +9,15 @@ import numpy as np
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.plan import BandPlan, Group, Plan, ReadWindow
-from sparsenb.engine.spectral import BANDS_AT_ONCE, BandBasis
+from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, BandBasis
+from sparsenb.engine.spectral.gaps import gaps_among
 from sparsenb.engine.steps import BandSteps
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.devices import choose, home_of
-from sparsenb.methods.base import Block, Planes, slabs
+from sparsenb.methods.base import Block, Method, Planes, slabs
+from sparsenb.methods.changes import KeepingChanges
 from sparsenb.methods.replicated import Replicated
 from sparsenb.support.array_types import Array, Doubles, Floats, Mask
 
@@ -88,7 +90,8 @@ def _noise_in_group(
 ) -> Iterator[tuple[int, BandSteps, Floats]]:
     """Each band with its noise, or none if the core has no valid pixel."""
     first = plans[0].noise
-    method = Replicated(job.method, first.replication) if first.replication else job.method
+    method = KeepingChanges(job.method) if job.layout.stacked and first.is_radar else job.method
+    method = Replicated(method, first.replication) if first.replication else method
     regions = job.regions(core, method, [plan.noise for plan in plans])
     bands = [
         BandSteps(job, plan, regions, *channel_pixels.cut(i, regions.read))
@@ -102,34 +105,50 @@ def _noise_in_group(
     if first.kind == "none":  # only hot pixels are wanted, which preparing the planes repairs
         for planes in slabs(bands[0].shape, job.device):
             bands[0].prepare(planes)
-        noises = ops.zeros(1, *tiling.shape_of(regions.denoised))
+        noises: Iterable[Floats] = ops.zeros(1, *tiling.shape_of(regions.denoised))
     elif group.basis is None:
         noises = method.noise_in(_block(job, regions, bands, lags, sigma))
     else:
-        components, stable = _components(group.basis, bands, regions, ops)
-        their_lags, their_sigma = (
-            group.basis.autocovariances(lags),
-            np.full(len(components), np.median(sigma)),
-        )
-        block = _block(job, regions, components, their_lags, their_sigma, principal=True)
-        inner = components[(slice(None), *block.core)]
-        noises = group.basis.noise_in_bands(stable, inner, method.noise_in(block), ops)
+        noises = _joint_noise(job, method, group.basis, bands, regions, lags, sigma)
     yield from zip(group.bands, bands, noises, strict=True)
+
+
+def _joint_noise(
+    job: Job,
+    method: Method,
+    basis: BandBasis,
+    bands: Sequence[BandSteps],
+    regions: Regions,
+    lags: Doubles,
+    sigma: Doubles,
+) -> Iterator[Floats]:
+    """Each band's noise: all but the estimate of the leading components, and what cannot be noise."""
+    ops = choose(job.device).kernels("ops")
+    components, noises = _components(basis, bands, regions, ops)
+    their_sigma = np.full(len(components), np.median(sigma))
+    block = _block(job, regions, components, basis.autocovariances(lags), their_sigma, principal=True)
+    basis.remove_scene(noises, components[:, *block.core], method.noise_in(block), ops)
+    del components, block  # the next step needs their memory
+    basis.leave_noise(noises, [band.holes_in(regions.estimated) for band in bands], ops)
+    for noise in noises:
+        yield ops.xp.ascontiguousarray(noise[within(regions.denoised, regions.estimated)])
 
 
 def _components(
     basis: BandBasis, bands: Sequence[BandSteps], regions: Regions, ops: Kernels
 ) -> tuple[Floats, Floats]:
     """The components with the whole halo, and the bands without it. These pass through a few at a time."""
-    components = ops.zeros(len(basis.axes), *tiling.shape_of(regions.block))
-    stable = ops.empty(len(bands), *tiling.shape_of(regions.denoised))
+    components = ops.zeros(len(basis.analysis), *tiling.shape_of(regions.block))
+    centred = ops.empty(len(bands), *tiling.shape_of(regions.estimated))
     few = ops.empty(min(BANDS_AT_ONCE, len(bands)), *components.shape[1:])
+    gaps = gaps_among([band.holes_in(regions.block) for band in bands])
     for first in range(0, len(bands), len(few)):
         for index, target in zip(range(first, len(bands)), few, strict=False):
-            target[...] = bands[index].prepare(slice(0, len(target)))
-            stable[index] = target[within(regions.denoised, regions.block)]
+            basis.centre(index, bands[index].prepare(slice(0, len(target))), gaps[index], target, ops)
+            centred[index] = target[within(regions.estimated, regions.block)]
         basis.add_components(first, few[: len(bands) - first], components, ops)
-    return components, stable
+    basis.gap_model.correct(components, gaps, ops)
+    return components, centred
 
 
 def _block(
@@ -142,5 +161,5 @@ def _block(
 ) -> Block:
     origin: Any = tuple(part.start for part in regions.block)
     shape: Any = job.layout.canonical_shape[-3:]
-    core: Any = within(regions.denoised, regions.block)
+    core: Any = within(regions.estimated, regions.block)
     return Block(list(bands), origin, shape, core, lags, sigma, job.layout.stacked, job.device, principal)

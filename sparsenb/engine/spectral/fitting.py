@@ -1,0 +1,137 @@
+"""Fits a basis to the sample of some bands, and says which of them gain from it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sparsenb.engine.spectral.basis import FEW_BANDS, MAX_COMPONENTS, BandBasis
+from sparsenb.engine.spectral.completion import covariance_of, fill_gaps
+from sparsenb.engine.spectral.detail import Detail
+from sparsenb.engine.spectral.gaps import GapModel
+from sparsenb.engine.spectral.residual import measure_chance
+from sparsenb.learn.covariance import principal_axes
+from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
+
+PIXELS_PER_BAND = 4  # that tell components from chance
+_LOUDEST_REMAINDER = 2  # times the variance of noise. Removing more would not be what sigma asks for
+_MOST_SCENE_LOST = 0.05  # with the components beyond MAX_COMPONENTS, as a variance for each band
+_QUIETEST = 0.01  # the variance of a component's noise, if bands are copies of each other
+_QUIET_BY_ERROR = 0.85  # the level that a slightly high sigma leaves
+_CLEAR_GAIN, _LEAST_GAIN = 0.93, 0.001  # a ratio and a difference of errors
+_HARDLY_USED = 0.25  # the share of a band's noise that reaches the components
+
+
+class Spectra(NamedTuple):
+    """The sample of some bands, as a method would get it."""
+
+    values: Floats  # (bands, windows, Y, X), with unit noise and patched holes
+    valid: Mask
+    autocovariances: Doubles
+    copies: tuple[int, ...] = (1, 1)  # rows and columns of each pixel, if the bands were enlarged
+
+    def of(self, bands: Sequence[int]) -> "Spectra":
+        return Spectra(self.values[bands], self.valid[bands], self.autocovariances[bands], self.copies)
+
+    @property
+    def used(self) -> Mask:
+        """The pixels with enough bands to tell their others."""
+        counts = self.valid.sum(0)
+        return 2 * counts >= counts.max()
+
+
+class Fit(NamedTuple):
+    basis: BandBasis
+    gains: Mask  # whether each band does better with it than alone
+
+
+def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
+    """None if there are too many bands for the sample's pixels, or too many components to afford."""
+    used, bands = spectra.used, len(spectra.values)
+    originals = np.s_[..., :: spectra.copies[0], :: spectra.copies[1]]
+    pixels = np.count_nonzero(used[originals])
+    if pixels < PIXELS_PER_BAND * bands:
+        return None
+    centred, mean = _centred(spectra, used)
+    variances, axes = principal_axes(covariance_of(centred[:, used]))
+    detail = Detail.of(centred[originals], used[originals], spectra.autocovariances)
+    levels = np.ones(bands) if detail is None else detail.mixed(axes).levels
+    scatter = (bands / pixels) ** 0.5
+    noise = _noise_variances(levels * strength**2, scatter)
+    kept = _leading(variances / noise, levels / noise, scatter)
+    if kept is None:
+        return None
+
+    analysis = axes[kept] / np.sqrt(noise[kept, None])
+    if detail is not None:
+        analysis = detail.mixed(analysis).sparsest_rotation() @ analysis
+        analysis = analysis[np.argsort(-detail.mixed(analysis).errors, kind="stable")]
+    synthesis = np.linalg.pinv(analysis)
+    gains = np.ones(bands, bool) if detail is None else _gains(detail, analysis, synthesis)
+    gap_model = GapModel.of(axes[kept], variances[kept], analysis)
+    analysis, synthesis, chance = analysis.astype(np.float32), synthesis.astype(np.float32), None
+    if len(kept) < bands:
+        valid = spectra.valid & used
+        estimate = np.tensordot(analysis, centred, 1)  # from which a method takes at most unit noise
+        estimate -= np.random.default_rng(0).standard_normal(estimate.shape, np.float32)
+        centred -= np.tensordot(synthesis, estimate, 1)
+        centred[~valid] = 0
+        chance = measure_chance(centred, valid, spectra.autocovariances)
+    return Fit(BandBasis(mean, analysis, synthesis, gap_model, chance), gains)
+
+
+def _centred(spectra: Spectra, used: Mask) -> tuple[Floats, Floats]:
+    """The values less their mean, with the gaps of the used pixels filled; and that mean."""
+    values, missing = spectra.values.copy(), ~spectra.valid[:, used]
+    if missing.any():
+        pixels = values[:, used]
+        fill_gaps(pixels, missing, MAX_COMPONENTS)
+        values[:, used] = pixels
+    mean = values.mean((1, 2, 3), float, where=used).astype(np.float32)
+    values -= mean[:, None, None, None]
+    return values, mean
+
+
+def _quiet_level(levels: Doubles, scatter: float) -> float:
+    """The level of the quietest tenth of the components, less what chance takes from them."""
+    return max(np.sort(levels)[len(levels) // 10], _QUIETEST) / (1 - 1.4 * scatter)
+
+
+def _noise_variances(levels: Doubles, scatter: float) -> Doubles:
+    """Each component's share of the noise. Where bands share theirs, some have less detail than 1 would give.
+
+    What those lack goes to the others, as evenly as their `levels` allow. But a sigma that is too high leaves
+    little detail too, so they rise only as far as the quiet ones fall: shared noise spreads both ways alike.
+    """
+    count = len(levels)
+    quiet = _quiet_level(levels, scatter)
+    most = max(_QUIET_BY_ERROR / quiet if count <= FEW_BANDS else (min(np.median(levels), 1) / quiet) ** 2, 1)
+    steps = np.unique([0, *levels, count])
+    top = np.interp(count, np.minimum(levels, steps[:, None]).sum(1), steps)
+    variances = np.minimum(levels, np.clip(top, 1, most))
+    steps = np.unique([*variances, 1])
+    bottom = np.interp(count, np.maximum(variances, steps[:, None]).sum(1), steps)
+    return np.maximum(variances, max(bottom, _QUIETEST)).clip(max=most)
+
+
+def _leading(variances: Doubles, levels: Doubles, scatter: float) -> Integers | None:
+    """The components that hold the scene, from variances and levels over their noise. None if too many do."""
+    bands, order = len(variances), np.argsort(-variances, kind="stable")
+    if bands <= FEW_BANDS:
+        return order
+    by_chance = 1.03 * (1 + scatter) ** 2  # the most that unit noise gives
+    floor = np.clip(_quiet_level(levels, scatter), 1, _LOUDEST_REMAINDER)  # above 1 if sigma is too low
+    count = int(np.clip(np.count_nonzero(variances > by_chance * floor), 1, MAX_COMPONENTS))
+    rest = order[count:]
+    if count == MAX_COMPONENTS < bands:
+        scene = (variances - by_chance * np.maximum(levels, 1))[rest].clip(0).sum() / bands
+        if scene > _MOST_SCENE_LOST or variances[rest].mean() > _LOUDEST_REMAINDER:
+            return None
+    return order[:count]
+
+
+def _gains(detail: Detail, analysis: Doubles, synthesis: Doubles) -> Mask:
+    """A band that hardly reaches the components loses nearly all its noise, which its detail cannot show."""
+    together = synthesis**2 @ detail.mixed(analysis).errors
+    hardly_used = (synthesis**2).sum(1) < _HARDLY_USED
+    return hardly_used | (together < _CLEAR_GAIN * detail.errors - _LEAST_GAIN)
