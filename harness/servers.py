@@ -1,6 +1,5 @@
 """An HTTP server and an S3 server on loopback, which count what they send and fail on demand."""
 
-import functools
 import os
 import socket
 import threading
@@ -19,17 +18,18 @@ from werkzeug.utils import redirect, send_from_directory
 Fault = int | str
 
 
-@functools.cache
-def _s3_socket() -> socket.socket:
-    """Held from the start, so that the endpoint is known to every process and belongs to nobody else."""
-    reserved = socket.socket()
-    reserved.bind(("127.0.0.1", 0))
-    return reserved
+# Bound from the start, so that the endpoint is known to every process and belongs to nobody else.
+_s3_socket = socket.socket()
 
 
-def keep_clients_on_loopback() -> None:
-    """Give this process and its children made-up credentials, our endpoint and no instance metadata."""
-    host = "{}:{}".format(*_s3_socket().getsockname())
+def keep_clients_on_loopback(address: str = "127.0.0.1") -> None:
+    """Give this process and its children made-up credentials, our endpoint and no instance metadata.
+
+    Another `address` is for a network namespace that a test made.
+    """
+    if not _s3_socket.getsockname()[1]:
+        _s3_socket.bind((address, 0))
+    host = "{}:{}".format(*_s3_socket.getsockname())
     for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_", "GOOGLE_", "AZURE_"))]:
         del os.environ[name]
     os.environ.update(
@@ -40,8 +40,8 @@ def keep_clients_on_loopback() -> None:
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         AWS_ENDPOINT_URL=f"http://{host}",
         AWS_EC2_METADATA_DISABLED="true",
-        NO_PROXY="127.0.0.1",
-        no_proxy="127.0.0.1",
+        NO_PROXY=address,
+        no_proxy=address,
         # GDAL
         AWS_S3_ENDPOINT=host,
         AWS_HTTPS="NO",
@@ -144,5 +144,5 @@ def s3_server() -> Iterator[Server]:
     """moto, at the endpoint that `keep_clients_on_loopback` gave to every client."""
     from moto.server import DomainDispatcherApplication, create_backend_app
 
-    with _serving(DomainDispatcherApplication(create_backend_app), _s3_socket()) as server:
+    with _serving(DomainDispatcherApplication(create_backend_app), _s3_socket) as server:
         yield server

@@ -13,14 +13,12 @@ from numpy.typing import DTypeLike, NDArray
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window, shape_of, tiles, whole, within
 from sparsenb.io.location import Location
-from sparsenb.io.remote.threads import concurrently
+from sparsenb.io.remote.threads import AT_ONCE, concurrently
 
 Shape = tuple[int, ...]
 Array = NDArray[Any]
 
 BLOCK_BYTES = 2**24
-_MOST_PARTS = 8
-_LARGEST_DECODED_TOGETHER = 2**22  # larger chunks would add to a task's memory, and hide the wait anyway
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,15 @@ class Pixels:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(map(min, self.chunks, self.shape)) * self.dtype.itemsize
+
+    @property
+    def has_small_chunks(self) -> bool:
+        """Whether many may be fetched and decoded at once. Larger ones would add to a task's memory."""
+        return self.chunk_bytes <= 2**22
 
     def read_all(self) -> Array:
         return self.read(whole(self.shape))
@@ -103,12 +110,11 @@ def read_in_parts(pixels: Pixels) -> Pixels:
         concurrently(lambda part: np.copyto(target[within(part, window)], pixels.read(part)), parts)
         return target
 
-    chunk_bytes = math.prod(map(min, pixels.chunks, pixels.shape)) * pixels.dtype.itemsize
-    return pixels if chunk_bytes > _LARGEST_DECODED_TOGETHER else replace(pixels, read=read)
+    return replace(pixels, read=read) if pixels.has_small_chunks else pixels
 
 
 def _parts(window: Window, chunks: Shape) -> list[Window]:
-    spans, room = [], _MOST_PARTS
+    spans, room = [], AT_ONCE
     for part, step in zip(window, chunks, strict=True):
         first, last = part.start // step, -(-part.stop // step)
         count = max(min(last - first, room), 1)

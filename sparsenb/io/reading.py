@@ -75,10 +75,10 @@ def _matching(pattern: Location) -> list[str]:
 def read_source(path: PathLike | Location) -> Source:
     """Read a file's metadata, and check that its pixels are there."""
     files = image_files(path)
-    if files[0].is_local:
+    if files[0].is_local or len(files) == 1:
         source = planes.read(files, _read_file)
     else:
-        concurrently(_fetch_ends, files[1:])
+        concurrently(_fetch_ends, files)
         source = _with_pixels(planes.read(files, _read_file), read_in_parts)
     for image in source.images:
         _check_size(source.name, image.pixels)
@@ -130,7 +130,8 @@ def _read_as_best_match(location: Location) -> Source:
         matches = {format: format.match(probe) for format in all_formats()}
         best = max(matches, key=matches.__getitem__)
         is_known = matches[best] > Match.SUFFIX
-        return best.read(location)
+        source = best.read(location)
+        return source if location.is_local or not best.reads_together else _with_pixels(source, read_in_parts)
     except Exception as error:
         if not is_known and (why := why_unread(probe)):
             raise InputError(why) from None
@@ -150,10 +151,9 @@ def _guarded(location: Location, pixels: Pixels) -> Pixels:
 def _check_size(name: str, pixels: Pixels) -> None:
     if not 0 < math.prod(pixels.shape) <= MOST_SAMPLES:
         raise InputError(f"{name} claims a size of {pixels.shape}, which is not between 1 and 2^44 samples")
-    chunk_bytes = math.prod(map(min, pixels.chunks, pixels.shape)) * pixels.dtype.itemsize
-    if chunk_bytes > allocation.memory_limit():
+    if pixels.chunk_bytes > allocation.memory_limit():
         raise InputError(
-            f"{name} claims a size of {pixels.shape} in pieces of {chunk_bytes / 1e9:,.0f} GB, "
+            f"{name} claims a size of {pixels.shape} in pieces of {pixels.chunk_bytes / 1e9:,.0f} GB, "
             "which must be decoded whole and do not fit in memory"
         )
 

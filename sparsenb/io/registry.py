@@ -81,6 +81,8 @@ class Format:
         What its files start with. A format that has none is known by its suffixes.
     recognise
         In place of both rules, for a format that must look further.
+    reads_together
+        Whether a window at a URL is best read in parts, by many threads at once.
     """
 
     suffixes: tuple[str, ...]
@@ -88,6 +90,7 @@ class Format:
     signatures: tuple[bytes, ...] = ()
     recognise: Callable[[Probe], Match] | None = None
     outputs: tuple[Output, ...] = ()
+    reads_together: bool = True
 
     def match(self, probe: Probe) -> Match:
         if self.recognise:

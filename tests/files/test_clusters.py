@@ -3,10 +3,12 @@
 import errno
 import functools
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -185,3 +187,22 @@ def test_the_kubernetes_manifests_are_valid():
             kinds.append(resource["kind"])
         assert "persistentVolumeClaim" not in path.read_text()
     assert kinds == ["Service", "Deployment", "Deployment", "Job"]
+
+
+def test_hosts_that_die_fall_silent_and_join_change_nothing(tmp_path):
+    alone = ["unshare", "--user", "--map-root-user", "--net"]
+    trial = "ip link add bridge0 type bridge && ip link add type veth && unshare --net nsenter --version"
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*alone, "sh", "-c", trial], capture_output=True).returncode
+    ):
+        pytest.skip("network namespaces cannot be made here")
+    recipe("tls.py", "tls.yaml")
+    env = os.environ | {"DASK_CONFIG": str(tmp_path / "tls.yaml"), "PYTHONPATH": str(RECIPES.parent)}
+    command = [*alone, sys.executable, "-m", "tests.files.hosts"]
+    with subprocess.Popen(command, env=env, start_new_session=True) as head:
+        try:
+            assert head.wait(timeout=400) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(head.pid, signal.SIGKILL)

@@ -129,4 +129,4 @@ def _scene(handle: Handle, name: str, blocks: list[tuple[dict[str, slice], Any]]
     return as_acquired(mark_absent(image, absent))
 
 
-register(Format(suffixes=(".czi",), read=read))
+register(Format(suffixes=(".czi",), read=read, reads_together=False))

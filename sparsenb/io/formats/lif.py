@@ -77,4 +77,4 @@ def _image(handle: Handle, series: "LifImage") -> Image:
     return mark_absent(image, absent)
 
 
-register(Format(suffixes=(".lif",), read=read))
+register(Format(suffixes=(".lif",), read=read, reads_together=False))

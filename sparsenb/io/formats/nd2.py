@@ -42,4 +42,4 @@ def read(location: Location) -> Source:
     return Source("ND2", [location], images, {"ND2 acquisition metadata": None})
 
 
-register(Format(suffixes=(".nd2",), read=read))
+register(Format(suffixes=(".nd2",), read=read, reads_together=False))

@@ -6,7 +6,7 @@ import os
 import posixpath
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any
 
@@ -18,7 +18,7 @@ from fsspec.spec import AbstractBufferedFile
 from sparsenb.errors import InputError, RefusedError, SparsenbError
 from sparsenb.io.failures import explained
 from sparsenb.io.remote.cache import fetched
-from sparsenb.io.remote.threads import collecting_garbage_afterwards
+from sparsenb.io.remote.threads import collecting_garbage_afterwards, concurrently
 
 Info = dict[str, Any]
 
@@ -167,6 +167,16 @@ class Snapshot(AbstractFileSystem):
         except FileNotFoundError as error:
             _remember(self._infos, path, copy.copy(error))
             raise
+
+    def fetch(self, path: str, spans: Iterable[tuple[int, int]]) -> None:
+        """Have these parts of a file at hand. Neighbours share a request, and all go out together."""
+        runs: list[list[int]] = []
+        for start, end in sorted(spans):
+            if runs and start <= runs[-1][1] + _HEADER_BYTES and end - runs[-1][0] <= 8 * BLOCK_BYTES:
+                runs[-1][1] = max(end, runs[-1][1])
+            else:
+                runs.append([start, end])
+        concurrently(lambda run: len(self.cat_file(path, *run)), runs)
 
     def block(self, file: "RemoteFile", unit: int, index: int, count: int) -> bytes:
         """One block of a file. If it must be fetched, up to `count` are."""

@@ -1,5 +1,6 @@
 """Any raster that GDAL opens."""
 
+import itertools
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -124,6 +125,8 @@ def _pixels(location: Location, path: str, dataset: "DatasetReader") -> Pixels:
     def read_pixels(window: Window) -> Array:
         bands, area = request(window)
         with opened(location, path, **options) as again:
+            if not location.is_local and path == location.path:
+                _fetch_blocks(location, again, window)
             if is_uniform:
                 return again.read(bands, window=area)
             return np.stack([again.read(band, window=area, out_dtype=dtype) for band in bands])
@@ -131,6 +134,25 @@ def _pixels(location: Location, path: str, dataset: "DatasetReader") -> Pixels:
     bands_together = dataset.count if dataset.profile.get("interleave") == "pixel" else 1
     shape = (dataset.count, dataset.height, dataset.width)
     return Pixels(shape, dtype, (bands_together, *dataset.block_shapes[0]), read_pixels)
+
+
+def _fetch_blocks(location: Location, dataset: "DatasetReader", window: Window) -> None:
+    """GDAL would wait for a TIFF's tiles or strips one by one."""
+    if dataset.driver != "GTiff":
+        return
+    rows, columns = (
+        range(part.start // step, -(-part.stop // step))
+        for part, step in zip(window[1:], dataset.block_shapes[0], strict=True)
+    )
+    bands = request(window)[0][: 1 if dataset.profile.get("interleave") == "pixel" else None]
+    spans = [
+        [
+            int(dataset.get_tag_item(f"BLOCK_{what}_{column}_{row}", "TIFF", band) or 0)
+            for what in ("OFFSET", "SIZE")
+        ]
+        for band, row, column in itertools.product(bands, rows, columns)
+    ]
+    location.fs.fetch(location.path, [(start, start + size) for start, size in spans if size])
 
 
 def _mask(location: Location, path: str, dataset: "DatasetReader", has_one_nodata: bool) -> Pixels | None:
