@@ -12,6 +12,7 @@ from sparsenb.support.array_types import Array, ArrayModule, Floats
 
 HALO = 136
 _CONTEXT_SHARE = 0.48
+_WITHIN_NOISE = 4  # sigmas
 
 
 class _Squares(NamedTuple):
@@ -107,7 +108,8 @@ def _of_own_copy(
     found, distance = xp.empty_like(pixels), xp.full_like(pixels, np.inf)
     for down, across in np.ndindex(2, 2):
         value, its_noise = (each.take(rows + down, 1).take(columns + across, 2) for each in (picked, noise))
-        apart = abs(value - pixels)
-        xp.copyto(found, its_noise, where=apart < distance)
+        apart = abs(pixels - value)
+        # Now and then no pick lies in a copy. It would stay as a speck, so it takes the likest pick's result.
+        xp.copyto(found, its_noise + (pixels - value) * (apart < _WITHIN_NOISE), where=apart < distance)
         xp.minimum(distance, apart, out=distance)
     return found
