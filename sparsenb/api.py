@@ -5,9 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from sparsenb.arrays import labelled
-from sparsenb.arrays.dispatch import denoise_array, job_for_array, noise_of_array
-from sparsenb.engine.job import Job
+from sparsenb.arrays import datasets, dispatch, labelled
 from sparsenb.engine.settings import Settings
 from sparsenb.errors import InputError
 from sparsenb.methods.base import Method
@@ -22,6 +20,7 @@ def denoise(
     *,
     sigma: Sigma | Mapping[Hashable, Sigma] | None = None,
     noise: NoiseModel | str | Mapping[Hashable, NoiseModel | str] | None = None,
+    calm: Any = None,
     method: str | Method = "balanced",
     axes: str | None = None,
     channel_axis: int | None = None,
@@ -43,8 +42,12 @@ def denoise(
     sigma
         The standard deviation of white Gaussian noise in the data's units, or one for each channel.
     noise
-        A `NoiseModel`, or "speckle" for radar. With neither this nor `sigma`, the noise is estimated.
-        For a Dataset or DataTree, either may be a dict by variable, such as `estimate_noise` returns.
+        A `NoiseModel`. For radar, "speckle", or with its scale "speckle-intensity", "speckle-amplitude" or
+        "speckle-db"; complex values then give despeckled intensity. Either this or `sigma` may be a dict by
+        band or variable, such as `estimate_noise` returns. Whatever noise is not given is estimated.
+    calm
+        A region in which all detail but a smooth trend is noise, to measure that on: slices of the plane or
+        of every axis, a boolean mask of the plane, or for xarray a dict of coordinates as for `sel`.
     method
         "fast", "balanced" or "best" (learned shrinkage), "ista" or "global" (the Lasso), or a method object.
     axes
@@ -57,8 +60,11 @@ def denoise(
         A value that marks missing pixels, as NaN, infinity and masked arrays always do.
     mask
         True where pixels, such as clouds, are to be treated as missing. It is broadcast against the image.
+        For xarray, also a dict of masks by band or variable, or the name of a band, variable or coordinate
+        to take as the mask, as in "cloud" or, for some of its values, "SCL=3,8,9".
     bands
-        The C or S indices to denoise, or their names in a DataArray. The others are copied.
+        The C or S indices to denoise, or the names of bands or variables. The others are copied. What is
+        named here, in `sigma` or in `noise` is data, even if it looks like classes.
     strength
         A factor on the assumed noise. 0 returns the input.
     guess_fill
@@ -71,7 +77,8 @@ def denoise(
     Returns
     -------
     The same kind of array, lazy if the input is, in the input's units: float32, or float64 for float64 and
-    for integers of 32 or 64 bits. Missing pixels keep their values.
+    for integers of 32 or 64 bits. Missing pixels keep their values. An xarray result records what was done
+    in its attribute "sparsenb".
 
     Examples
     --------
@@ -82,6 +89,9 @@ def denoise(
     """
     settings = Settings.of(
         method=method,
+        sigma=sigma,
+        noise=noise,
+        calm=calm,
         axes=axes,
         channel_axis=channel_axis,
         nodata=nodata,
@@ -91,32 +101,28 @@ def denoise(
         hot_pixels=hot_pixels,
         device=device,
     )
-    if not isinstance(image, labelled.Collection):
-        if isinstance(sigma, Mapping) or isinstance(noise, Mapping):
-            raise InputError("a dict by variable needs a Dataset or a DataTree: pass this array's own entry")
-        return _denoise(image, settings.changed(sigma=sigma, noise=noise), mask, getattr(image, "name", None))
-    images = labelled.images_in(image, settings.axes)
-    sigmas, noises = _by_variable("sigma", sigma, images), _by_variable("noise", noise, images)
-    results = {
-        name: _denoise(array, settings.changed(sigma=sigmas.get(name), noise=noises.get(name)), mask, name)
-        for name, array in images.items()
-    }
-    return labelled.with_images(image, results)
+    if isinstance(image, datasets.Collection):
+        return datasets.denoise(image, settings, mask)
+    if isinstance(image, xr.DataArray):
+        return labelled.denoise(image, settings, mask)
+    return dispatch.denoise_array(image, settings, mask)
 
 
 def estimate_noise(
     image: AnyArray,
     *,
-    noise: str | None = None,
+    noise: str | Mapping[Hashable, str] | None = None,
+    calm: Any = None,
     axes: str | None = None,
     channel_axis: int | None = None,
     nodata: float | None = None,
     mask: AnyArray = None,
+    bands: Sequence[int | str] | None = None,
     guess_fill: bool = True,
 ) -> Any:
     """Measure the noise of each channel, on a bounded sample that does not depend on the chunking.
 
-    The arguments are those of `denoise`; `noise` may be "speckle".
+    The arguments are those of `denoise`; `noise` may be a kind of speckle.
 
     Returns
     -------
@@ -131,37 +137,25 @@ def estimate_noise(
     5.0
     """
     settings = Settings.of(
-        noise=noise, axes=axes, channel_axis=channel_axis, nodata=nodata, guess_fill=guess_fill
+        noise=noise,
+        calm=calm,
+        axes=axes,
+        channel_axis=channel_axis,
+        nodata=nodata,
+        bands=bands,
+        guess_fill=guess_fill,
     )
-    if not isinstance(image, labelled.Collection):
-        return noise_of_array(*_unlabelled(image, settings, mask))
-    images = labelled.images_in(image, settings.axes)
-    return {name: noise_of_array(*_unlabelled(array, settings, mask)) for name, array in images.items()}
+    if isinstance(image, datasets.Collection):
+        return datasets.estimate_noise(image, settings, mask)
+    return dispatch.plan_of(run_for(image, settings, mask)).noise
 
 
-def job_for(image: AnyArray, settings: Settings, mask: AnyArray) -> tuple[Job, AnyArray]:
-    """The job that `denoise` would run on one array, and the array that it reads."""
-    if isinstance(image, labelled.Collection):
-        names = list(labelled.images_in(image, settings.axes))
-        raise InputError(f"choose one variable, as in data[name], among {names}")
-    return job_for_array(*_unlabelled(image, settings, mask))
-
-
-def _denoise(image: AnyArray, settings: Settings, mask: AnyArray, name: Hashable) -> AnyArray:
+def run_for(image: AnyArray, settings: Settings, mask: AnyArray) -> dispatch.Run:
+    """What `denoise` would run on one array."""
+    if isinstance(image, datasets.Collection):
+        raise InputError(
+            f"choose one variable, as in data[name], among {datasets.images_in(image, settings)}"
+        )
     if isinstance(image, xr.DataArray):
-        return labelled.denoise(image, settings, mask, "the image" if name is None else repr(name))
-    return denoise_array(image, settings, mask, "the image")
-
-
-def _unlabelled(image: AnyArray, settings: Settings, mask: AnyArray) -> labelled.Unlabelled:
-    if isinstance(image, xr.DataArray):
-        return labelled.unlabelled(image, settings, mask)
-    return labelled.Unlabelled(image, settings, mask)
-
-
-def _by_variable(option: str, value: object, images: Mapping[Hashable, xr.DataArray]) -> Mapping:
-    if not isinstance(value, Mapping):
-        return dict.fromkeys(images, value)
-    if unknown := [name for name in value if name not in images]:
-        raise InputError(f"{option} names {unknown[0]!r}, which is not among the images {list(images)}")
-    return value
+        return labelled.prepare(image, settings, mask).run
+    return dispatch.run_for(image, settings, mask)

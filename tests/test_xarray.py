@@ -14,6 +14,15 @@ from tests.scenes import cells, noisy
 VALUES = np.float32(noisy(np.array([100 * cells((48, 56))] * 3), 10))
 
 
+def assert_same(found, expected):
+    """But for the record of what was done."""
+    for data in (found, expected):
+        for node in getattr(data, "subtree", [data]):
+            for part in (node, *getattr(node, "variables", {}).values()):
+                part.attrs.pop("sparsenb", None)
+    xr.testing.assert_identical(found, expected)
+
+
 @pytest.mark.parametrize(
     ("dims", "axes"),
     [
@@ -30,7 +39,7 @@ def test_dimensions_give_the_axes_and_labels_are_kept(dims, axes, lazy):
     array = xr.DataArray(VALUES, {dims[1]: np.arange(48) / 2, "day": 3}, dims, "light", {"units": "µW"})
     result = (array.chunk(20) if lazy else array).sparsenb.denoise()
     assert (result.chunks is not None) == lazy
-    xr.testing.assert_identical(result, array.copy(data=denoise(VALUES, axes=axes)))
+    assert_same(result, array.copy(data=denoise(VALUES, axes=axes)))
 
 
 def test_an_unclear_plane_asks_for_axes():
@@ -71,18 +80,18 @@ def test_a_dataset_denoises_its_images_and_passes_the_rest():
     )
     with pytest.warns(UserWarning, match="'cover' holds flags or classes"):
         result = dataset.sparsenb.denoise()
-    xr.testing.assert_identical(result, dataset.assign(red=(plane, denoise(VALUES[0]))))
+    assert_same(result, dataset.assign(red=(plane, denoise(VALUES[0]))))
     assert result.cover.dtype == np.uint8
     assert dataset[["red", "crs"]].sparsenb.estimate_noise().keys() == {"red"}
 
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_noise_and_sigma_may_be_given_by_variable(lazy):
-    dataset = xr.Dataset({"a": (("y", "x"), VALUES[0]), "b": (("y", "x"), 3 * VALUES[1])})
+    dataset = xr.Dataset({"a": (("y", "x"), VALUES[0]), "b": (("y", "x"), 3 * VALUES[1], {"units": "K"})})
     dataset = dataset.chunk() if lazy else dataset
-    xr.testing.assert_identical(denoise(dataset, noise=estimate_noise(dataset)), denoise(dataset))
+    assert_same(denoise(dataset, noise=estimate_noise(dataset)), denoise(dataset))
     expected = dataset.assign(a=denoise(dataset.a, sigma=3), b=denoise(dataset.b))
-    xr.testing.assert_identical(denoise(dataset, sigma={"a": 3}), expected)
+    assert_same(denoise(dataset, sigma={"a": 3}), expected)
     with pytest.raises(InputError, match="sigma names 'c'"):
         denoise(dataset, sigma={"c": 3})
 
@@ -93,8 +102,8 @@ def test_a_tree_is_denoised_node_by_node():
     models = tree.sparsenb.estimate_noise()
     assert list(models) == ["a/light", "a/b/light"]
     expected = xr.DataTree.from_dict({"/": tree.to_dataset(), "a": denoise(leaf), "a/b": denoise(leaf)})
-    xr.testing.assert_identical(tree.sparsenb.denoise(noise=models), expected)
-    xr.testing.assert_identical(denoise(tree["a"])["b"].light, expected["a/b"].light)
+    assert_same(tree.sparsenb.denoise(noise=models), expected)
+    assert_same(denoise(tree["a"])["b"].light, expected["a/b"].light)
     np.testing.assert_array_equal(tree["a/b/light"], VALUES[0])
 
 
@@ -105,7 +114,7 @@ def test_bands_may_be_named():
 
 def test_the_range_of_a_packing_that_arithmetic_dropped_means_nothing():
     array = xr.DataArray(VALUES[0], dims=("y", "x"), attrs={"valid_range": np.int16([5000, 12000])})
-    xr.testing.assert_identical(denoise(array), xr.DataArray(denoise(VALUES[0]), dims=("y", "x")))
+    assert_same(denoise(array), xr.DataArray(denoise(VALUES[0]), dims=("y", "x")))
 
 
 @given(

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import dask
@@ -11,41 +10,58 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
-from dask.system import CPU_COUNT
 
-from sparsenb.arrays.in_memory import announce
+from sparsenb.arrays.in_memory import is_masked
+from sparsenb.arrays.messages import announce
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan
-from sparsenb.engine.planning import plan_from_sample
-from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.planning import plan_from_sample, windows_to_plan
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
 from sparsenb.noise import NoiseModel
+from sparsenb.support import allocation
+from sparsenb.support.array_types import AnyArray
+
+_AWAITED = NoiseModel.gaussian(0)  # stands in for a model that a task is still to compute
+_MOST_ANNOUNCED_TOGETHER = 4
 
 
 def plan_for(job: Job, array: da.Array) -> Delayed:
     """One task, fed by the sample's windows and by any noise model that is still to be computed."""
-    windows = [array[window].rechunk(-1) for window in sample_windows(job.layout)]
-    models: list[Any] = []
-    if isinstance(job.settings.noise, Delayed):
-        models.append(job.settings.noise)
-        job = job.with_settings(replace(job.settings, noise=None))
-    name = f"sparsenb-plan-{dask.base.tokenize(job, array, models)}"
-    task = (_plan, job, [(window.name, *[0] * window.ndim) for window in windows], *(m.key for m in models))
+    windows = [array[window].rechunk(-1) for window in windows_to_plan(job)]
+    models: list[Any] = [noise for noise in job.settings.stated_noises if isinstance(noise, Delayed)]
+    settings = job.settings.with_noises(lambda noise: _AWAITED if isinstance(noise, Delayed) else noise)
+    awaited = [isinstance(noise, Delayed) for noise in job.settings.stated_noises]
+    job = job.with_settings(settings)
+    name = f"sparsenb-plan-{dask.base.tokenize(job, array, models, awaited)}"
+    keys = [(window.name, *[0] * window.ndim) for window in windows]
+    task = (_plan, job, keys, awaited, *(model.key for model in models))
     return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, [*windows, *models]))
 
 
-def _plan(job: Job, windows: list[np.ndarray], noise: NoiseModel | None = None) -> Plan:
-    if noise is not None:
-        job = job.with_settings(replace(job.settings, noise=noise))
-    return plan_from_sample(job, windows)
+def _plan(job: Job, windows: list[np.ndarray], awaited: list[bool], *models: NoiseModel) -> Plan:
+    is_awaited, computed = iter(awaited), iter(models)
+    settings = job.settings.with_noises(lambda noise: next(computed) if next(is_awaited) else noise)
+    return plan_from_sample(job.with_settings(settings), windows)
 
 
-def denoise_array(job: Job, array: da.Array, name: str) -> da.Array:
-    plan = dask.delayed(announce, pure=True)(plan_for(job, array), name)
+def announced(plans: Sequence[Delayed], names: Sequence[str]) -> list[Delayed]:
+    """The same plans, which come with their messages. A few share one, for which each waits for the rest."""
+    if len(plans) > _MOST_ANNOUNCED_TOGETHER:
+        return [announced([plan], [name])[0] for plan, name in zip(plans, names, strict=True)]
+    together = dask.delayed(announce, pure=True)(list(plans), list(names))
+    return [together[index] for index in range(len(plans))]
+
+
+def stacked(arrays: Sequence[AnyArray]) -> da.Array:
+    lazy = list(map(da.asanyarray, arrays))
+    return da.stack(list(map(da.ma.masked_array, lazy)) if any(map(is_masked, lazy)) else lazy)
+
+
+def denoise_array(job: Job, array: da.Array, plan: Delayed) -> da.Array:
     # Chunks that were loaded before the plan was ready would all wait in memory, so load them after it.
-    threads = CPU_COUNT if job.device == "cpu" else 1
+    threads = allocation.cpu_count() if job.device == "cpu" else 1
     tiles = bind(array, plan, seed=plan.key).rechunk(sizing.tile_chunks(job, array.chunks, threads))
     depths = [
         reach if len(chunks) > 1 else 0

@@ -1,6 +1,5 @@
 """`sparsenb inspect`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,36 +15,41 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("path", metavar="IN")
 @shared_options
-@click.option(
-    "--save-noise", type=click.Path(path_type=Path), help="Save the noise model, for `denoise --noise`."
-)
+@click.option("--save-noise", metavar="FILE", help="Save the noise model, for `denoise --noise`.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing noise model.")
-def inspect(path: str, save_noise: Path | None, overwrite: bool, **options: Any) -> None:
+def inspect(path: str, save_noise: str | None, overwrite: bool, **options: Any) -> None:
     """Show a file's axes and noise, and what denoising it would take."""
+    from sparsenb.files import stacks
     from sparsenb.files.forecast import forecast
-    from sparsenb.files.guard import Guard, check_file, local_output
+    from sparsenb.files.guard import Guard, check_file
     from sparsenb.files.inputs import open_inputs
     from sparsenb.files.pools import Threads
+    from sparsenb.io.output_path import OutputPath
 
     pool = Threads.of(options.pop("threads"), options.pop("memory"))
     request = request_from(options)
     source, inputs, chosen = open_inputs(path, request)
     if save_noise:
-        save_noise = local_output(save_noise)
         check_file(save_noise, Guard([*source.files, *inputs[0].mask_files(), *request.files()]), overwrite)
         if len(chosen) > 1:
             raise InputError(
                 f"{source.name} has {len(chosen)} images: choose one with --series to save its noise"
             )
     heading = f"{source.name}: {source.format}" + (", denoised by sparsenb" if source.record else "")
+    parts = stacks.chosen_parts(inputs)
+    teams = {max(part.input.index for part in team): team for team in stacks.teams(list(parts.values()))}
     for number, image in enumerate(source.images):
-        if number in chosen:
-            found = forecast(inputs[number], pool)
-            rows = _image_rows(found.image, found.plan.job.axes) + _forecast_rows(found, pool.threads)
+        if part := parts.get(number):
+            rows = _image_rows(part.image, inputs[number].job().axes)
+            rows += [("together", ", ".join(part.work.band_names))] if part.stack else []
+            if number in teams:  # variables that are denoised together have one forecast, after the last
+                found = forecast(teams[number], pool)
+                rows += _forecast_rows(found, pool.threads)
             if save_noise:
-                found.plan.noise.save(save_noise)
+                with OutputPath.of(save_noise).as_local_file() as file:
+                    found.plan.noise.save(file)
         elif request.series is None:
-            rows = [("copied", str(image.copied))]
+            rows = [("copied", str(inputs[number].copied))]
         else:
             continue
         if heading:  # after the first plan, so that a refusal is the only line

@@ -1,6 +1,5 @@
 """`sparsenb learn`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -8,7 +7,7 @@ import click
 
 @click.command(short_help="Learn a dictionary from a noisy image.")
 @click.argument("path", metavar="IN")
-@click.argument("output", metavar="DICT", type=click.Path(path_type=Path, dir_okay=False))
+@click.argument("output", metavar="DICT")
 @click.option("--atoms", "n_atoms", default=256, show_default=True, help="How many atoms to learn.")
 @click.option("--patch", default=8, show_default=True, help="A patch's side, in pixels.")
 @click.option("--planes", default=1, show_default=True, help="A patch's depth along a stack.")
@@ -21,17 +20,19 @@ import click
 @click.option("--series", metavar="NAME|NUMBER", help="The series or variable to learn from.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing dictionary.")
 def learn(
-    path: str, output: Path, patch: int, planes: int, series: str | None, overwrite: bool, **options: Any
+    path: str, output: str, patch: int, planes: int, series: str | None, overwrite: bool, **options: Any
 ) -> None:
     """Learn a dictionary from a noisy image of any size, for `denoise --dictionary`."""
     import sparsenb
     from sparsenb.dictionaries import save_dictionary
-    from sparsenb.files.guard import Guard, check_file, local_output
+    from sparsenb.files.guard import Guard, check_file
+    from sparsenb.io.output_path import OutputPath
     from sparsenb.io.reading import read_source
 
-    output = local_output(output)
-    check_file(output, Guard(read_source(path).files), overwrite)
+    saved = OutputPath.of(output)
+    check_file(saved, Guard(read_source(path).files), overwrite)
     sides = (patch, patch) if planes == 1 else (planes, patch, patch)
     dictionary = sparsenb.learn_dictionary(sparsenb.open(path, series=series), patch=sides, **options)
-    save_dictionary(dictionary, output)
-    click.echo(f"Saved {len(dictionary)} atoms of {' x '.join(map(str, sides))} pixels to {output}")
+    with saved.as_local_file() as file:
+        save_dictionary(dictionary, file)
+    click.echo(f"Saved {len(dictionary)} atoms of {' x '.join(map(str, sides))} pixels to {saved}")

@@ -9,8 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sparsenb.engine.calm_region import CalmRegion
 from sparsenb.engine.missing import FILL_REACH
-from sparsenb.engine.settings import Settings
+from sparsenb.engine.settings import Settings, Stated, unknown_name
+from sparsenb.engine.spectral.basis import FEW_BANDS
 from sparsenb.errors import InputError
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout, resolve_axes
@@ -19,7 +21,7 @@ from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
 from sparsenb.kernels.formulas.pixels import FILL_DEPTH
 from sparsenb.kernels.formulas.variance_map import PILOT_RADIUS
-from sparsenb.labels.bands import BandLabel
+from sparsenb.labels.bands import MASK, BandLabel, is_number
 from sparsenb.methods import replicated
 from sparsenb.methods.base import Method, Reach
 from sparsenb.noise import ChannelNoise, NoiseModel
@@ -66,14 +68,27 @@ class Job:
         channels = math.prod(layout.canonical_shape[-5:-3])
         if channels > MAX_CHANNELS:
             raise InputError(f"{channels} channels and bands exceed the limit of {MAX_CHANNELS}: check axes")
-        if isinstance(settings.noise, NoiseModel):
-            settings.noise.for_channels(channels)
+        if not isinstance(settings.calm, CalmRegion | None):
+            raise InputError("calm can be a dict or a DataArray only if the image is an xarray object")
+        names = [label.name for label in settings.labels]
+        by_band = {
+            index: noise
+            for band, noise in settings.noise_by_band
+            for index in _band_indices("noise or sigma", [band], names, channels)
+        }
+        for noise, count in ((settings.noise, channels), *((noise, 1) for noise in by_band.values())):
+            if isinstance(noise, NoiseModel):
+                noise.for_channels(count)
+        mask = settings.mask_name and settings.mask_name.name
         settled = replace(
             settings,
             axes=layout.axes,
             channel_axis=None,
             device=choose(settings.device).name,
-            bands=None if settings.bands is None else _band_indices(settings.bands, channels),
+            bands=None if settings.bands is None else _band_indices("bands", settings.bands, names, channels),
+            noise_by_band=tuple(sorted(by_band.items())),
+            calm=settings.calm and settings.calm.fitted(layout),
+            labels=tuple(replace(one, copied=MASK) if one.name == mask else one for one in settings.labels),
         )
         return cls(layout, np.dtype(dtype), settled)
 
@@ -96,12 +111,41 @@ class Job:
     def device(self) -> str:
         return str(self.settings.device)
 
+    @property
+    def band_count(self) -> int:
+        """Bands are counted over C and then S."""
+        return math.prod(self.layout.canonical_shape[-5:-3])
+
+    @property
+    def band_names(self) -> tuple[str, ...]:
+        """For messages, in which a band with an empty name goes by its index."""
+        labels = self.settings.labels
+        return tuple("" if is_number(one.name) and not one.is_variable else one.name for one in labels)
+
     def label(self, band: int) -> BandLabel:
         return self.settings.labels[band] if self.settings.labels else BandLabel()
 
+    def nodata(self, band: int) -> float | None:
+        return self.label(band).nodata if self.label(band).is_variable else self.settings.nodata
+
+    @cached_property
+    def _noise_by_band(self) -> dict[int | str, Stated]:
+        return dict(self.settings.noise_by_band)
+
+    def stated_noise(self, band: int) -> ChannelNoise | str | None:
+        """The band's model, or a kind of speckle to estimate, or None to estimate any noise."""
+        noise = self._noise_by_band.get(band, self.settings.noise)
+        return noise.channels[band % len(noise.channels)] if isinstance(noise, NoiseModel) else noise
+
+    def is_named(self, band: int) -> bool:
+        """Whether the user has named the band, which makes it data whatever its labels and pixels say."""
+        return band in self._noise_by_band or band in (self.settings.bands or ())
+
     def is_chosen(self, band: int) -> bool:
-        """Whether the band with this index, counted over C and then S, is to be denoised."""
-        return self.settings.bands is None or band in self.settings.bands
+        """Whether the band is to be denoised, unless its pixels turn out to be classes."""
+        if self.settings.bands is not None:
+            return band in self.settings.bands
+        return self.is_named(band) or not self.label(band).copied
 
     @property
     def result_dtype(self) -> np.dtype:
@@ -126,7 +170,7 @@ class Job:
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
         reach, spacing = self.reach, self.flux_spacing
-        margin = JOINT_MARGIN if self.layout.canonical_shape[-4] > 1 else 0
+        margin = JOINT_MARGIN if self.layout.canonical_shape[-4] > FEW_BANDS else 0
         grid = math.gcd(spacing, margin)
         inner = [margin + halo + (step - 1) * (grid % step > 0) for halo, step in zip(*reach, strict=True)]
         around = max(tiling.round_up(max(inner[1:]), CELL) + LOCAL_REACH, replicated.HALO + _WIDEST_PILOT)
@@ -151,7 +195,7 @@ class Job:
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
         mapping = max(map(_mapping_reach, noises))
         denoised = tiling.grow(core, (0, spacing, spacing), (1, spacing, spacing), shape)
-        margin = JOINT_MARGIN if len(noises) > 1 else 0
+        margin = JOINT_MARGIN if len(noises) > FEW_BANDS else 0
         estimated = tiling.grow(denoised, (0, margin, margin), (1, 1, 1), shape)
         block = tiling.grow(estimated, *method.reach(self.layout.stacked), shape)
         mapped = tiling.grow(block, (0, mapping, mapping), (1, CELL, CELL), shape)
@@ -168,8 +212,15 @@ def _mapping_reach(noise: ChannelNoise) -> int:
     return _WIDEST_PILOT if noise.replication else CELL
 
 
-def _band_indices(bands: Sequence[int | str], channels: int) -> list[int]:
-    indices = [band for band in bands if isinstance(band, int) and -channels <= band < channels]
-    if len(indices) < len(bands):
-        raise InputError(f"bands must list indices from 0 to {channels - 1}, not {list(bands)!r}")
-    return sorted({index % channels for index in indices})
+def _band_indices(option: str, bands: Sequence[int | str], names: Sequence[str], count: int) -> list[int]:
+    indices: set[int] = set()
+    for band in bands:
+        if isinstance(band, str):
+            if band not in names:
+                raise unknown_name(option, band, names)
+            indices.update(index for index, name in enumerate(names) if name == band)
+        elif -count <= band < count:
+            indices.add(band % count)
+        else:
+            raise InputError(f"{option} must list indices from 0 to {count - 1}, not {band}")
+    return sorted(indices)

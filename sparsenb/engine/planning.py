@@ -1,6 +1,6 @@
 """Settles everything global about a run, once, from a bounded sample."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,30 +11,40 @@ from sparsenb.engine.job import Job
 from sparsenb.engine.missing import MissingRule, guess_rule
 from sparsenb.engine.plan import BandPlan, Plan, ReadWindow
 from sparsenb.engine.sampling import sample_windows
+from sparsenb.errors import InputError
+from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.devices import CPU
-from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.noise.channel import NO_NOISE, ChannelNoise
 from sparsenb.noise.estimate.band import Band, estimate_bands
+from sparsenb.noise.estimate.calm import calm_noise
 from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.support.array_types import Array
+from sparsenb.support.array_types import Array, Integers
+
+_NOT_CALM = "the calm region shows no noise, so the whole image was measured"
 
 
-def make_plan(job: Job, read_window: ReadWindow) -> Plan:
-    """Read the job's sample, one window at a time, and plan from it."""
-    return plan_from_sample(job, [read_window(window) for window in sample_windows(job.layout)])
+def windows_to_plan(job: Job) -> list[Window]:
+    """Those of the sample, and then those of any calm region."""
+    return sample_windows(job.layout) + (job.settings.calm.windows(job.layout) if job.settings.calm else [])
+
+
+def make_plan(job: Job, read_window: ReadWindow, map_over: Callable[..., Iterable[Array]] = map) -> Plan:
+    """Read the job's sample, and plan from it. `map_over` may read several windows at once."""
+    return plan_from_sample(job, list(map_over(read_window, windows_to_plan(job))))
 
 
 def plan_from_sample(job: Job, windows: Sequence[Array]) -> Plan:
-    """Plan from the pixels of `sample_windows`."""
+    """Plan from the pixels of `windows_to_plan`."""
     channels, count = job.layout.canonical_shape[-5:-3]
     channel_indices = [range(channel * count, (channel + 1) * count) for channel in range(channels)]
+    places = sample_windows(job.layout)
     with np.errstate(all="ignore"):
-        sampled = _sample_bands(job, windows)
-        if isinstance(job.settings.noise, NoiseModel):
-            noises = job.settings.noise.for_channels(len(sampled))
-        else:
-            noises = [noise for indices in channel_indices for noise in _estimate(job, sampled, indices)]
-        bands = tuple(_plan_band(job, band, noise) for band, noise in zip(sampled, noises, strict=True))
+        sampled = _sample_bands(job, windows[: len(places)], places)
+        noises = [noise for indices in channel_indices for noise in _noises(job, sampled, indices)]
+        if job.settings.calm:
+            noises = _measured_on_calm(job, sampled, noises, windows[len(places) :])
+        bands = tuple(_plan_band(job, index, sampled[index], noise) for index, noise in enumerate(noises))
         samples = [band.sample for band in sampled]
         groups = tuple(groups_among(job, bands, samples, indices) for indices in channel_indices)
     return Plan(job, bands, groups)
@@ -47,8 +57,8 @@ class _SampledBand(NamedTuple):
     classes: bool
 
 
-def _sample_bands(job: Job, windows: Sequence[Array]) -> list[_SampledBand]:
-    """Sort the windows by band, and find what is missing in each."""
+def _by_band(job: Job, windows: Sequence[Array]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    """Each band's (planes, windows, Y, X) pixels, and their masks, which may be None for each plane."""
 
     def by_band(arrays: Iterable[np.ndarray]) -> np.ndarray:
         views = map(job.layout.view, arrays)
@@ -57,41 +67,76 @@ def _sample_bands(job: Job, windows: Sequence[Array]) -> list[_SampledBand]:
     masked = any(isinstance(window, np.ma.MaskedArray) for window in windows)
     pixels = by_band(map(np.ma.getdata if masked else CPU.put, windows))
     masks = by_band(map(np.ma.getmaskarray, windows)) if masked else np.full(pixels.shape[:2], None)
-    y, x = map(job.axes.index, "YX")
-    corners = np.array([(window[y].start, window[x].start) for window in sample_windows(job.layout)])
-    nodata = job.settings.nodata
-    declared = MissingRule(() if nodata is None else (nodata,))
+    return zip(pixels, masks, strict=True)
 
-    def sample_band(planes: np.ndarray, hidden: np.ndarray) -> _SampledBand:
+
+def _corners(job: Job, places: Sequence[Window]) -> Integers:
+    y, x = map(job.axes.index, "YX")
+    return np.array([(window[y].start, window[x].start) for window in places])
+
+
+def _sample_bands(job: Job, windows: Sequence[Array], places: Sequence[Window]) -> list[_SampledBand]:
+    """Sort the windows by band, and find what is missing in each."""
+    corners = _corners(job, places)
+
+    def sample_band(index: int, planes: np.ndarray, hidden: np.ndarray) -> _SampledBand:
+        nodata = job.nodata(index)
+        declared = MissingRule(() if nodata is None else (nodata,))
         rule = guess_rule(planes[0], hidden[0], declared) if job.settings.guess_fill else declared
         first, *following = (
             Sample(plane, rule.find(plane, mask, np), corners)
             for plane, mask in zip(planes, hidden, strict=True)
         )
+        if job.is_named(index) or job.label(index).measured or not job.is_chosen(index):
+            return _SampledBand(first, following, rule, False)
         with_fill = first  # a class covers areas with one value, just as fill does
         if first.missing is not None:
             with_fill = Sample(planes[0], declared.find(planes[0], hidden[0], np), corners)
         return _SampledBand(first, following, rule, holds_classes(with_fill))
 
-    return list(map(sample_band, pixels, masks))
+    return [sample_band(index, *band) for index, band in enumerate(_by_band(job, windows))]
 
 
-def _estimate(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[ChannelNoise]:
-    """The noise of one channel's bands."""
-    bands = [
-        Band(sampled[i].sample, sampled[i].following, job.label(i))
-        if job.is_chosen(i) and not sampled[i].classes
-        else None
-        for i in indices
-    ]
-    stated = job.settings.noise
-    return estimate_bands(bands, stated if isinstance(stated, str) else None)
+def _is_estimated(job: Job, sampled: Sequence[_SampledBand], index: int) -> bool:
+    is_given = isinstance(job.stated_noise(index), ChannelNoise)
+    return job.is_chosen(index) and not sampled[index].classes and not is_given
 
 
-def _plan_band(job: Job, band: _SampledBand, noise: ChannelNoise) -> BandPlan:
+def _noises(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[ChannelNoise]:
+    """The noise of one channel's bands. Those of which the same is stated are estimated together."""
+    noises = {index: job.stated_noise(index) for index in indices}
+    wanted = [index for index in indices if _is_estimated(job, sampled, index)]
+    for stated in dict.fromkeys(noises[index] for index in wanted):
+        alike = [index for index in wanted if job.stated_noise(index) == stated]
+        bands = [Band(sampled[index].sample, sampled[index].following, job.label(index)) for index in alike]
+        noises.update(
+            zip(alike, estimate_bands(bands, stated if isinstance(stated, str) else None), strict=True)
+        )
+    return [noise if isinstance(noise, ChannelNoise) else NO_NOISE for noise in noises.values()]
+
+
+def _measured_on_calm(
+    job: Job, sampled: Sequence[_SampledBand], found: Sequence[ChannelNoise], windows: Sequence[Array]
+) -> list[ChannelNoise]:
+    """A band that shows no noise there, as a dead one of a cube does, keeps what was `found`."""
+    calm = job.settings.calm
+    corners, outside = _corners(job, calm.windows(job.layout)), calm.outside(job.layout)
+    measured = {}
+    for index, (planes, hidden) in enumerate(_by_band(job, windows)):
+        if _is_estimated(job, sampled, index):
+            mask = hidden[0] if outside is None else outside if hidden[0] is None else outside | hidden[0]
+            rule = sampled[index].rule.under(found[index], job.nodata(index))
+            sample = Sample(planes[0], rule.find(planes[0], mask, np), corners)
+            measured[index] = calm_noise(sample, found[index])
+    if measured and not any(measured.values()):
+        raise InputError("the calm region shows no noise: its pixels are missing, masked or all the same")
+    return [measured.get(index, noise) or replace(noise, note=_NOT_CALM) for index, noise in enumerate(found)]
+
+
+def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) -> BandPlan:
     sample, _, rule, classes = band
     if noise.kind == "speckle":
-        rule = rule.under(noise, job.settings.nodata)
+        rule = rule.under(noise, job.nodata(index))
         if (fill := rule.find(sample.pixels, sample.missing, np)) is not None:
             sample = replace(sample, missing=fill)
     roughness = sample.roughness if job.settings.hot_pixels else 0.0

@@ -3,15 +3,17 @@
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparsenb.engine.calm_region import CalmRegion
 from sparsenb.errors import InputError
 from sparsenb.labels.bands import BandLabel
+from sparsenb.labels.masks import NamedMask
 from sparsenb.methods.base import Method
 from sparsenb.methods.lasso.ista import Ista
 from sparsenb.methods.lasso.whole_image import Global
@@ -21,6 +23,10 @@ from sparsenb.support.array_types import is_dask
 
 METHODS: dict[str, Method] = {name: Learned(name) for name in PRESETS} | {"ista": Ista(), "global": Global()}
 SPECKLES = ("speckle", "speckle-intensity", "speckle-amplitude", "speckle-db")
+Stated: TypeAlias = NoiseModel | str  # one of `SPECKLES`. Also a Delayed model, for a Dask array
+
+_NOT_OPTIONS = {"noise_by_band", "mask_name", "labels"}
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,18 +40,23 @@ class Settings:
     axes: str | None = None
     channel_axis: int | None = None
     method: Method = METHODS["balanced"]
-    noise: NoiseModel | str | None = None  # also a Delayed model, for a Dask array
+    noise: Stated | None = None
+    noise_by_band: tuple[tuple[int | str, Stated], ...] = ()  # `noise` is for the others
+    calm: Any = None  # a CalmRegion, once any labels of xarray's have been looked up
     nodata: float | None = None
     strength: float = 1.0
     device: str | None = None
     bands: Sequence[int | str] | None = None
     guess_fill: bool = True
     hot_pixels: bool = False
+    mask_name: NamedMask | None = None
     labels: tuple[BandLabel, ...] = ()  # one for each band or none, from the image and not from the user
 
     def __post_init__(self) -> None:
         checked = {
             "noise": _checked_noise(self.noise),
+            "noise_by_band": tuple((band, _checked_noise(noise)) for band, noise in self.noise_by_band),
+            "calm": _checked_calm(self.calm),
             "nodata": _checked_nodata(self.nodata),
             "strength": _checked_strength(self.strength),
             "bands": _checked_bands(self.bands),
@@ -60,50 +71,76 @@ class Settings:
         """From options as users write them."""
         return cls().changed(**options)
 
-    def changed(
-        self, *, method: str | Method | None = None, sigma: ArrayLike | None = None, **options: Any
-    ) -> Self:
+    def changed(self, *, method: str | Method | None = None, sigma: Any = None, **options: Any) -> Self:
         """With other options, as users write them: a method may be a name, and the noise a `sigma`."""
-        if unknown := sorted(options.keys() - ({field.name for field in fields(self)} - {"labels"})):
+        if unknown := sorted(options.keys() - ({field.name for field in fields(self)} - _NOT_OPTIONS)):
             raise InputError(f"denoise has no option {', '.join(unknown)}")
         if method is not None:
             options["method"] = _method_named(method)
-        if sigma is not None:
-            if options.get("noise") is not None:
-                raise InputError("pass sigma or noise, not both")
-            options["noise"] = _white_noise(sigma)
+        if sigma is not None or options.get("noise") is not None:
+            options["noise"], options["noise_by_band"] = _stated(sigma, options.get("noise"))
+            if options.get("calm") is not None and not isinstance(options["noise"], str | None):
+                raise InputError("calm is for measuring the noise: pass it, or sigma or a noise model")
         return replace(self, **options)
+
+    @property
+    def stated_noises(self) -> list[Stated]:
+        return [noise for _, noise in ((None, self.noise), *self.noise_by_band) if noise is not None]
+
+    def with_noises(self, change: Callable[[Any], Any]) -> Self:
+        """With a change to each of the `stated_noises`, in their order."""
+        noise = None if self.noise is None else change(self.noise)
+        by_band = tuple((band, change(own)) for band, own in self.noise_by_band)
+        return replace(self, noise=noise, noise_by_band=by_band)
 
     def with_computed_noise(self) -> Self:
         """For a run that starts now, and so cannot wait for a lazy noise model."""
-        lazy: Any = self.noise
-        return replace(self, noise=lazy.compute()) if is_dask(lazy) else self
-
-    def with_band_indices(self, names: Sequence[str]) -> Self:
-        """With each band that is given by name looked up among an image's `names`."""
-        if self.bands is None:
-            return self
-        for band in self.bands:
-            if isinstance(band, str) and band not in names:
-                known = ", ".join(filter(None, names)) or "none with a name"
-                raise InputError(f"bands names {band!r}, and the image has {known}")
-        return replace(
-            self, bands=[names.index(band) if isinstance(band, str) else band for band in self.bands]
-        )
+        return self.with_noises(lambda noise: noise.compute() if is_dask(noise) else noise)
 
     def describe(self) -> dict[str, Any]:
         """A job's settings as JSON values."""
         described = {field.name: getattr(self, field.name) for field in fields(self)}
-        del described["channel_axis"], described["labels"]  # a job has the first in its axes
+        for name in ("channel_axis", "calm", *_NOT_OPTIONS):  # a job has the first in its axes
+            del described[name]
         described["method"] = self.method.describe()
-        described["noise"] = (
-            self.noise.to_dict() if isinstance(self.noise, NoiseModel) else self.noise or "estimate"
-        )
+        described["noise"] = _described(self.noise)
         if self.nodata is not None and math.isinf(self.nodata):
             described["nodata"] = str(self.nodata)
         if self.bands is not None:
             described["bands"] = list(self.bands)
-        return described
+        where_given = {
+            "noise_by_band": {str(band): _described(noise) for band, noise in self.noise_by_band},
+            "calm": self.calm and self.calm.describe(),
+            "mask": self.mask_name and str(self.mask_name),
+        }
+        return described | {name: value for name, value in where_given.items() if value}
+
+
+def unknown_name(option: str, name: str, known: Iterable[str]) -> InputError:
+    names = list(dict.fromkeys(filter(None, known)))
+    listed = ", ".join(names[:_MOST_LISTED] + ["..."] * (len(names) > _MOST_LISTED)) or "none with a name"
+    return InputError(f"{option} names {name!r}, and the image has {listed}")
+
+
+def _described(noise: Stated | None) -> object:
+    return (
+        noise.to_dict() if isinstance(noise, NoiseModel) else noise if isinstance(noise, str) else "estimate"
+    )
+
+
+def _stated(sigma: Any, noise: Any) -> tuple[Stated | None, tuple[tuple[int | str, Stated], ...]]:
+    """`noise` and `noise_by_band`, from two options of which either may be a dict."""
+    sigmas, noises = (value if isinstance(value, Mapping) else {None: value} for value in (sigma, noise))
+    stated: dict[Any, Stated] = {
+        band: _white_noise(value) for band, value in sigmas.items() if value is not None
+    }
+    for band, value in noises.items():
+        if value is not None and stated.setdefault(band, value) is not value:
+            raise InputError("pass sigma or noise, not both" + ("" if band is None else f", for {band!r}"))
+    for_the_rest = stated.pop(None, None)
+    return for_the_rest, tuple(
+        zip(_checked_bands(stated, "noise or sigma") or (), stated.values(), strict=True)
+    )
 
 
 def _method_named(method: str | Method) -> Method:
@@ -129,6 +166,11 @@ def _checked_noise(noise: object) -> object:
     return noise
 
 
+def _checked_calm(calm: object) -> object:
+    needs_labels = isinstance(calm, Mapping) or hasattr(calm, "dims")
+    return calm if calm is None or needs_labels or isinstance(calm, CalmRegion) else CalmRegion.of(calm)
+
+
 def _checked_nodata(nodata: object) -> float | None:
     if nodata is None:
         return None
@@ -144,11 +186,11 @@ def _checked_strength(strength: object) -> float:
     return float(strength)
 
 
-def _checked_bands(bands: Iterable[int | str] | None) -> tuple[int | str, ...] | None:
+def _checked_bands(bands: Iterable[int | str] | None, option: str = "bands") -> tuple[int | str, ...] | None:
     if bands is None:
         return None
     try:
         listed = [bands] if isinstance(bands, str) else bands
-        return tuple(band if isinstance(band, str) else operator.index(band) for band in listed)
+        return tuple(str(band) if isinstance(band, str) else operator.index(band) for band in listed)
     except TypeError:
-        raise InputError(f"bands must list indices or names, not {bands!r}") from None
+        raise InputError(f"{option} must list indices or names, not {bands!r}") from None

@@ -1,12 +1,13 @@
 """`denoise_file` and `denoise_files`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import DTypeLike
 
+from sparsenb.api import Sigma
 from sparsenb.files.batch import convert_files
 from sparsenb.files.inputs import Request
 from sparsenb.files.options import RunOptions, Scheduler
@@ -21,8 +22,9 @@ def denoise_file(
     output: PathLike,
     *,
     method: str | Method | None = None,
-    sigma: float | Sequence[float] | None = None,
-    noise: NoiseModel | str | None = None,
+    sigma: Sigma | Mapping[int | str, Sigma] | None = None,
+    noise: NoiseModel | str | Mapping[int | str, NoiseModel | str] | None = None,
+    calm: Any = None,
     axes: str | None = None,
     nodata: float | None = None,
     strength: float = 1.0,
@@ -52,16 +54,17 @@ def denoise_file(
     output
         A path, or a bucket's URL such as `s3://bucket/clean.ome.zarr`. Its suffix chooses the format,
         unless `format` does.
-    method, sigma, noise, strength, device, guess_fill, hot_pixels
+    method, sigma, noise, calm, strength, device, guess_fill, hot_pixels
         As for `denoise`. `sigma` is in the units of the stored values, before any scale and offset.
     axes
         How to treat each axis, if not as the file names them.
     nodata
         A value that marks missing pixels, beside any that the file declares.
     bands
-        The channels or bands to denoise, by index or name. The others are copied.
+        The channels, bands or variables to denoise, by index or name. The others are copied.
     mask
-        An image file that is not zero where pixels are to be left alone, such as under clouds.
+        An image file, or a band or variable of the input, that is not zero where pixels are to be left alone,
+        such as under clouds. "SCL=3,8,9" takes only those values.
     series
         The number or name of the one image to denoise, in a file that has several.
     dtype
@@ -100,6 +103,7 @@ def denoise_file(
         method=method,
         sigma=sigma,
         noise=noise,
+        calm=calm,
         axes=axes,
         nodata=nodata,
         strength=strength,

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from sparsenb.engine.variables import NOT_CHOSEN
 from sparsenb.errors import InputError
 from sparsenb.files.identity import Identity, digest, fingerprint
 from sparsenb.files.inputs import Request, open_inputs
 from sparsenb.files.options import RunOptions
 from sparsenb.files.part import Part
+from sparsenb.files.stacks import chosen_parts
 from sparsenb.io.location import Location, PathLike
 from sparsenb.io.model import PALETTE, PREVIEW, Source
 from sparsenb.io.output_path import OutputPath
@@ -32,9 +34,9 @@ class Conversion:
     identity: Identity
 
     @classmethod
-    def of(cls, path: PathLike, output: OutputPath, request: Request, options: RunOptions) -> Self:
+    def of(cls, path: PathLike | Location, output: OutputPath, request: Request, options: RunOptions) -> Self:
         source, inputs, chosen = open_inputs(path, request)
-        parts = {at: Part(inputs[at], inputs[at].image(), inputs[at].job()) for at in sorted(chosen)}
+        parts = chosen_parts(inputs)
         dtypes = {part.output(options.dtype_name).dtype.name for part in parts.values()}
         denoised = replace(source, images=[part.image for part in parts.values()])
         format = options.format or format_for(output.name, denoised, dtypes)
@@ -44,9 +46,9 @@ class Conversion:
         for at, image in enumerate(source.images):
             if at in chosen:
                 continue
-            goes_along = kind.holds_several and request.series is None and image.copied in (PREVIEW, PALETTE)
-            if goes_along or kind.mirrors(source):
-                parts[at] = Part(inputs[at], replace(image, copied=image.copied or "not chosen"), None)
+            goes_along = request.series is None and inputs[at].copied in (PREVIEW, PALETTE, NOT_CHOSEN)
+            if (goes_along and kind.holds_several) or kind.mirrors(source):
+                parts[at] = Part(inputs[at], inputs[at].image(), None)
             elif request.series is None:
                 left_out.append(f"array {image.name}")
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from sparsenb.engine import sizing
 from sparsenb.files.conversion import Conversion
 from sparsenb.files.part import Part
 from sparsenb.files.pools import Pool
@@ -30,8 +29,7 @@ class Needs(NamedTuple):
         writer = conversion.writer()
         for index, (part, tile) in enumerate(zip(conversion.parts, tiles, strict=True)):
             tile_bytes.append(_tile_bytes(part, tile, writer, index))
-            if part.job is not None:
-                planning.append(sizing.planning_bytes(part.job))
+            planning.append(part.planning_bytes())
             if part.needs_unpacking(tile):
                 unpacking.append(part.copying_bytes(part.image.pixels.block_shape()))
         finishing = writer.bytes_to_finish()
@@ -39,17 +37,14 @@ class Needs(NamedTuple):
 
 
 def _tile_bytes(part: Part, tile: Shape, writer: Writer, index: int) -> int:
-    if part.job is None:
-        making = part.copying_bytes(tile)
-    else:
-        making = sizing.task_bytes(part.job, tile, part.storage(type(writer))) + part.input.mask_bytes()
+    making = part.task_bytes(type(writer), tile)
     shard_bytes = math.prod(tile) * writer.source.images[index].dtype.itemsize if writer.is_sharded else 0
     return max(making, _COPIES_FOR_A_SHARD * shard_bytes)
 
 
 def _as_shard(part: Part, tile: Shape, writer: Writer, index: int, task_bytes: int) -> Shape:
     """The tile, grown to cover one of the input's shards and then cut until it fits in memory."""
-    shape, chunk = part.image.shape, writer.chunks(part.image)
+    shape, chunk = part.image.shape, part.written_chunk(type(writer))
     assert chunk is not None
     wanted = map(round_up, map(max, tile, part.image.pixels.shards or tile), chunk)
     least = part.tile(type(writer), 0, 1) if part.job else chunk
@@ -68,16 +63,17 @@ def choose_tiles(conversion: Conversion, pool: Pool) -> list[Shape]:
     """One for each part. If not even the smallest fit the pool's memory, the refusal says what would."""
 
     writer = conversion.writer()
+    leaders = {at: part for at, part in enumerate(conversion.parts) if not part.follows}
 
     def tiles_for(task_bytes: int, threads: int) -> list[Shape]:
-        tiles = [part.tile(conversion.kind, task_bytes, threads) for part in conversion.parts]
-        if not writer.is_sharded:
-            return tiles
-        return [
-            _as_shard(part, tiles[at], writer, at, task_bytes) for at, part in enumerate(conversion.parts)
-        ]
+        tiles: dict[int, Shape] = {}
+        for at, part in leaders.items():
+            tile = part.tile(conversion.kind, task_bytes, threads)
+            tile = _as_shard(part, tile, writer, at, task_bytes) if writer.is_sharded else tile
+            tiles |= dict.fromkeys(part.stack.indices if part.stack else [part.input.index], tile)
+        return [tiles[part.input.index] for part in conversion.parts]
 
     least = Needs.of(conversion, tiles_for(0, 1))
     pool.holding(max(least.unpacking, least.tile), least.between_tasks)
     pool = pool.holding(least.tile)
-    return tiles_for(pool.task_bytes, -(-pool.threads // len(conversion.parts)))
+    return tiles_for(pool.task_bytes, -(-pool.threads // sum(bool(part.job) for part in leaders.values())))

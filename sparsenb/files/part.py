@@ -2,24 +2,34 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
-from sparsenb.engine.plan import Plan
+from sparsenb.engine.plan import Plan, ReadWindow
 from sparsenb.engine.planning import make_plan
 from sparsenb.files.inputs import Input
 from sparsenb.files.passes import Copy, Denoise, Pass
 from sparsenb.files.pyramid import halvings_of
 from sparsenb.files.tile_store import TileStore
 from sparsenb.io.model import Image
+from sparsenb.io.output_path import OutputPath
 from sparsenb.io.pixels import Array, Shape
 from sparsenb.io.writer import Writer, level_shape
 
 SMALL_BYTES = 2**24  # an image that is quick to decode again and again
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Variables that are the bands of one job, along its first axis. `indices` are those in their file."""
+
+    job: Job
+    images: tuple[Image, ...]
+    indices: tuple[int, ...]
+    plan: Plan | None = None
 
 
 @dataclass(frozen=True)
@@ -31,13 +41,34 @@ class Part:
     job: Job | None
     unpacked: TileStore | None = None
     plan: Plan | None = None
+    stack: Stack | None = None
 
     @property
     def is_small(self) -> bool:
         return self.image.pixels.nbytes <= SMALL_BYTES
 
-    def storage(self, kind: type[Writer]) -> sizing.Storage:
-        return sizing.Storage(self._stored_chunk, kind.chunks(self.image))
+    @property
+    def follows(self) -> bool:
+        """Whether the tasks of another variable make its tiles too."""
+        return self.stack is not None and self.input.index != self.stack.indices[0]
+
+    @property
+    def work(self) -> Job:
+        """The job that its tasks run."""
+        assert self.job is not None
+        return self.stack.job if self.stack else self.job
+
+    def _in_work(self, sides: Shape) -> Shape:
+        return (len(self.stack.images), *sides) if self.stack else sides
+
+    def written_chunk(self, kind: type[Writer]) -> Shape | None:
+        """What a tile must be a multiple of, for each variable that it is written to."""
+        chunks = [kind.chunks(image) for image in (self.stack.images if self.stack else [self.image])]
+        return tuple(map(math.lcm, *filter(None, chunks))) if all(chunks) else None
+
+    def storage(self, kind: type[Writer] | None = None) -> sizing.Storage:
+        written = self.written_chunk(kind) if kind else None
+        return sizing.Storage(self._in_work(self._stored_chunk), written and self._in_work(written))
 
     @property
     def _stored_chunk(self) -> Shape:
@@ -46,7 +77,17 @@ class Part:
     def tile(self, kind: type[Writer], task_bytes: int, threads: int) -> Shape:
         if self.job is None:
             return self.image.pixels.block_shape(unit=kind.chunks(self.image))
-        return sizing.tile_shape(self.job, task_bytes - self.input.mask_bytes(), threads, self.storage(kind))
+        tile = sizing.tile_shape(self.work, task_bytes - self.input.mask_bytes(), threads, self.storage(kind))
+        return tile[-len(self.image.shape) :]
+
+    def task_bytes(self, kind: type[Writer], tile: Shape) -> int:
+        """About the peak memory of making a tile."""
+        if self.job is None:
+            return self.copying_bytes(tile)
+        return sizing.task_bytes(self.work, self._in_work(tile), self.storage(kind)) + self.input.mask_bytes()
+
+    def planning_bytes(self) -> int:
+        return sizing.planning_bytes(self.work) if self.job else 0
 
     def copying_bytes(self, tile: Shape) -> int:
         """About the peak memory of copying a tile: the tile, and the chunk that is being decoded."""
@@ -63,7 +104,7 @@ class Part:
         ]
         return math.prod(decoded) > 3 * math.prod(window)
 
-    def with_unpacked_copy(self, tile: Shape, folder: Path) -> Self:
+    def with_unpacked_copy(self, tile: Shape, folder: OutputPath) -> Self:
         """With a place for a faster copy of the input, if it needs one."""
         if not self.needs_unpacking(tile):
             return self
@@ -71,10 +112,20 @@ class Part:
         return replace(self, unpacked=TileStore(folder, pixels.shape, pixels.dtype, pixels.block_shape()))
 
     def planned(self) -> Self:
-        """With its plan, or as a part to copy if the plan finds nothing but classes and flags."""
-        if self.job is None or self.plan:
+        """With its plan, if it is denoised alone."""
+        if self.job is None or self.plan or self.stack:
             return self
-        plan = make_plan(self.job, self.input.to_denoise(self.unpacked).read_masked)
+        return self.with_plan(self.plan_from(self.input.to_denoise(self.unpacked).read_masked))
+
+    def plan_from(self, read_window: ReadWindow) -> Plan:
+        """For its `work`. At a URL, the windows are fetched all at once."""
+        is_light = self.unpacked is None and self.image.pixels.has_small_chunks
+        return make_plan(
+            self.work, read_window, self.input.source.open().files[0].for_each if is_light else map
+        )
+
+    def with_plan(self, plan: Plan) -> Self:
+        """Or as a part to copy, if the plan finds nothing but classes and flags."""
         if len(plan.copied_bands) < len(plan.bands):
             return replace(self, plan=plan)
         return replace(
@@ -102,7 +153,7 @@ class Part:
         dtype = np.dtype(wanted or (kind.default_dtype(image.dtype, result) if kind else result))
         return replace(image.stored_as(dtype), has_classes=has_classes)
 
-    def passes(self, writer: Writer, number: int, tile: Shape, folder: Path) -> list[Pass]:
+    def passes(self, writer: Writer, number: int, tile: Shape, folder: OutputPath) -> list[Pass]:
         """One for each level of the writer's image, and none if it can read that from the input."""
         image, copied = writer.source.images[number], self.copied_bands()
         if self.plan is None and writer.resolutions(image) == 1 and writer.target(number, 0) is None:
@@ -122,7 +173,7 @@ class Part:
         """A line on what is copied."""
         if self.plan is None:
             return f"{self.image.name} is copied as it is: it is {self.image.copied}"
-        names = dict(enumerate(self.image.names))
+        names = dict(enumerate(self.plan.job.band_names))
         bands = [
             f"{band} ({names[band]})" if names.get(band) else str(band) for band in self.plan.copied_bands
         ]
@@ -132,4 +183,5 @@ class Part:
         return {
             "name": self.image.name,
             **(self.plan.describe() if self.plan else {"copied": self.image.copied}),
+            **({"together": list(self.stack.job.band_names)} if self.stack and self.plan else {}),
         }

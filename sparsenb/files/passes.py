@@ -1,5 +1,6 @@
 """The tasks. A pass writes a store's tiles, one for each call, and can be pickled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.tile import denoise_tile
+from sparsenb.engine.variables import stacked_pixels
 from sparsenb.files.inputs import Input
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.values import halved, stored_as
@@ -92,7 +94,20 @@ class Denoise:
     halvings: tuple[Halve, ...]
 
     def __call__(self, core: Window) -> None:
-        values = self._marked(self._denoised(core), core)
+        self.save(core, self._denoised(core))
+
+    def _denoised(self, core: Window) -> Array:
+        window = self.plan.job.window(core)
+        pixels = self.input.to_denoise(self.unpacked).read_masked(window)
+        return self.stored(
+            core, denoise_tile(self.plan, lambda _: pixels, core), pixels[within(core, window)]
+        )
+
+    def stored(self, core: Window, result: Array, original: Array) -> Array:
+        return stored_as(result, original, core, self.input.image(), self.store.dtype, self.copied_bands)
+
+    def save(self, core: Window, values: Array) -> None:
+        values = self._marked(values, core)
         self.store.save(core, values)
         for halving in self.halvings:
             core, values = halving.save_half_of(core, values)
@@ -102,10 +117,35 @@ class Denoise:
         result = replace(image, pixels=replace(image.pixels, read=lambda _: values))
         return _as_marked_in(self.store, result).pixels.read(core)
 
-    def _denoised(self, core: Window) -> Array:
-        image, window = self.input.to_denoise(self.unpacked), self.plan.job.window(core)
-        pixels = image.read_masked(window)
-        result = denoise_tile(self.plan, lambda _: pixels, core)
-        return stored_as(
-            result, pixels[within(core, window)], core, image, self.store.dtype, self.copied_bands
-        )
+
+@dataclass(frozen=True)
+class DenoiseTogether:
+    """The variables of a stack, which are its `sources` in order.
+
+    `writes` has the passes to write for, with their places in the stack. The last is its own, so that a tile
+    which is finished there is finished in all. One that `follows` writes only for itself.
+    """
+
+    plan: Plan
+    sources: tuple[tuple[Input, TileStore | None], ...]
+    writes: tuple[tuple[int, Denoise], ...]
+    follows: bool
+
+    @property
+    def store(self) -> TileStore:
+        return self.writes[-1][1].store
+
+    def __call__(self, core: Window) -> None:
+        images = [input.to_denoise(unpacked) for input, unpacked in self.sources]
+        of_all = (slice(0, len(images)), *core)
+        window = self.plan.job.window(of_all)
+        pixels = read_together(images, window)
+        results, originals = denoise_tile(self.plan, lambda _: pixels, of_all), pixels[within(of_all, window)]
+        for place, own in self.writes:
+            result = results[place].astype(own.plan.job.result_dtype, copy=False)
+            own.save(core, own.stored(core, result, originals[place].astype(images[place].dtype, copy=False)))
+
+
+def read_together(images: Sequence[Image], window: Window) -> Array:
+    """A window of their stack, which takes in all of them."""
+    return stacked_pixels([image.read_masked(window[1:]) for image in images])

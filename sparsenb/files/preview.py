@@ -9,13 +9,13 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.api import job_for
+from sparsenb.api import run_for
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan, ReadWindow
-from sparsenb.engine.planning import plan_from_sample
-from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.planning import plan_from_sample, windows_to_plan
 from sparsenb.engine.settings import Settings
 from sparsenb.engine.tile import denoise_tile
+from sparsenb.files import stacks
 from sparsenb.files.inputs import Request, open_inputs
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.io.location import PathLike
@@ -38,28 +38,24 @@ class Preview:
     job: Job
     read_window: ReadWindow
     dims: Sequence[str]
-    channel_names: Sequence[str] = ()
     threads: int = field(default_factory=thread_count)
 
     @classmethod
     def of_array(cls, image: AnyArray, *, mask: AnyArray = None, **options: Any) -> Self:
         """The preview of `denoise(image, **options)`."""
-        job, array = job_for(image, Settings.of(**options).with_computed_noise(), mask)
+        job, array, _ = run_for(image, Settings.of(**options).with_computed_noise(), mask)
         dims = [str(dim) for dim in getattr(image, "dims", job.axes)]
-        named = [dim for dim, letter in zip(dims, job.axes, strict=True) if letter in "CS"]
-        labels = getattr(image, "coords", {}).get(named[0]) if len(named) == 1 else None
-        names = [] if labels is None or labels.dtype.kind not in "UO" else list(map(str, labels.values))
-        return cls(str(getattr(image, "name", None) or "image"), job, array.__getitem__, dims, names)
+        return cls(str(getattr(image, "name", None) or "image"), job, array.__getitem__, dims)
 
     @classmethod
     def of_file(cls, path: PathLike, request: Request) -> list[Self]:
-        """A preview of each image of the file that would be denoised."""
-        source, inputs, chosen = open_inputs(path, request)
+        """A preview of each image of the file that would be denoised, or of those that would be together."""
+        source, inputs, _ = open_inputs(path, request)
         previews = []
-        for index in sorted(chosen):
-            image, job = inputs[index].to_denoise(), inputs[index].job()
-            name = source.name if len(inputs) == 1 else f"{source.name}: {image.name}"
-            previews.append(cls(name, job, image.read_masked, job.axes, image.names))
+        for team in stacks.teams(list(stacks.chosen_parts(inputs).values())):
+            job, images = team[0].work, ", ".join(part.image.name for part in team)
+            name = source.name if len(inputs) == 1 else f"{source.name}: {images}"
+            previews.append(cls(name, job, stacks.reader(team), job.axes))
         return previews
 
     def _read(self, *windows: Window) -> list[Any]:
@@ -68,7 +64,7 @@ class Preview:
 
     @cached_property
     def _sample(self) -> list[Any]:
-        return self._read(*sample_windows(self.job.layout))
+        return self._read(*windows_to_plan(self.job))
 
     @cached_property
     def plan(self) -> Plan:
@@ -88,8 +84,7 @@ class Preview:
         return channel.start * layout.canonical_shape[-4] + band.start
 
     def channel_name(self, index: int) -> str:
-        named = len(self.channel_names) == len(self.plan.bands) and self.channel_names[index]
-        return named or f"Channel {index}"
+        return dict(enumerate(self.job.band_names)).get(index) or f"Channel {index}"
 
     def compare(self, plan: Plan, core: Window) -> Pair:
         """The pixels of `core`, which is one element long on every axis but Y and X."""

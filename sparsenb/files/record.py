@@ -9,11 +9,10 @@ from sparsenb.errors import InputError, MetadataWarning
 from sparsenb.files.conversion import Conversion
 from sparsenb.io.reading import read_source
 from sparsenb.io.writer import Writer
+from sparsenb.labels.attributes import RECORD_FORMAT
 from sparsenb.version import __version__
 
 logger = logging.getLogger(__name__)
-
-RECORD_FORMAT = 1
 
 
 def announce(conversion: Conversion, writer: Writer) -> None:
@@ -22,8 +21,10 @@ def announce(conversion: Conversion, writer: Writer) -> None:
     for part in conversion.parts:
         if note := part.note():
             logger.info("%s", note)
-        if part.plan:
-            log_doubts(part.plan, f"{name}: {part.image.name}" if len(conversion.parts) > 1 else name)
+    if len(conversion.parts) > 1:
+        log_doubts([(part.plan, repr(part.image.name)) for part in conversion.parts if part.plan], name)
+    else:
+        log_doubts([(part.plan, name) for part in conversion.parts if part.plan])
     if lost := _not_kept(conversion, writer):
         message = f"{conversion.output.name} ({writer.title}) will not have the input's {'; '.join(lost)}"
         warnings.warn(message, MetadataWarning, stacklevel=2)

@@ -13,14 +13,13 @@ from pathlib import Path
 from dask.utils import format_bytes
 
 from sparsenb.errors import InputError, RefusedError
-from sparsenb.files import record
+from sparsenb.files import record, stacks
 from sparsenb.files.conversion import Conversion
 from sparsenb.files.guard import Guard, check_apart, check_file, check_folder, check_image, companions_of
 from sparsenb.files.identity import digest
 from sparsenb.files.inputs import Request
 from sparsenb.files.needs import Needs, choose_tiles, planners_for
 from sparsenb.files.options import RunOptions
-from sparsenb.files.part import Part
 from sparsenb.files.passes import Copy
 from sparsenb.files.pools import Pool
 from sparsenb.files.pyramid import levels_of
@@ -143,11 +142,12 @@ def _write(conversion: Conversion, workspace: Workspace, scratch: Path, pool: Po
     pyramids = [
         part.passes(writer, at, tiles[at], workspace.folder) for at, part in enumerate(conversion.parts)
     ]
+    pyramids = stacks.together(conversion.parts, pyramids)
     if workspace.resumed:
         forget_damaged(for_tiles, [each for pyramid in pyramids for each in pyramid])
     for level in range(max(map(len, pyramids))):
-        passes = [pyramid[level] for pyramid in pyramids if level < len(pyramid)]
-        run_while_locked(for_tiles, passes, _TITLES.get(level) if progress else None)
+        for passes in stacks.in_turn([pyramid[level] for pyramid in pyramids if level < len(pyramid)]):
+            run_while_locked(for_tiles, passes, _TITLES.get(level) if progress else None)
     results = [
         [each.store.finished_pixels(scratch) for each in pyramid] or [part.image.pixels]
         for part, pyramid in zip(conversion.parts, pyramids, strict=True)
@@ -162,12 +162,15 @@ def _write(conversion: Conversion, workspace: Workspace, scratch: Path, pool: Po
 
 def _planned(conversion: Conversion) -> Conversion:
     if (planners := planners_for(conversion)) == 1:
-        parts = [part.planned() for part in conversion.parts]
+        parts = stacks.planned(conversion.parts)
     else:
         with ThreadPoolExecutor(planners) as executor:
-            parts = list(executor.map(Part.planned, conversion.parts))
+            parts = stacks.planned(conversion.parts, executor.map)
     if not any(part.job for part in parts):
-        raise InputError(f"{conversion.source.name} cannot be denoised: it holds labels, classes or flags")
+        raise InputError(
+            f"{conversion.source.name} cannot be denoised: it holds labels, classes or flags. "
+            "If it is a measurement, name its bands, as in --bands 0"
+        )
     return replace(conversion, parts=parts)
 
 

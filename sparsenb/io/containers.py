@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sparsenb.io.model import UNNAMED, Image, distinct
 from sparsenb.io.pixels import Pixels, native
 from sparsenb.io.units import calibration
 from sparsenb.labels.attributes import Attributes, Meaning, attributes_as, denoised_attributes, numbers, text
+from sparsenb.labels.bands import DESCRIBING_KEYS
 from sparsenb.labels.roles import Role, axes_named
 from sparsenb.support.array_types import AnyArray
 
@@ -53,11 +55,18 @@ def array_image(name: str, stored: Pixels, role: Role, attrs: Attributes, fill: 
         also_missing=tuple(distinct_numbers[1:]),
         valid_range=meaning.valid_range,
         units=(text(attrs, "units"),) if text(attrs, "units") else (),
+        attributes=describing(attrs),
         copied=role.copied,
     )
     bands = 1 if image.band_axis is None else image.shape[image.band_axis]
     is_scaled = len(meaning.scales) == len(meaning.offsets) and len(meaning.scales) in (1, bands)
     return replace(image, scales=meaning.scales, offsets=meaning.offsets) if is_scaled else image
+
+
+def describing(attrs: Attributes) -> dict[str, Any]:
+    """For `Image.attributes`, as values that any format can hold."""
+    found = {key: text(attrs, key) or numbers(attrs, key) or attrs.get(key) for key in DESCRIBING_KEYS}
+    return {key: value for key, value in found.items() if isinstance(value, str | list) and value}
 
 
 def output_attributes(attrs: Attributes, stored: np.dtype, image: Image, fill: float | None) -> dict:

@@ -48,7 +48,7 @@ def as_dataarray(image: Image, data: dask.array.Array) -> xarray.DataArray:
         for dim, letter, size in zip(dims, image.axes, image.shape, strict=True)
         if (step := image.spacing.get(letter))
     }
-    attrs: dict[str, Any] = {}
+    attrs = dict(image.attributes)
     if any(image.names) and image.band_axis is not None:
         coords[dims[image.band_axis]] = np.array(image.names, object)
     elif any(image.names):

@@ -22,7 +22,7 @@ from sparsenb.io.reading import Reference, with_axes
 from sparsenb.io.writer import DATASETS, RECORD_KEY
 from sparsenb.labels.attributes import MARKER_KEYS, RANGE_KEYS, attributes_as, without
 from sparsenb.labels.roles import COPIED_KEY
-from sparsenb.labels.xarrays import PACKING_KEYS, VALID, invalid_pixels
+from sparsenb.labels.xarrays import PACKING_KEYS, PATH_KEY, VALID, invalid_pixels
 
 
 def open(
@@ -130,6 +130,7 @@ def _alone(reference: Reference, groups: Groups, index: int, decode: bool) -> xa
     image = source.images[index]
     if groups:
         array = array_at(groups, image.name).copy(deep=False)
+        array.encoding = {**array.encoding, PATH_KEY: image.name} if len(groups) > 1 else array.encoding
     else:
         with contextlib.suppress(InputError):  # ambiguous axes stay unnamed, for the user to settle
             image = with_axes(image)

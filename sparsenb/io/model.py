@@ -82,6 +82,10 @@ class Image:
         One letter per axis, and `UNNAMED` where the file does not say.
     names, colors, scales, offsets, units
         One per band, or none. Colours are "RRGGBB".
+    attributes
+        Those of `labels.bands.DESCRIBING_KEYS` that it has, each with one value or a list of one per band.
+    grid
+        The names of its dimensions, if it is a variable of a dataset.
     also_missing, valid_range
         Other ways than `nodata` in which a value marks a missing pixel.
     user_nodata
@@ -122,6 +126,8 @@ class Image:
     scales: tuple[float, ...] = ()
     offsets: tuple[float, ...] = ()
     units: tuple[str, ...] = ()
+    attributes: dict[str, Any] = field(default_factory=dict)
+    grid: tuple[str, ...] = ()
     resolutions: int = 1
     copied: str | None = None
     has_classes: bool = False
@@ -161,10 +167,13 @@ class Image:
     def size(self, letter: str) -> int:
         return self.shape[self.axes.index(letter)] if letter in self.axes else 1
 
-    def labels(self, count: int) -> tuple[BandLabel, ...]:
-        """For a job that finds `count` bands in it."""
+    def labels(self, axes: str) -> tuple[BandLabel, ...]:
+        """For a job that gives the axes these letters."""
         units = self.units[0] if len(self.units) == 1 else self.units
-        return band_labels(self.name, {"units": units}, self.names, count)
+        attrs = {**self.attributes, "units": units, "scales": self.scales, "offsets": self.offsets}
+        alpha = self.alpha if self.alpha is not None and axes[self.axes.index("S")] in "CS" else None
+        sizes = dict(zip(axes, self.shape, strict=True))
+        return band_labels(posixpath.basename(self.name), attrs, self.names, sizes, alpha)
 
     def features(self) -> list[str]:
         """The names of all metadata that this image has."""

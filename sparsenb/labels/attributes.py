@@ -11,6 +11,8 @@ from sparsenb.labels.validity import Range, held, held_range, limits
 
 Attributes: TypeAlias = Mapping[Any, Any]
 
+# The attribute that says, as JSON, how sparsenb made an array or a file.
+RECORD_KEY, RECORD_FORMAT = "sparsenb", 1
 MARKER_KEYS = ("_FillValue", "missing_value", "nodata")
 _STORED_RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
 # NOAA's name for a range in the units that scale and offset lead to. Other readers leave it alone.
@@ -33,8 +35,8 @@ def numbers(attrs: Attributes, key: str) -> list[float]:
     """An attribute that holds numbers, of which whole ones stay `int`. Otherwise none."""
     value = attrs.get(key, ())
     items = value if isinstance(value, list | tuple) else np.ravel(value).tolist()
-    are_numbers = all(isinstance(item, int | float | np.integer | np.floating) for item in items)
-    return [np.asarray(item).item() for item in items] if are_numbers else []
+    are_numbers = all(isinstance(item, int | float | complex | np.number) for item in items)
+    return [np.asarray(item).real.item() for item in items] if are_numbers else []
 
 
 def meant_dtype(attrs: Attributes, stored: np.dtype) -> np.dtype:
@@ -138,7 +140,10 @@ def attributes_as(attrs: Attributes, stored: np.dtype, dtype: np.dtype, nodata: 
                 result[key] = np.array(kept, dtype).squeeze()[()]
             elif declared:
                 del result[key]
-    if meaning.range_is_unpacked:  # on floats, readers would take it for stored values and mask them all
+    if stored.kind == "c" and dtype.kind != "c":  # its intensity, which is a square
+        result = without(result, ("units", *RANGE_KEYS))
+        result |= {key: np.square(attrs[key]) for key in ("scale_factor", "scales") if numbers(attrs, key)}
+    elif meaning.range_is_unpacked:  # on floats, readers would take it for stored values and mask them all
         result |= {_UNPACKED + key: result.pop(key) for key in _STORED_RANGE_KEYS if key in result}
     elif meaning.valid_range and dtype != stored:
         result = without(result, _STORED_RANGE_KEYS) | range_attributes(meaning.valid_range, dtype)

@@ -9,18 +9,19 @@ import numpy as np
 
 from sparsenb.geometry.axes import axes_from_dims
 from sparsenb.labels.attributes import Attributes, text
+from sparsenb.labels.bands import declares_flags
+from sparsenb.labels.quantities import ANCILLARY, FLAGS, Quantity
 
 # The attribute in which `sparsenb.open` says why an array that it took out of its file is no image.
 COPIED_KEY = "sparsenb_copies"
 NO_PLANE = "an array with no plane"
-_FLAGS = "an array of flags or classes"
-_POSITIONS = "an array of positions"
+COMPLEX = 'complex; for radar, noise="speckle" or --noise speckle gives its despeckled intensity'
+_POSITIONS, _TIMES = "an array of positions", "an array of times"
+_UNCERTAINTY = "the quality or uncertainty of another variable"
+# The reasons that a user overrules by naming the array.
+BY_LABELS = ANCILLARY | {FLAGS, _POSITIONS, _TIMES, _UNCERTAINTY}
 
 _SMALLEST_SIDE = 8  # anything narrower, with no axis names, is taken for a table
-_FLAG_KEYS = {"flag_values", "flag_masks", "flag_meanings"}
-_FLAG_NAME = re.compile(
-    r"(.*[_ .-])?(flags?|f?masks?|labels?|class|classes|segmentation|quality|qa|qc|scl)|qa_.*"
-)
 _POSITION_NAME = re.compile(
     r"(nav_|geo_?|x)?(lats?|lons?|latitudes?|longitudes?)(_(rho|psi|[muv]|2d))?|xlong(_[muv])?"
     r"|.*_(bnds|bounds|vertices)"
@@ -31,7 +32,7 @@ _DIRECTIONS = {
 }
 # The CF attributes that name other variables, and what that makes of those.
 _REFERENCES = {
-    "ancillary_variables": "the quality or uncertainty of another variable",
+    "ancillary_variables": _UNCERTAINTY,
     **dict.fromkeys(("coordinates", "bounds", "climatology", "cell_measures", "formula_terms"), _POSITIONS),
 }
 
@@ -106,28 +107,25 @@ def roles(variables: Mapping[str, Variable]) -> dict[str, Role]:
         if is_array(variable.shape, variable.dtype):
             name, axes = posixpath.basename(path), axes_named(variable.dims)
             lacks_plane = axes is not None and not has_plane(axes)
-            copied = _declared(name, variable) or referenced.get(name) or (NO_PLANE if lacks_plane else None)
+            copied = NO_PLANE if lacks_plane else _declared(name, variable) or referenced.get(name)
             found[path] = Role(axes, copied)
     return found if len(found) == 1 else _in_company(found, variables)
 
 
 def _declared(name: str, variable: Variable) -> str | None:
     """Why an array's own type and labels say that it is no image."""
-    attrs, dtype, standard_name = variable.attrs, variable.dtype, text(variable.attrs, "standard_name")
+    attrs, dtype = variable.attrs, variable.dtype
     if text(attrs, COPIED_KEY):
         return attrs[COPIED_KEY]
     if dtype.kind == "c":
-        return "an array of complex numbers"
-    if (
-        dtype.kind == "b"
-        or is_enumeration(dtype)
-        or _FLAG_KEYS & attrs.keys()
-        or standard_name.endswith("_flag")
-    ):
-        return _FLAGS
+        return COMPLEX
+    if dtype.kind == "b" or is_enumeration(dtype):
+        return "an array of named values"
+    if declares_flags(attrs):
+        return FLAGS
     if variable.is_coordinate or direction(attrs) or _POSITION_NAME.fullmatch(name.lower()):
         return _POSITIONS
-    return "an array of times" if " since " in text(attrs, "units") else None
+    return _TIMES if " since " in text(attrs, "units") else None
 
 
 def _in_company(found: dict[str, Role], variables: Mapping[str, Variable]) -> dict[str, Role]:
@@ -136,17 +134,18 @@ def _in_company(found: dict[str, Role], variables: Mapping[str, Variable]) -> di
         posixpath.dirname(path) for path, role in found.items() if role.axes and not role.copied
     }
 
-    def guessed(path: str, role: Role) -> str | None:
-        (group, name), variable = posixpath.split(path), variables[path]
-        if variable.dtype.kind in "iu" and _FLAG_NAME.fullmatch(name.lower()):
-            return _FLAGS
-        is_narrow = sorted(variable.shape)[-2] < _SMALLEST_SIDE
-        is_table = role.axes is None and (is_narrow or group in groups_with_named_planes)
+    def as_table(path: str, role: Role) -> str | None:
+        is_narrow = sorted(variables[path].shape)[-2] < _SMALLEST_SIDE
+        is_table = role.axes is None and (is_narrow or posixpath.dirname(path) in groups_with_named_planes)
         return NO_PLANE if is_table else None
 
-    return {path: Role(role.axes, role.copied or guessed(path, role)) for path, role in found.items()}
+    def by_its_words(path: str) -> str | None:
+        attrs = variables[path].attrs
+        descriptions = text(attrs, "long_name"), text(attrs, "standard_name")
+        return Quantity.of(posixpath.basename(path), descriptions, text(attrs, "units")).beside_imagery
 
-
-def bands_without_alpha(alpha: int, colours: int, count: int) -> list[int]:
-    """Those to denoise of `count` bands, which are numbered along the `colours` within each channel."""
-    return [band for band in range(count) if band % colours != alpha]
+    copied = {path: role.copied or as_table(path, role) for path, role in found.items()}
+    guesses = {path: by_its_words(path) for path, why in copied.items() if not why}
+    has_imagery = not all(guesses.values()) or COMPLEX in copied.values()
+    copied |= {path: guess for path, guess in guesses.items() if has_imagery or guess == FLAGS}
+    return {path: Role(role.axes, copied[path]) for path, role in found.items()}

@@ -18,12 +18,17 @@ _ROUNDED = 1e-3  # -3.4e38 still means the least float32
 
 def held(value: float, dtype: np.dtype) -> float | None:
     """`value` as an array of this type holds it, or None if it cannot."""
+    dtype = _of_real_part(dtype)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             rounded = float(dtype.type(value))
         return rounded if math.isinf(rounded) == math.isinf(value) else None
     low, high = limits(dtype)
     return int(value) if low <= value <= high and value == int(value) else None
+
+
+def _of_real_part(dtype: np.dtype) -> np.dtype:
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
 def limits(dtype: np.dtype) -> Range:
@@ -60,6 +65,8 @@ class Validity:
 
     @classmethod
     def of(cls, dtype: np.dtype, markers: Iterable[float | None], valid_range: Range | None = None) -> Self:
+        if dtype.kind == "c":
+            dtype, valid_range = _of_real_part(dtype), None
         if dtype.kind not in "iuf":
             return cls()
         finite = [marker for marker in markers if marker is not None and math.isfinite(marker)]

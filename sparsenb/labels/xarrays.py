@@ -1,12 +1,13 @@
 """The same questions, asked of xarray objects, which xarray may already have decoded."""
 
 import posixpath
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sparsenb.labels.attributes import RANGE_KEYS, Meaning, attributes_as, range_attributes, without
+from sparsenb.labels.bands import WAVELENGTH_KEYS
 from sparsenb.labels.roles import Role, Variable, dimension_name, roles
 from sparsenb.labels.validity import NETCDF_FILL, Validity
 
@@ -15,12 +16,43 @@ if TYPE_CHECKING:
 
 # Coordinates of `sparsenb.open`: False at pixels that the file masks, and True at the alpha band.
 VALID, ALPHA = "valid", "alpha"
+# In the encoding of an array that `sparsenb.open` took out of its group: the path that it has in its file.
+PATH_KEY = "sparsenb_path"
 PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 
 
 def dimension_names(array: "xr.DataArray") -> list[str]:
     coordinates = array.coords.variables
     return [dimension_name(str(dim), getattr(coordinates.get(dim), "attrs", {})) for dim in array.dims]
+
+
+def own_name(array: "xr.DataArray") -> str:
+    return posixpath.basename(array.encoding.get(PATH_KEY, "" if array.name is None else str(array.name)))
+
+
+def band_dimension(array: "xr.DataArray", axes: str) -> Hashable | None:
+    """The one that bands' names run along: C, or else S."""
+    dims = dict(zip(axes, array.dims, strict=True))
+    return dims.get("C", dims.get("S"))
+
+
+def band_names(array: "xr.DataArray", axes: str) -> tuple[str, ...]:
+    dim = band_dimension(array, axes)
+    if dim not in array.coords:
+        return ()
+    names = array[dim].values.tolist()
+    return tuple(name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in names)
+
+
+def band_attributes(array: "xr.DataArray", axes: str) -> dict[Hashable, Any]:
+    """The attributes, with any that decoding has moved, and with wavelengths that are coordinates."""
+    along = (band_dimension(array, axes),)
+    wavelengths = {
+        key: [value if isinstance(value, int | float) else 0 for value in array[key].values.tolist()]
+        for key in WAVELENGTH_KEYS
+        if key in array.coords and array[key].dims == along
+    }
+    return {**array.encoding, **array.attrs, **wavelengths}
 
 
 def stored_dtype(variable: "xr.Variable") -> np.dtype:

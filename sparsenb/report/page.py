@@ -14,25 +14,25 @@ import numpy as np
 from sparsenb import plot
 from sparsenb.engine.notes import notes_on
 from sparsenb.errors import require
-from sparsenb.files.guard import Guard, check_file, local_output
+from sparsenb.files.guard import Guard, check_file
 from sparsenb.files.inputs import Request
 from sparsenb.files.memory import memory_bytes, require_room
 from sparsenb.files.options import RunOptions
 from sparsenb.files.preview import Preview
 from sparsenb.files.running import releasing_files
 from sparsenb.io.location import Location, PathLike, is_url
+from sparsenb.io.output_path import OutputPath
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.report.measures import Crop, Measures, measure, measuring_bytes, shown_channels
 from sparsenb.report.wording import methods_paragraph
 from sparsenb.support.array_types import AnyArray
-from sparsenb.support.atomic import replacing
 from sparsenb.version import __version__
 
 MOST_IMAGES = 8
 _DRAWING_BYTES = 60 * 2**20  # the crops and their pictures
 
 
-def write_report(image: AnyArray, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
+def write_report(image: AnyArray, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path | str:
     """Write an HTML page on what `denoise(image, **options)` does.
 
     It has crops, the noise model, the flux kept, how white the residual is, and a methods paragraph. Only
@@ -46,9 +46,11 @@ def write_report(image: AnyArray, path: PathLike, *, overwrite: bool = False, **
     ...     "Flux kept" in page.read_text("utf-8")
     True
     """
-    page = local_output(path)
+    page = OutputPath.of(path)
     check_file(page, Guard(_files_behind(image) + _files_behind(options.get("mask"))), overwrite)
-    return _write(page, [Preview.of_array(image, **options)])
+    with page.as_local_file() as file:
+        _write(file, [Preview.of_array(image, **options)])
+    return page.for_caller()
 
 
 def check_file_report(input: PathLike, request: Request, options: RunOptions) -> None:
@@ -73,13 +75,11 @@ def _files_behind(image: AnyArray) -> list[Location]:
     return [Location.of(path)] if path and not is_url(path) else []
 
 
-def _write(path: Path, previews: Sequence[Preview]) -> Path:
+def _write(path: Path, previews: Sequence[Preview]) -> None:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("sparsenb", "report"), autoescape=True)
     images = [_image_section(preview) for preview in previews[:MOST_IMAGES]]
     page = templates.get_template("page.html").render(images=images, total=len(previews), version=__version__)
-    with replacing(path) as draft:
-        draft.write_text(page, "utf-8")
-    return path
+    path.write_text(page, "utf-8")
 
 
 def _image_section(preview: Preview) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sparsenb.engine.plan import Plan
+from sparsenb.noise import ChannelNoise
 from sparsenb.version import __version__
 
 _METHODS = {
@@ -17,7 +18,9 @@ _LEARNED = (
 def methods_paragraph(plan: Plan) -> str:
     job, channels = plan.job, plan.noise.channels
     name, strength = job.method.describe()["name"], job.settings.strength
-    origin = "estimated from the data" if job.settings.noise in (None, "speckle") else "given"
+    origin = "measured on a calm region" if job.settings.calm else "estimated from the data"
+    if all(isinstance(job.stated_noise(band), ChannelNoise) for band in range(job.band_count)):
+        origin = "given"
     if len(set(channels)) == 1:
         noise = f"The noise model was {origin}: {replace(channels[0], note='')}"
     else:

@@ -23,13 +23,15 @@ from sparsenb.io.pixels import Pixels
 from sparsenb.io.units import calibration
 from sparsenb.io.writer import DATASETS, RECORD_KEY
 from sparsenb.labels.attributes import MARKER_KEYS, text
-from sparsenb.labels.roles import Role, is_enumeration
+from sparsenb.labels.roles import BY_LABELS, COMPLEX, Role, is_enumeration
 from sparsenb.labels.validity import NETCDF_FILL
 from sparsenb.labels.xarrays import (
     ALPHA,
     PACKING_KEYS,
     VALID,
     alpha_band,
+    band_attributes,
+    band_names,
     flag_coordinate,
     roles_in,
     stored_dtype,
@@ -145,7 +147,8 @@ def _pixels(variable: xarray.Variable) -> Pixels:
 
 def _image(path: str, array: xarray.DataArray, role: Role, fill: float | None) -> Image:
     image = containers.array_image(path, _pixels(array.variable), role, array.attrs, fill)
-    if image.copied:
+    image = replace(image, grid=tuple(map(str, array.dims)))
+    if image.copied not in (None, COMPLEX, *BY_LABELS):  # the user may yet choose one of these
         return image
     along = {
         letter: array[dim].variable
@@ -161,12 +164,12 @@ def _image(path: str, array: xarray.DataArray, role: Role, fill: float | None) -
         {letter: spacing.get(letter) for letter in "XY" if letter in steps},
         (image.size("X"), image.size("Y")),
     )
-    bands = along.get("C" if "C" in image.axes else "S")
     return replace(
         image,
         spacing={letter: step for letter, step in spacing.items() if not (geo and letter in "YX")},
         geo=geo,
-        names=() if bands is None else tuple(map(str, bands.values)),
+        names=band_names(array, image.axes),
+        attributes=containers.describing(band_attributes(array, image.axes)),
         alpha=_alpha(array, image.axes),
         mask=_mask(array),
     )
