@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from threading import Semaphore
 from typing import Protocol, Self
 
 import psutil
@@ -13,6 +14,8 @@ from sparsenb.errors import InputError
 from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.output_path import OutputPath
+from sparsenb.io.reading import is_reading_urls
+from sparsenb.io.remote.threads import on_one_of
 from sparsenb.support import allocation
 
 Work = Callable[[Window], None]
@@ -76,11 +79,13 @@ class Threads:
 
     def run(self, works: Sequence[Work], tasks: Iterable[Task]) -> Generator[Task, None, None]:
         waiting, running = iter(tasks), dict[Future[None], Task]()
-        executor = ThreadPoolExecutor(self.threads)
+        # While some tasks compute, as many again fetch their pixels, unless memory is strictly limited.
+        under_way = self.threads * (2 if is_reading_urls() and not self.is_limit else 1)
+        executor, cores = ThreadPoolExecutor(under_way), Semaphore(self.threads)
         try:
             while True:
-                for number, core in itertools.islice(waiting, 2 * self.threads - len(running)):
-                    running[executor.submit(works[number], core)] = (number, core)
+                for number, core in itertools.islice(waiting, under_way + self.threads - len(running)):
+                    running[executor.submit(on_one_of(cores)(works[number]), core)] = (number, core)
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -20,7 +20,7 @@ from sparsenb.io.model import UNNAMED, Image, Source, distinct
 from sparsenb.io.pixels import Array, Pixels, forget_chunks, read_in_parts
 from sparsenb.io.registry import HEAD_BYTES, Match, Probe, all_formats
 from sparsenb.io.remote.cache import fetched
-from sparsenb.io.remote.threads import concurrently
+from sparsenb.io.remote.threads import concurrently, stepping_aside
 from sparsenb.io.unsupported import MISLEADING_SUFFIXES, why_unread
 from sparsenb.io.zarr_reading import is_zarr
 from sparsenb.support import allocation
@@ -80,9 +80,15 @@ def read_source(path: PathLike | Location) -> Source:
     else:
         concurrently(_fetch_ends, files)
         source = _with_pixels(planes.read(files, _read_file), read_in_parts)
+    if not files[0].is_local:
+        source = _with_pixels(source, _waiting_aside)
     for image in source.images:
         _check_size(source.name, image.pixels)
     return source
+
+
+def _waiting_aside(pixels: Pixels) -> Pixels:
+    return replace(pixels, read=stepping_aside()(pixels.read)) if pixels.has_small_chunks else pixels
 
 
 def _fetch_ends(file: Location) -> None:
@@ -219,6 +225,11 @@ def _remember(reference: Reference, source: Source) -> Source:
     if len(_open_sources) > _MOST_OPEN:
         del _open_sources[next(iter(_open_sources))]
     return source
+
+
+def is_reading_urls() -> bool:
+    with _opening:
+        return any(reference.origin for reference in _open_sources)
 
 
 def forget_sources() -> None:

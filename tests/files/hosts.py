@@ -23,7 +23,7 @@ from sparsenb.files.cluster import Cluster
 from tests.files.helpers import noisy
 
 HEAD = "10.0.0.1"
-OUTPUT = "out.zarr"
+OUTPUT = "s3://images/out.ome.zarr"
 SCHEDULER = f"tls://{HEAD}:8786"
 NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -73,7 +73,10 @@ def disturb(client, evicted, killed, cut_off, late):
     killed.process.kill()
     cut_off.plug("down")
     late.plug("up")
-    wait_until(lambda: late.is_in(client) and not cut_off.is_in(client))
+    wait_until(lambda: late.is_in(client))
+    (silent,) = (worker for worker in client.nthreads() if cut_off.address in worker)
+    # As the scheduler does itself after five minutes. A shorter limit would also drop busy workers.
+    client.sync(client.scheduler.unregister, address=silent, stimulus_id="silence")
     cut_off.plug("up")  # it may still write the tile that it was given
     evicted.process.terminate()
     wait_until(lambda: not evicted.is_in(client))
@@ -87,7 +90,6 @@ def main():
         "link set bridge0 up",
     )
     keep_clients_on_loopback(HEAD)
-    os.environ["DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL"] = "6s"
     os.environ["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "3s"
     movie = noisy(80, 40, 48)
     expected = sparsenb.denoise(movie, axes="NYX")  # first, so that the workers find the kernels compiled
@@ -116,14 +118,13 @@ def main():
 
         def run(cluster, works, tasks, run=Cluster.run):
             for number, task in enumerate(run(cluster, works, tasks)):
-                if number == 3 and killed.process.poll() is None:
+                if number == 3 and not late.is_in(client):
                     disturb(client, evicted, killed, cut_off, late)
                 yield task
 
         Cluster.run, sizing.tile_shape = run, lambda *_: (1, *movie.shape[1:])
         sparsenb.denoise_file("s3://images/in.tif", OUTPUT, axes="NYX", scheduler=client)
         np.testing.assert_array_equal(sparsenb.open(OUTPUT), expected)
-        assert killed.process.poll() is not None
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)
         assert sum(count for worker, count in done.items() if late.address in worker) > 1
 

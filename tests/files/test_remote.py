@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 import traceback
 import zipfile
 from pathlib import Path
@@ -24,8 +25,9 @@ import sparsenb
 from harness.servers import http_server
 from sparsenb.errors import StorageError
 from sparsenb.files.identity import fingerprint
+from sparsenb.files.pools import Threads
 from sparsenb.io.location import Location
-from sparsenb.io.reading import forget_sources, read_source
+from sparsenb.io.reading import Reference, forget_sources, read_source
 from sparsenb.io.remote import cache, snapshot
 from sparsenb.io.remote import web as web_module
 from sparsenb.support.secrets import without_secrets
@@ -387,3 +389,16 @@ def test_without_version_tags_content_tells_files_apart(web):
         fingerprint([Location.of(f"{web.url}/image?{query}")]) for query in ("a1", "a2", "b1")
     )
     assert first == again != other
+
+
+def test_a_task_that_waits_for_a_server_lends_its_core(web):
+    """Each of two tasks on one thread gets its answer only once both have asked."""
+    zarr.create_array("in.zarr", data=STORED, chunks=(1, 40, 50))
+    pixels, both = (
+        Reference.to(f"{web.url}/in.zarr").open().images[0].pixels,
+        threading.Barrier(2, timeout=60),
+    )
+    files = web.app
+    web.app = lambda *request: files(*request) if both.wait() >= 0 else None
+    tasks = [(0, (slice(z, z + 1), slice(0, 40), slice(0, 50))) for z in range(2)]
+    assert len(list(Threads.of(1).run([pixels.read], tasks))) == 2

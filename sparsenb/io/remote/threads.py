@@ -45,3 +45,29 @@ def collecting_garbage_afterwards() -> Iterator[None]:
                 gc.enable()
         if is_needed and _pauses:  # overlapping reads may never all end
             gc.collect(0)
+
+
+_own = threading.local()
+
+
+@contextmanager
+def on_one_of(cores: threading.Semaphore) -> Iterator[None]:
+    """Run a task once a core is free. `stepping_aside` lends the core to another task."""
+    with cores:
+        _own.cores = cores
+        try:
+            yield
+        finally:
+            _own.cores = None
+
+
+@contextmanager
+def stepping_aside() -> Iterator[None]:
+    """Around a wait for a server."""
+    if cores := getattr(_own, "cores", None):
+        cores.release()
+    try:
+        yield
+    finally:
+        if cores:
+            cores.acquire()

@@ -23,6 +23,7 @@ from sparsenb.io.formats.gdal.library import (
 from sparsenb.io.model import UNKNOWN_CRS, Family, Feature, Geo, Image
 from sparsenb.io.pixels import Array
 from sparsenb.io.writer import RECORD_KEY, Pyramid, Writer, resolutions_down_to
+from sparsenb.support import allocation
 
 if TYPE_CHECKING:
     from rasterio.io import DatasetWriter
@@ -169,7 +170,7 @@ def _compression(image: Image) -> Options:
     return {
         "compress": "deflate",
         "predictor": 3 if image.dtype.kind == "f" else 2,
-        "num_threads": "all_cpus",
+        "num_threads": allocation.cpu_count(),
     }
 
 
