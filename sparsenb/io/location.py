@@ -192,8 +192,8 @@ class Location:
                 for file, is_there in zip(files, offered, strict=True)
                 if is_there
             }
-        if not found:
-            self.info()  # raises a refusal
+            for file in () if found else (self, *files):
+                file.info()  # raises any refusal
         return [
             (path.removeprefix(self.path), info["size"], self.at(path)._version(info))
             for path, info in sorted(found.items())
@@ -212,9 +212,10 @@ class Location:
         version = str(next(filter(None, map(info.get, _VERSION_KEYS)), ""))
         if not self.is_on_web or info.get("ETag"):
             return version
-        content, size = hashlib.sha256(), self.size()
-        with self.open() as file:
-            for number in range(_SAMPLES):
-                file.seek(number * size // _SAMPLES)
-                content.update(file.read(_SAMPLE_BYTES))
-        return f"{version} {content.hexdigest()}"
+
+        def sample(number: int) -> bytes:
+            with self.fs.open(self.path, unit=_SAMPLE_BYTES) as file:
+                file.seek(number * file.size // _SAMPLES // _SAMPLE_BYTES * _SAMPLE_BYTES)
+                return file.read(_SAMPLE_BYTES)
+
+        return f"{version} {hashlib.sha256(b''.join(concurrently(sample, range(_SAMPLES)))).hexdigest()}"

@@ -82,7 +82,7 @@ class Format:
     recognise
         In place of both rules, for a format that must look further.
     reads_together
-        Whether a window at a URL is best read in parts, by many threads at once.
+        Whether a window at a URL is best read in parts, by many threads at once. Not so behind a lock.
     """
 
     suffixes: tuple[str, ...]

@@ -1,7 +1,7 @@
 """A run on several hosts, which are network namespaces, while workers die, fall silent and join.
 
-test_clusters.py starts this in a namespace of its own, from which nothing else can be reached. It is the head:
-it has the bridge, the scheduler, the bucket and the client.
+test_clusters.py starts this in a namespace of its own, from which nothing else can be reached.
+It is the head: it has the bridge, the scheduler, the bucket and the client.
 """
 
 import os

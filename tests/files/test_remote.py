@@ -2,6 +2,8 @@
 
 import logging
 import shutil
+import subprocess
+import sys
 import threading
 import traceback
 import zipfile
@@ -30,6 +32,7 @@ from sparsenb.io.location import Location
 from sparsenb.io.reading import Reference, forget_sources, read_source
 from sparsenb.io.remote import cache, snapshot
 from sparsenb.io.remote import web as web_module
+from sparsenb.io.zarr_reading import open_root
 from sparsenb.support.secrets import without_secrets
 from tests.files.helpers import noisy, record_of, run, write_geotiff
 from tests.files.instruments import write_czi, write_imaris, write_lif
@@ -128,9 +131,14 @@ def test_a_lasting_failure_is_never_taken_for_damage_or_absence(web, monkeypatch
     pixels_of(f"{web.url}/{name}")
     count = len(web.requests)
     for after in {0, count // 2, count - 1}:
+        web.reset()
         web.fail(503, after=after)
-        with pytest.raises(StorageError, match=r"cannot read .*503 Service Unavailable"):
+        try:
             pixels_of(f"{web.url}/{name}")
+        except StorageError as error:
+            assert "503 Service Unavailable" in str(error)
+        else:
+            assert len(web.requests) <= after  # threads may share requests in another way
 
 
 def test_nd2(data, tmp_path, web):
@@ -213,6 +221,14 @@ def test_a_small_cache_gives_the_right_bytes(spans, is_archived):
             for start, length in spans:
                 file.seek(start)
                 assert file.read(length) == content[start : start + length]
+
+
+def test_a_shard_is_fetched_once_whether_it_is_read_whole_or_in_part(web):
+    zarr.create_array("in.zarr", data=noisy(2, 200, 200), chunks=(1, 50, 50), shards=(1, 200, 200))
+    array, size = open_root(Location.of(f"{web.url}/in.zarr")), Path("in.zarr/c/0/0/0").stat().st_size
+    for selection in (np.s_[0], np.s_[0, :150], np.s_[1, :150], np.s_[1]):
+        np.testing.assert_array_equal(array[selection], noisy(2, 200, 200)[selection])
+    assert web.bytes_sent < 1.1 * 2 * size
 
 
 def test_files_beside_a_raster_count_at_a_url_too(web):
@@ -369,12 +385,14 @@ def test_no_secret_is_in_any_output_or_task_name(web, capsys):
         assert SECRET not in path.name and not (path.is_file() and SECRET.encode() in path.read_bytes())
 
 
-def test_a_run_resumes_with_a_new_signature(web, small_tiles, capsys):
-    image = noisy(400, 300)
-    write_geotiff("in.tif", image[None], tiled=True, blockxsize=32, blockysize=32)
+def test_a_run_resumes_with_a_new_signature(web, small_tiles, capsys, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 1)  # so that tiles ask the server
+    monkeypatch.setattr(snapshot, "BLOCK_BYTES", 2**16)
+    image = noisy(260, 260)
+    write_geotiff("in.tif", image[None], tiled=True, blockxsize=64, blockysize=64)
     options = ["out.tif", "--sigma", 10, "--method", "fast", "--threads", 1]
     assert run("denoise", f"{web.url}/in.tif", "whole.tif", *options[1:]) == 0
-    web.fail(403, after=len(web.requests) - 6)
+    web.fail(403, after=len(web.requests) - 4)
     assert run("denoise", f"{web.url}/in.tif?sig={SECRET}", *options) == 1
     assert not any(path.is_file() and SECRET.encode() in path.read_bytes() for path in Path().rglob("*"))
     web.reset()
@@ -402,3 +420,9 @@ def test_a_task_that_waits_for_a_server_lends_its_core(web):
     web.app = lambda *request: files(*request) if both.wait() >= 0 else None
     tasks = [(0, (slice(z, z + 1), slice(0, 40), slice(0, 50))) for z in range(2)]
     assert len(list(Threads.of(1).run([pixels.read], tasks))) == 2
+
+
+def test_python_ends_properly_with_a_netcdf_file_open(web):
+    WRITERS["file.nc"]("file.nc")
+    script = f"import sparsenb; image = sparsenb.open('{web.url}/file.nc')"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

@@ -1,8 +1,6 @@
 """The variables of a dataset as images."""
 
-import atexit
 import posixpath
-import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -66,15 +64,7 @@ def read_netcdf4(location: Location) -> Source:
     netcdf4_library()
     files = files_of(location)
     groups = xarray.open_groups(location.path_or_file(), engine="h5netcdf", phony_dims="sort", **_AS_STORED)
-    if not location.is_local:
-        atexit.register(_close, weakref.ref(groups["/"]))
     return _netcdf(files, groups)
-
-
-def _close(reference: "weakref.ref[xarray.Dataset]") -> None:
-    """HDF5 would close a Python file only once Python has ended, and crash."""
-    if (dataset := reference()) is not None:
-        dataset.close()
 
 
 def _netcdf(files: list[Location], groups: Groups) -> Source:

@@ -112,4 +112,4 @@ def _spacing(info: "Group", shape: tuple[int, ...], times: int) -> dict[str, Cal
     return calibration(steps | {"T": ((last - first).total_seconds() / max(1, times - 1), "s")})
 
 
-register(Format(suffixes=(".ims",), recognise=_recognise, read=read))
+register(Format(suffixes=(".ims",), recognise=_recognise, read=read, reads_together=False))

@@ -36,6 +36,10 @@ def _writer(source: Source) -> type[Writer]:
 
 register(
     Format(
-        suffixes=_SUFFIXES, recognise=_recognise, read=_read, outputs=(Output("netcdf", _SUFFIXES, _writer),)
+        suffixes=_SUFFIXES,
+        recognise=_recognise,
+        read=_read,
+        reads_together=False,
+        outputs=(Output("netcdf", _SUFFIXES, _writer),),
     )
 )

@@ -17,7 +17,7 @@ class BlockCache:
     """A ring in a temporary file without a name: it takes no memory, and a killed run leaves nothing."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._file: IO[bytes] | None = None
         self._capacity = self._written = 0
         self._places: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # `_written` then, and length
@@ -27,9 +27,8 @@ class BlockCache:
         """The first key's block. If nobody has it, `fetch` is told how many are absent from there on."""
         while True:
             with self._lock:
-                if self._file and (place := self._places.get(keys[0])):
-                    self._file.seek(place[0] % self._capacity)
-                    return self._file.read(place[1])
+                if (held := self.held(keys[0])) is not None:
+                    return held
                 if (coming := self._coming.get(keys[0])) is None:
                     absent = list(itertools.takewhile(self._is_absent, keys))
                     self._coming |= dict.fromkeys(absent, mine := Future[None]())
@@ -49,6 +48,15 @@ class BlockCache:
                 for key in absent:
                     del self._coming[key]
         return blocks[0]
+
+    def held(self, key: Hashable, start: int = 0, end: int | None = None) -> bytes | None:
+        """A block, or a part of it, if it is here."""
+        with self._lock:
+            if self._file is None or key not in self._places:
+                return None
+            written, length = self._places[key]
+            self._file.seek(written % self._capacity + start)
+            return self._file.read(min(end or length, length) - start)
 
     def _is_absent(self, key: Hashable) -> bool:
         return key not in self._places and key not in self._coming

@@ -136,14 +136,14 @@ class Snapshot(AbstractFileSystem):
         with self._asking(rpath):
             self.live.get_file(self._strip_protocol(rpath), lpath)
 
-    def _open(self, path: str, mode: str = "rb", **options: Any) -> io.IOBase:
+    def _open(self, path: str, mode: str = "rb", unit: int | None = None, **options: Any) -> io.IOBase:
         if mode != "rb":
             raise InputError("a chain of URLs can only be read")
         if options.get("cache_type"):  # blockcache:: puts its own cache into fsspec's kind of file
             return AbstractBufferedFile(self, path, block_size=options["block_size"], cache_type="none")
         info = self.info(path)
         if (not self._is_concurrent or info.get("partial", True)) and info["size"] is not None:
-            return RemoteFile(self, path, info["size"], BLOCK_BYTES)
+            return RemoteFile(self, path, info["size"], unit or BLOCK_BYTES)
         if (info["size"] or 0) > _MOST_IN_ONE_PIECE:
             raise InputError(
                 f"the server of {file_name(path)} cannot send parts of a file: "
@@ -157,6 +157,10 @@ class Snapshot(AbstractFileSystem):
         known = self._infos.get(path)
         if isinstance(known, FileNotFoundError) or (may_refuse and isinstance(known, RefusedError)):
             raise copy.copy(known)
+        if (
+            isinstance(known, dict) and (known["size"] or 0) > BLOCK_BYTES
+        ):  # a shard, of which we may have parts
+            return self.cat_file(path)
 
         def fetch(count: int) -> list[bytes]:
             with self._asking(path, may_refuse=may_refuse):
@@ -184,7 +188,9 @@ class Snapshot(AbstractFileSystem):
         def fetch(count: int) -> Sequence[bytes]:
             start, end = index * unit, min((index + count) * unit, file.size)
             with self._asking(file.path):
-                data = self._span(file.path, start, end, unit)
+                data = fetched.held((self._name, file.path), start, end) or self._span(
+                    file.path, start, end, unit
+                )
                 if len(data) != end - start:
                     raise InputError(f"{file.name} has changed or was cut short while it was being read")
             file.was_fetched(start, end)

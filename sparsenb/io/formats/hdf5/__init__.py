@@ -24,5 +24,11 @@ def _writer(source: Source) -> type[Writer]:
 
 
 register(
-    Format(suffixes=_SUFFIXES, recognise=recognise, read=read, outputs=(Output("hdf5", _SUFFIXES, _writer),))
+    Format(
+        suffixes=_SUFFIXES,
+        recognise=recognise,
+        read=read,
+        reads_together=False,
+        outputs=(Output("hdf5", _SUFFIXES, _writer),),
+    )
 )

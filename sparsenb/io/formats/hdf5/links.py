@@ -1,5 +1,7 @@
 """The objects of an HDF5 file under all their names, and the other files that it takes data from."""
 
+import atexit
+import functools
 import glob
 import os
 from collections import deque
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sparsenb.errors import InputError, require
 from sparsenb.io.location import Location
+from sparsenb.io.remote.snapshot import RemoteFile
 
 if TYPE_CHECKING:
     from h5py import Dataset, File, HLObject
@@ -20,7 +23,21 @@ def library() -> ModuleType:
 
 
 def opened(location: Location) -> "File":
-    return library().File(location.path_or_file())
+    h5py = library()
+    if not location.is_local:
+        _close_remote_files_at_exit(h5py)
+    return h5py.File(location.path_or_file())
+
+
+@functools.cache
+def _close_remote_files_at_exit(h5py: ModuleType) -> None:
+    """HDF5 would close them only once Python has ended, and crash. xarray keeps a NetCDF file open."""
+
+    @atexit.register
+    def close() -> None:
+        for file in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE):
+            if file.valid and RemoteFile.__name__.encode() in file.name:
+                h5py.File(file).close()
 
 
 class Entry(NamedTuple):
