@@ -133,8 +133,10 @@ class Workspace:
         """A local folder for this process alone, in which a writer makes what tasks do not."""
         disk = Path(self.folder.url if self.folder.is_local else tempfile.gettempdir())
         prefix = f"sparsenb-{self.state['run']}-"
-        for left_by_a_killed_run in disk.glob(f"{prefix}*"):
-            shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
+        left_by_killed_runs = list(disk.glob(f"{prefix}*"))
+        self.lock.check()
+        for left in left_by_killed_runs:
+            shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(dir=disk, prefix=prefix, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 

@@ -170,6 +170,19 @@ class S3Path(BucketPath):
     _UPLOADING: ClassVar = {"chunksize": 2**24, "max_concurrency": 2}
     _DOWNLOADING: ClassVar = {"max_concurrency": 1}
 
+    def names(self) -> list[str]:
+        """For an empty folder, s3fs would go on to list all of the one around it."""
+        found: list[str] = []
+        with self._requests("list") as (fs, path), suppress(FileNotFoundError):
+            bucket, prefix, _ = fs.split_path(path)
+            request = {"Bucket": bucket, "Prefix": posixpath.join(prefix, ""), "Delimiter": "/"}
+            while request.get("ContinuationToken", True):
+                page = fs.call_s3("list_objects_v2", **request)
+                found += [file["Key"] for file in page.get("Contents", ()) if not file["Key"].endswith("/")]
+                found += [folder["Prefix"].rstrip("/") for folder in page.get("CommonPrefixes", ())]
+                request["ContinuationToken"] = page.get("NextContinuationToken")
+        return list(map(posixpath.basename, found))
+
     def delete_files(self, versions: Versions) -> None:
         def delete(names: list[str]) -> None:
             objects = [

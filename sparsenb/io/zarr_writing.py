@@ -167,16 +167,17 @@ class StoreWriter(Writer):
         """The metadata and chunks of a store, without whatever else a user keeps in its folders."""
         if not any(name in names for name in NODE_FILES):
             return set()
-        metadata = {name for name in names if posixpath.basename(name) in METADATA_FILES}
-        arrays = {posixpath.dirname(name) for name in metadata if _describes_array(folder / name)}
+        metadata = [name for name in names if posixpath.basename(name) in METADATA_FILES]
+        are_arrays = folder.location.for_each(_describes_array, [folder / name for name in metadata])
+        arrays = set(map(posixpath.dirname, itertools.compress(metadata, are_arrays)))
 
         def is_chunk(name: str) -> bool:
-            array = name
-            while array and (array := posixpath.dirname(array)) not in arrays:
-                pass
+            array = posixpath.dirname(name)
+            while array and array not in arrays:
+                array = posixpath.dirname(array)
             return array in arrays and bool(_CHUNK_KEY.fullmatch(name[len(array) :].lstrip("/")))
 
-        return metadata | {name for name in names if name == OME_DOCUMENT or is_chunk(name)}
+        return {*metadata, *(name for name in names if name == OME_DOCUMENT or is_chunk(name))}
 
     def check(self, image: Image) -> None:
         library()
@@ -215,7 +216,7 @@ class StoreWriter(Writer):
         for index, image in enumerate(self.source.images):
             for level in range(self.resolutions(image)):
                 array = output / self.array_path(index, level)
-                if not array.names():
+                if set(NODE_FILES).isdisjoint(array.names()):
                     return False
                 target = ZarrTarget.of(array, array, self.stored_order(index))
                 if not target.is_written(whole(level_shape(image, level))):

@@ -26,6 +26,7 @@ LAYOUTS = {
         ["out/zarr.json", "out/0/zarr.json", "out/0/c/0", "out/0/c/1"],
     ],
     "another Zarr": [["out/zarr.json", "out/c"], ["out/.zarray", "out/.zattrs", "out/0"], ["out/zarr.json"]],
+    "same layout": [["out/zarr.json", "out/0/zarr.json", "out/0/c"]] * 3,
     "file": [["out"]] * 3,
     "side files": [["out", "out.aux.xml"], ["out", "out.sparsenb.json"], ["out", "out.aux.xml"]],
     "new store": [[], ["out/zarr.json", "out/c/0"], ["out/zarr.json", "out/c/1"]],
@@ -73,7 +74,6 @@ def steps(monkeypatch):
         DiskPath: ("write", "delete", "delete_folder"),
         Path: ("rename",),
         BucketPath: ("write", "delete", "delete_files"),
-        S3Path: ("delete_files",),
     }.items():
         for name in names:
             monkeypatch.setattr(kind, name, counted(getattr(kind, name)))
@@ -131,7 +131,7 @@ def killed_at(step, steps, action):
 
 @pytest.mark.parametrize("new_folder", ["disk", "memory"], indirect=True)
 @pytest.mark.parametrize("loses_a_file", [False, True])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", [layout for layout in LAYOUTS if layout != "same layout"])
 def test_killed_at_any_step_an_output_is_whole_or_closed_and_then_whole(
     new_folder, steps, layout, loses_a_file
 ):
@@ -163,7 +163,10 @@ def test_killed_at_any_step_an_output_is_whole_or_closed_and_then_whole(
 
 @pytest.mark.parametrize(
     ("new_folder", "layout"),
-    [*(("disk", layout) for layout in LAYOUTS), ("s3", "store")],
+    [
+        *(("disk", layout) for layout in LAYOUTS),
+        *(("memory", layout) for layout in ("same layout", "file", "new store")),
+    ],
     indirect=["new_folder"],
 )
 def test_a_run_that_wakes_up_at_any_step_leaves_the_next_one_s_output_alone(
@@ -187,6 +190,21 @@ def test_a_run_that_wakes_up_at_any_step_leaves_the_next_one_s_output_alone(
             break
         assert {name: (folder / name).read() for name in folder.files()} == last
     assert step > 5
+
+
+@pytest.mark.parametrize("layout", ["store", "side files"])
+def test_a_deletion_that_reaches_s3_late_spares_the_next_run_s_file(bucket, monkeypatch, layout):
+    def overtaken(self, versions, delete=S3Path.delete_files):
+        monkeypatch.setattr(S3Path, "delete_files", delete)
+        publish(folder, version(layout, 2))
+        delete(self, versions)
+
+    (folder := OutputPath.of(bucket)).write_all(version(layout, 0))
+    monkeypatch.setattr(lock, "_has_ended", lambda claim: True)
+    monkeypatch.setattr(S3Path, "delete_files", overtaken)
+    with pytest.raises(SparsenbError, match="taken over"):
+        publish(folder, version(layout, 1))
+    assert contents(folder) == version(layout, 2)
 
 
 @pytest.fixture

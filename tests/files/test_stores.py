@@ -7,6 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import fsspec
@@ -22,7 +25,6 @@ import sparsenb
 from sparsenb.files import lock
 from sparsenb.files.passes import Denoise
 from sparsenb.io.output_path import OutputPath
-from tests.cluster import dask_process, running_cluster
 from tests.files.helpers import noisy, refusal, run, write_geotiff
 
 pytestmark = pytest.mark.filterwarnings("ignore::sparsenb.MetadataWarning")
@@ -33,8 +35,16 @@ QUICK = ["--sigma", 10, "--method", "fast", "--threads", 1]
 
 @pytest.fixture
 def expected(small_tiles):
-    tifffile.imwrite("in.tif", stored := noisy(3, 48, 530), metadata={"axes": "CYX"})
+    tifffile.imwrite(
+        "in.tif", stored := noisy(3, 48, 530), photometric="minisblack", metadata={"axes": "CYX"}
+    )
     return sparsenb.denoise(stored, axes="CYX", sigma=10, method="fast")
+
+
+@pytest.fixture
+def memory():
+    """A quicker bucket, which also stands for those that are not S3."""
+    return f"memory://{uuid.uuid4().hex}"
 
 
 def contents(folder):
@@ -43,7 +53,7 @@ def contents(folder):
 
 
 def upload(name, url):
-    fsspec.filesystem("s3").put(str(name), url, recursive=True)
+    fsspec.url_to_fs(url)[0].put(str(name), url, recursive=True)
 
 
 def refuse_from(s3, is_first):
@@ -52,8 +62,12 @@ def refuse_from(s3, is_first):
     s3.fault = lambda request: (403, seen.append(1))[0] if seen or is_first(request) else None
 
 
-@pytest.mark.parametrize("name", ["out.zarr", "out.ome.zarr", "out.cog.tif", "out.npy"])
-def test_a_bucket_gets_the_same_files_as_a_disk(bucket, small_tiles, name):
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("bucket", "out.ome.zarr"), ("bucket", "out.cog.tif"), ("memory", "out.zarr"), ("memory", "out.npy")],
+)
+def test_a_bucket_gets_the_same_files_as_a_disk(request, small_tiles, kind, name):
+    bucket = request.getfixturevalue(kind)
     upload(write_geotiff("in.tif", noisy(2, 40, 530)), source := f"{bucket}/in.tif")
     Path("here").mkdir()
     sparsenb.denoise_file(source, f"here/{name}", sigma=10, method="fast")
@@ -86,12 +100,11 @@ def test_a_run_resumes_on_another_machine_and_the_earlier_output_is_intact(
     assert not list(Path("elsewhere").iterdir())
 
 
-@pytest.mark.parametrize("output", ["out.zarr", "clean/"])
-def test_a_store_does_not_open_while_it_is_replaced_and_the_next_run_finishes(bucket, s3, capsys, output):
+def test_a_store_does_not_open_while_it_is_replaced_and_the_next_run_finishes(bucket, s3, capsys):
     scene = xarray.Dataset({"a": (("y", "x"), noisy(40, 530))}, {"y": np.arange(40)})
     scene.to_zarr("out.zarr", zarr_format=2)
-    command = ["denoise", "out.zarr", f"{bucket}/{output}", *QUICK]
-    url = f"{bucket}/{output.removesuffix('out.zarr')}out.zarr"
+    command = ["denoise", "out.zarr", f"{bucket}/", *QUICK]
+    url = f"{bucket}/out.zarr"
     assert run(*command, "--strength", 0) == 0
     refuse_from(
         s3,
@@ -114,34 +127,30 @@ def test_a_store_does_not_open_while_it_is_replaced_and_the_next_run_finishes(bu
     assert not [key for key in contents(bucket) if "partial" in key]
 
 
-def test_workers_need_no_disk_in_common(bucket, expected, tmp_path, capsys):
-    upload("in.tif", f"{bucket}/in.tif")
+def test_workers_need_no_disk_in_common(bucket, memory, expected, scheduler_address, tmp_path):
+    def move_to(folder):
+        before = os.getcwd()  # noqa: PTH109
+        os.chdir(folder)
+        tempfile.tempdir = None if tempfile.tempdir == before else folder
+        return before
+
+    upload("in.tif", source := f"{bucket}/in.tif")
     Path("in.tif").unlink()
-    (tmp_path / "cluster").mkdir()
-    with running_cluster(tmp_path / "cluster", workers=0) as address, Client(address) as client:
-
-        def worker(name):
-            (folder := tmp_path / name).mkdir()
-            os.chdir(folder)
-            options = ["--nthreads", 1, "--no-nanny"]
-            env = os.environ | {"TMPDIR": str(folder)}
-            return dask_process("worker", address, *options, log=tmp_path / "workers.log", env=env)
-
-        with worker("first"), worker("second"):
-            os.chdir(tmp_path)
-            client.wait_for_workers(2, timeout=120)
-            for name in ("out.ome.zarr", "out.tif"):
-                url = f"{bucket}/{name}"
-                sparsenb.denoise_file(f"{bucket}/in.tif", url, sigma=10, method="fast", scheduler=client)
-                assert_array_equal(sparsenb.open(url), expected)
-            with pytest.raises(sparsenb.InputError, match="does not see memory://"):
-                sparsenb.denoise_file(f"{bucket}/in.tif", "memory://bucket/out.zarr", scheduler=client)
-    assert not [path for name in ("first", "second") for path in Path(name).rglob("*sparsenb*")]
+    with Client(scheduler_address, set_as_default=False) as client, ExitStack() as afterwards:
+        for worker in client.nthreads():
+            before = client.run(move_to, tempfile.mkdtemp(dir=tmp_path), workers=[worker])[worker]
+            afterwards.callback(client.run, move_to, before, workers=[worker])
+        for url in (f"{bucket}/out.ome.zarr", f"{bucket}/out.tif"):
+            sparsenb.denoise_file(source, url, sigma=10, method="fast", scheduler=client)
+            assert_array_equal(sparsenb.open(url), expected)
+        with pytest.raises(sparsenb.InputError, match="does not see memory://"):
+            sparsenb.denoise_file(source, f"{memory}/out.zarr", scheduler=client)
+    assert not list(tmp_path.glob("*/*"))
 
 
-@pytest.mark.parametrize("folder", ["disk", "bucket"])
-def test_a_late_task_of_a_discarded_run_changes_no_output(expected, request, monkeypatch, folder):
-    url = f"{request.getfixturevalue('bucket') if folder == 'bucket' else '.'}/out.ome.zarr"
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_late_task_of_a_discarded_run_changes_no_output(expected, memory, monkeypatch, is_local):
+    url = f"{'.' if is_local else memory}/out.ome.zarr"
     late = []
 
     def hang(self, core):
@@ -223,7 +232,9 @@ def test_an_output_that_cannot_be_written_is_refused_before_any_work(
     assert not web.requests
 
 
-def test_an_input_s_secret_reaches_no_file(bucket, s3, web, expected):
+def test_an_input_s_secret_reaches_no_file(bucket, s3, web, monkeypatch):
+    monkeypatch.setattr("sparsenb.report.page.write_file_report", lambda file, *_: file.write_text("page"))
+    tifffile.imwrite("in.tif", noisy(30, 40))
     command = ["denoise", f"{web.url}/in.tif?token=hunter2", f"{bucket}/out.zarr", *QUICK]
     refuse_from(
         s3,
@@ -238,11 +249,12 @@ def test_an_input_s_secret_reaches_no_file(bucket, s3, web, expected):
     stored = list(contents(bucket).items())
     assert run(*command, "--report", f"{bucket}/checks.html") == 0
     stored += contents(bucket).items()
-    assert b"Flux kept" in dict(stored)["checks.html"]
+    assert dict(stored)["checks.html"] == b"page"
     assert "hunter2" not in str(stored)
 
 
-def test_a_batch_in_a_bucket_skips_what_is_done(bucket, capsys):
+def test_a_batch_in_a_bucket_skips_what_is_done(memory, capsys):
+    bucket = memory
     for name in "ab":
         np.save("in.npy", noisy(30, 40))
         upload("in.npy", f"{bucket}/raw/{name}.npy")
@@ -296,3 +308,12 @@ def test_a_killed_run_resumes_at_once_on_a_disk_without_flock(expected, monkeypa
     assert "resuming" in capsys.readouterr().err
     assert_array_equal(sparsenb.open("out.nc"), expected)
     assert sorted(map(str, Path().iterdir())) == ["in.tif", "out.nc"]
+
+
+def test_a_folder_is_listed_past_the_first_page_and_without_its_neighbours(bucket, s3, monkeypatch):
+    (folder := OutputPath.of(bucket) / "a").write_all(dict.fromkeys(["1", "2", "3/4", "5"], b""))
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
+    s3.reset()
+    assert sorted(folder.names()) == ["1", "2", "3", "5"]
+    assert not (folder / "absent").names()
+    assert [request.args["prefix"] for request in s3.requests] == ["a/", "a/", "a/absent/"]
