@@ -1,17 +1,21 @@
-"""Reading from a server: requests, bytes, and the speed with a delay before every answer."""
+"""Servers and buckets: requests, bytes, and the speed with a delay before every answer."""
 
+import importlib
 import tempfile
+import time
+import warnings
 from functools import partial
 from pathlib import Path
 
+import fsspec
 import rasterio
 import tifffile
 import zarr
 
-import sparsenb
-from benchmarks.common import Page, command_line, race
+import sparsenb.files
+from benchmarks.common import Page, command_line
 from benchmarks.files import scene
-from harness.servers import http_server, keep_clients_on_loopback
+from harness.servers import http_server, keep_clients_on_loopback, s3_server
 
 DELAY = 0.03
 
@@ -34,7 +38,22 @@ def zarr_array(path, pixels, shards=None):
     zarr.create_array(path, data=pixels, chunks=(512, 512), shards=shards)
 
 
-def rows(side, laps):
+def relative_speed(server, local, remote):
+    """The server's counts are then those of `remote`."""
+
+    def seconds(call):
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    local()  # loads the libraries and kernels
+    server.reset()
+    server.delay = DELAY
+    here, there = seconds(local), seconds(remote)
+    return f"{here / there:.2f} ({here:.1f} s, {there:.1f} s)"
+
+
+def reading(side):
     plane, stack = (side, side), (side**2 // 2**20 + 2, 1024, 1024)
     inputs = [
         ("A small COG", "small.tif", cog, (1850, 1850)),
@@ -44,26 +63,53 @@ def rows(side, laps):
         ("Zarr", "chunks.zarr", zarr_array, plane),
         ("Zarr in shards", "shards.zarr", partial(zarr_array, shards=(4096, 4096)), plane),
     ]
+    importlib.import_module("sparsenb.io.remote.web")  # so that no row pays for it
     for title, name, write, shape in inputs:
         with tempfile.TemporaryDirectory() as temporary, http_server(folder := Path(temporary)) as server:
             write(folder / name, scene(shape))
             size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
             denoise = partial(sparsenb.denoise_file, output=folder / "out.zarr", overwrite=True, threads=2)
 
-            def remote(server=server, denoise=denoise, name=name):
-                server.reset()
-                server.delay = DELAY
-                denoise(f"{server.url}/{name}?download=1")
-
-            times = race({"local": partial(denoise, folder / name), "remote": remote}, laps)
-            speed = (
-                f"{times['local'] / times['remote']:.2f} ({times['local']:.1f} s, {times['remote']:.1f} s)"
+            local, remote = (
+                partial(denoise, folder / name),
+                partial(denoise, f"{server.url}/{name}?download=1"),
             )
+            speed = relative_speed(server, local, remote)
             yield title, f"{size / 1e6:.1f}", len(server.requests), server.bytes_sent / size, speed
 
 
+def writing(side):
+    with tempfile.TemporaryDirectory() as temporary, s3_server() as server:
+        tifffile.imwrite(input := Path(temporary, "in.tif"), scene((side, side)))
+        (fs := fsspec.filesystem("s3", use_listings_cache=False)).mkdir("images")
+        denoise = partial(sparsenb.denoise_file, input, overwrite=True, threads=2)
+        for title, name in [
+            ("OME-Zarr", "a.ome.zarr"),
+            ("The same, replaced", "a.ome.zarr"),
+            ("COG", "a.cog.tif"),
+        ]:
+            url = f"s3://images/{name}"
+            speed = relative_speed(server, partial(denoise, Path(temporary, name)), partial(denoise, url))
+            count = len(server.requests)
+            sent = sum(request.content_length or 0 for request in server.requests if request.method == "PUT")
+            yield title, len(fs.find(url)), count, sent / fs.du(url), speed
+
+
 if __name__ == "__main__":
-    options = command_line(__doc__).parse_args()
+    parser = command_line(__doc__)
+    parser.add_argument("tables", nargs="*")
+    options = parser.parse_args()
     keep_clients_on_loopback()
-    header = ["Input", "MB", "Requests", "Bytes sent, over its size", "Of the local speed (local, delayed)"]
-    Page("remote", not options.trial).table("reading", header, rows(1000 if options.trial else 8192, 1))
+    warnings.simplefilter("ignore", sparsenb.files.MetadataWarning)
+    last = "Of the local speed (local, delayed)"
+    tables = {
+        "reading": (
+            ["Input", "MB", "Requests", "Bytes sent, over its size", last],
+            reading(1000 if options.trial else 8192),
+        ),
+        "writing": (
+            ["Output", "Files", "Requests", "Bytes sent, over its size", last],
+            writing(500 if options.trial else 6144),
+        ),
+    }
+    Page("remote", not options.trial).tables(tables, options.tables)

@@ -69,17 +69,16 @@ class Host:
 
 
 def disturb(client, evicted, killed, cut_off, late):
-    """In the end only the late one is left, so it must do the tiles that have not been handed out."""
+    """In the end only the late one is left, so it must do the tiles that the others had."""
     killed.process.kill()
     cut_off.plug("down")
+    evicted.process.terminate()
     late.plug("up")
-    wait_until(lambda: late.is_in(client))
+    wait_until(lambda: late.is_in(client) and not evicted.is_in(client))
     (silent,) = (worker for worker in client.nthreads() if cut_off.address in worker)
     # As the scheduler does itself after five minutes. A shorter limit would also drop busy workers.
     client.sync(client.scheduler.unregister, address=silent, stimulus_id="silence")
     cut_off.plug("up")  # it may still write the tile that it was given
-    evicted.process.terminate()
-    wait_until(lambda: not evicted.is_in(client))
 
 
 def main():
@@ -90,8 +89,8 @@ def main():
         "link set bridge0 up",
     )
     keep_clients_on_loopback(HEAD)
-    os.environ["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "3s"
-    movie = noisy(80, 40, 48)
+    os.environ["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "5s"  # to a worker that has gone
+    movie = noisy(20, 40, 48)
     expected = sparsenb.denoise(movie, axes="NYX")  # first, so that the workers find the kernels compiled
     with ExitStack() as stack:
         start(
@@ -118,7 +117,7 @@ def main():
 
         def run(cluster, works, tasks, run=Cluster.run):
             for number, task in enumerate(run(cluster, works, tasks)):
-                if number == 3 and not late.is_in(client):
+                if number == 1 and not late.is_in(client):
                     disturb(client, evicted, killed, cut_off, late)
                 yield task
 

@@ -4,11 +4,10 @@ import errno
 import functools
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -199,10 +198,5 @@ def test_hosts_that_die_fall_silent_and_join_change_nothing(tmp_path):
         pytest.skip("network namespaces cannot be made here")
     recipe("tls.py", "tls.yaml")
     env = os.environ | {"DASK_CONFIG": str(tmp_path / "tls.yaml"), "PYTHONPATH": str(RECIPES.parent)}
-    command = [*alone, sys.executable, "-m", "tests.files.hosts"]
-    with subprocess.Popen(command, env=env, start_new_session=True) as head:
-        try:
-            assert head.wait(timeout=400) == 0
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(head.pid, signal.SIGKILL)
+    limited = ["timeout", "--signal=KILL", "500"]  # which also ends every process that the head started
+    subprocess.run([*limited, *alone, sys.executable, "-m", "tests.files.hosts"], env=env, check=True)

@@ -18,6 +18,7 @@ from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, Family, Geo, Image, Source
 from sparsenb.io.pixels import Array, Pixels, check_length
 from sparsenb.io.writer import RECORD_KEY
+from sparsenb.labels.bands import LAYER_TYPE, THEMATIC, declares_flags, is_number
 
 if TYPE_CHECKING:
     from rasterio import DatasetReader
@@ -106,6 +107,7 @@ def _image(location: Location, path: str, name: str) -> Image:
             offsets=dataset.offsets if is_scaled else (),
             units=tuple(unit or "" for unit in dataset.units),
             resolutions=1 + len(dataset.overviews(1)),
+            attributes=_describing(location, dataset),
             copied=_why_no_intensities(location, dataset, colors),
             extras=_extras(dataset, colors) | ({} if table is None else {COLOR_TABLE: table}),
         )
@@ -170,6 +172,26 @@ def _mask(location: Location, path: str, dataset: "DatasetReader", has_one_nodat
 
     shape = (1 if is_shared else dataset.count, dataset.height, dataset.width)
     return Pixels(shape, np.dtype(bool), (1, *dataset.block_shapes[0]), read_mask)
+
+
+def _describing(location: Location, dataset: "DatasetReader") -> dict[str, Any]:
+    """What each band's tags say about being classes, or light of some wavelength."""
+    tags = [dataset.tags(band) | dataset.tags(band, "IMAGERY") for band in dataset.indexes]
+    has_names = "class_names" in dataset.tags(ns="ENVI") or _has_category_names(location, dataset)
+    kinds = [
+        THEMATIC if has_names or declares_flags(own) or own.get(LAYER_TYPE) == THEMATIC else ""
+        for own in tags
+    ]
+    texts = [own.get("wavelength") or own.get("CENTRAL_WAVELENGTH_UM", "") for own in tags]
+    wavelengths = [float(text) if is_number(text) else 0.0 for text in texts]
+    found = {LAYER_TYPE: kinds, "wavelength": wavelengths}
+    return {key: values if len(values) > 1 else values[0] for key, values in found.items() if any(values)}
+
+
+def _has_category_names(location: Location, dataset: "DatasetReader") -> bool:
+    """rasterio does not give them. GDAL keeps them beside a file of one band."""
+    beside = location.at(f"{location.path}.aux.xml")
+    return dataset.count == 1 and beside.is_offered() and b"<CategoryNames>" in beside.read_bytes()
 
 
 def _ramp(dataset: "DatasetReader") -> Array | None:
