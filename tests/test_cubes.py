@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from sparsenb import denoise
+from sparsenb import NoiseModel, denoise
 from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
 from sparsenb.engine.settings import Settings
@@ -16,6 +16,7 @@ from sparsenb.engine.spectral.gaps import GapModel
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
 from sparsenb.kernels.cpu import ops
+from sparsenb.noise import ChannelNoise
 from tests.scenes import cells, noisy, rms, rng, spot_grid
 
 together, alone = partial(denoise, axes="SYX"), partial(denoise, axes="CYX")
@@ -253,6 +254,13 @@ def test_bands_resampled_from_coarser_grids_do_no_worse_than_alone(order):
     over_alone = decibels_over_alone(image, clean)
     assert over_alone.max() < 0.3
     assert over_alone.mean() < -0.3
+
+
+@pytest.mark.parametrize(("bands", "gain"), [(6, 0.5), (30, 3)])
+def test_bands_that_were_enlarged_alike_help_each_other(bands, gain):
+    clean, image = (each.repeat(2, 1).repeat(2, 2) for each in (fields(bands), noisy(fields(bands), 1)))
+    model = NoiseModel((ChannelNoise((0,), (1,), replication=(2, 2, 0, 0)),))
+    assert decibels_over_alone(image, clean, noise=model).mean() < -gain
 
 
 @pytest.mark.parametrize("sigma", [None, 1])

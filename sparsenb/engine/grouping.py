@@ -42,11 +42,7 @@ def _kinds(bands: Sequence[BandPlan], indices: Sequence[int]) -> list[list[int]]
     kinds = defaultdict(list)
     for index in indices:
         kinds[bands[index].noise.is_radar, bands[index].noise.replication].append(index)
-    return [
-        kin
-        for (is_radar, copies), kin in kinds.items()
-        if not copies and len(kin) > (_POLARISATIONS if is_radar else 1)
-    ]
+    return [kin for (is_radar, _), kin in kinds.items() if len(kin) > (_POLARISATIONS if is_radar else 1)]
 
 
 def _joint_groups(spectra: Spectra, numbers: Integers, job: Job) -> Iterator[tuple[Group, set[int]]]:

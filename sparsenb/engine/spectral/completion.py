@@ -1,4 +1,4 @@
-"""Fills the gaps in a sample of spectra, so that every band and pixel can count in their covariance."""
+"""The covariance of a sample of spectra, and its gaps filled so that every band and pixel can count in it."""
 
 import numpy as np
 
@@ -7,12 +7,20 @@ from sparsenb.kernels.cpu import ops
 from sparsenb.learn.covariance import principal_axes
 from sparsenb.support.array_types import Doubles, Floats, Mask
 
+_PIXELS_AT_ONCE = 2**13  # also about as many as refine the model that fills the gaps
 _MOST_ROUNDS, _SETTLED = 12, 0.1  # the change in the gaps, in sigmas, at which refining stops
 
 
-def covariance_of(centred: Floats) -> Doubles:
-    precise = centred.astype(float)
-    return precise @ precise.T / centred.shape[1]
+def moments_of(spectra: Floats) -> tuple[Floats, Doubles]:
+    """The mean, as a column, and the covariance of (bands, pixels)."""
+    mean = spectra.mean(1, float, keepdims=True)
+    centred = (spectra[:, part] - mean for part in _parts(spectra))
+    covariance: Doubles = sum(each @ each.T for each in centred) / spectra.shape[1]
+    return mean.astype(np.float32), covariance
+
+
+def _parts(spectra: Floats) -> list[slice]:
+    return [slice(start, start + _PIXELS_AT_ONCE) for start in range(0, spectra.shape[1], _PIXELS_AT_ONCE)]
 
 
 def fill_gaps(spectra: Floats, missing: Mask, most_components: int) -> None:
@@ -21,33 +29,48 @@ def fill_gaps(spectra: Floats, missing: Mask, most_components: int) -> None:
     Each gets what the pixel's other bands predict, and as much noise as they leave unexplained elsewhere.
     """
     present = 1 - missing.mean(1)
-    sparse = 2 * present < present.max()  # refining would hardly move these from the guess
-    spectra[~sparse], components = _refined(spectra[~sparse], missing[~sparse], most_components)
-    predictors = np.vstack([components, np.ones(components.shape[1])])
-    for band, gaps in zip(np.flatnonzero(sparse), missing[sparse], strict=True):
-        weights = np.linalg.lstsq(predictors[:, ~gaps].T, spectra[band, ~gaps], None)[0]
-        spectra[band, gaps] = weights @ predictors[:, gaps]
+    is_full = 2 * present >= present.max()  # refining would hardly move the others from the guess
+    some = np.random.default_rng(0).permutation(spectra.shape[1])[:_PIXELS_AT_ONCE]
+    model = _refined(spectra[:, some][is_full], missing[:, some][is_full], most_components)
+    predictors = np.ones((len(model.axes) + 1, spectra.shape[1]), np.float32)
+    for part in _parts(spectra):
+        spectra[is_full, part], predictors[1:, part] = model.fill(
+            spectra[is_full, part], missing[is_full, part]
+        )
+    for band in np.flatnonzero(~is_full):
+        gaps = missing[band]
+        weights = np.linalg.lstsq(predictors[:, ~gaps].T.astype(float), spectra[band, ~gaps], None)[0]
+        spectra[band, gaps] = weights.astype(np.float32) @ predictors[:, gaps]
 
-    covariance = covariance_of(spectra - spectra.mean(1, keepdims=True))
+    covariance, draws = moments_of(spectra)[1], np.random.default_rng(0)
     ridge = (1e-3 + 1e-13 * covariance.trace()) * np.eye(len(spectra))
     unexplained = 1 / np.linalg.inv(covariance + ridge).diagonal() / present
-    draws = np.random.default_rng(0)
     for values, gaps, variance in zip(spectra, missing, unexplained, strict=True):
         values[gaps] += variance**0.5 * draws.standard_normal(np.count_nonzero(gaps), np.float32)
 
 
-def _refined(spectra: Floats, missing: Mask, most_components: int) -> tuple[Floats, Floats]:
-    """The spectra and their leading components, once fitting those and filling the gaps from them agree."""
-    lacking = missing.any(0)
-    gaps = missing[:, lacking]
+class _Filler:
+    """Fills gaps from the leading principal components of some whole spectra."""
+
+    def __init__(self, spectra: Floats, most_components: int) -> None:
+        self._mean, covariance = moments_of(spectra)
+        variances, axes = (each[:most_components] for each in principal_axes(covariance))
+        self.axes, self._gap_model = axes.astype(np.float32), GapModel.of(axes, variances, axes)
+
+    def fill(self, spectra: Floats, missing: Mask) -> tuple[Floats, Floats]:
+        """The spectra with the likeliest values in their gaps, and their components."""
+        model, components = self._gap_model, self.axes @ np.where(missing, 0, spectra - self._mean)
+        model.correct(components, [gaps if gaps.any() else None for gaps in missing], ops)
+        return np.where(
+            missing, self._mean + model.loadings.T @ model.inward @ components, spectra
+        ), components
+
+
+def _refined(spectra: Floats, missing: Mask, most_components: int) -> _Filler:
+    """Fit and fill in turn, until they agree."""
     for _ in range(_MOST_ROUNDS):
-        mean = spectra.mean(1, keepdims=True)
-        variances, axes = (each[:most_components] for each in principal_axes(covariance_of(spectra - mean)))
-        model, before = GapModel.of(axes, variances, axes), spectra[:, lacking]
-        components = axes.astype(np.float32) @ np.where(gaps, 0, before - mean)
-        model.correct(components, [each if each.any() else None for each in gaps], ops)
-        likeliest = mean + model.loadings.T @ model.inward @ components
-        spectra[:, lacking] = after = np.where(gaps, likeliest, before)
-        if np.square(after - before).sum() <= _SETTLED**2 * gaps.sum():
+        filler, before = _Filler(spectra, most_components), spectra
+        spectra, _ = filler.fill(before, missing)
+        if np.square(spectra - before).sum() <= _SETTLED**2 * missing.sum():
             break
-    return spectra, axes @ (spectra - mean)
+    return filler

@@ -19,7 +19,7 @@ _COSINES[0, 0] = 0
 _FINE = np.indices((4, 4)).max(0).ravel() > 1  # the sets in which a scene is weakest
 _VISIBLE = 1.5  # a set with this many times its noise's energy starts to be kept
 _ERROR_IN_NOISE = np.exp(-2 * _VISIBLE)  # the mean of max(1 - _VISIBLE / energy, 0) for chi-square of 4
-_TURNS, _WIDEST_TURN, _STEADY = 40, 0.5, 1e-5
+_TURNS, _WIDEST_TURN, _STEADY = 30, 0.5, 5e-5
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsenb.engine.spectral.basis import FEW_BANDS, MAX_COMPONENTS, BandBasis
-from sparsenb.engine.spectral.completion import covariance_of, fill_gaps
+from sparsenb.engine.spectral.completion import fill_gaps, moments_of
 from sparsenb.engine.spectral.detail import Detail
 from sparsenb.engine.spectral.gaps import GapModel
 from sparsenb.engine.spectral.residual import measure_chance
@@ -52,8 +52,8 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
     pixels = np.count_nonzero(used[originals])
     if pixels < PIXELS_PER_BAND * bands:
         return None
-    centred, mean = _centred(spectra, used)
-    variances, axes = principal_axes(covariance_of(centred[:, used]))
+    centred, mean, covariance = _centred(spectra, used)
+    variances, axes = principal_axes(covariance)
     detail = Detail.of(centred[originals], used[originals], spectra.autocovariances)
     levels = np.ones(bands) if detail is None else detail.mixed(axes).levels
     scatter = (bands / pixels) ** 0.5
@@ -80,16 +80,18 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
     return Fit(BandBasis(mean, analysis, synthesis, gap_model, chance), gains)
 
 
-def _centred(spectra: Spectra, used: Mask) -> tuple[Floats, Floats]:
-    """The values less their mean, with the gaps of the used pixels filled; and that mean."""
-    values, missing = spectra.values.copy(), ~spectra.valid[:, used]
+def _centred(spectra: Spectra, used: Mask) -> tuple[Floats, Floats, Doubles]:
+    """The values less their mean, with the gaps of the used pixels filled; that mean; and their covariance."""
+    pixels, missing = (
+        each.reshape(len(each), -1).compress(used.ravel(), 1) for each in (spectra.values, ~spectra.valid)
+    )
     if missing.any():
-        pixels = values[:, used]
         fill_gaps(pixels, missing, MAX_COMPONENTS)
-        values[:, used] = pixels
-    mean = values.mean((1, 2, 3), float, where=used).astype(np.float32)
-    values -= mean[:, None, None, None]
-    return values, mean
+    mean, covariance = moments_of(pixels)
+    centred = spectra.values.copy()
+    centred[:, used] = pixels
+    centred -= mean[..., None, None]
+    return centred, mean[:, 0], covariance
 
 
 def _quiet_level(levels: Doubles, scatter: float) -> float:
