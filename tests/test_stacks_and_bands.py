@@ -94,8 +94,9 @@ def test_class_bands_and_bands_not_chosen_are_copied_exactly():
     image = noisy(100 * cube(4, 128), 10).round()
     image[2] = 2.0 ** (4 * cells((128, 128))).round()
     with pytest.warns(UserWarning, match="band 2 .* flags or classes"):
-        result = denoise(image, axes="SYX", bands=[0, 1, 2])
-    np.testing.assert_array_equal(result[2:], image[2:])
+        result = denoise(image, axes="SYX")
+    np.testing.assert_array_equal(result[2], image[2])
+    np.testing.assert_array_equal(denoise(image, axes="SYX", bands=[0, 1])[2:], image[2:])
     assert rms((result - 100 * cube(4, 128))[:2]) < 6
 
 

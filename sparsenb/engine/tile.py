@@ -21,6 +21,8 @@ from sparsenb.methods.changes import KeepingChanges
 from sparsenb.methods.replicated import Replicated
 from sparsenb.support.array_types import Array, Doubles, Floats, Mask
 
+_ALIKE = 0.15  # a difference in the correlation of neighbours' noise
+
 
 def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: int = 1) -> Array:
     """The result on `core`, with the same bits however the image is cut into cores.
@@ -126,7 +128,9 @@ def _joint_noise(
     ops = choose(job.device).kernels("ops")
     components, noises = _components(basis, bands, regions, ops)
     their_sigma = np.full(len(components), np.median(sigma))
-    block = _block(job, regions, components, basis.autocovariances(lags), their_sigma, principal=True)
+    their_lags = basis.autocovariances(lags)
+    are_alike = np.ptp(their_lags[:3], axis=0).max() < _ALIKE  # guiding takes them to have the same noise
+    block = _block(job, regions, components, their_lags, their_sigma, principal=bool(are_alike))
     basis.remove_scene(noises, components[:, *block.core], method.noise_in(block), ops)
     del components, block  # the next step needs their memory
     basis.leave_noise(noises, [band.holes_in(regions.estimated) for band in bands], ops)

@@ -68,7 +68,7 @@ class Block:
     device
         "cpu" or "cuda": where the pixels live, and where the work is done.
     principal
-        Whether the bands are principal components, strongest first, which tend to share their edges.
+        Whether the bands are components of one scene, most detailed first, with noise of one colour.
     """
 
     bands: Sequence[Planes]

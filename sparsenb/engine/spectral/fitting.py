@@ -19,6 +19,7 @@ _MOST_SCENE_LOST = 0.05  # with the components beyond MAX_COMPONENTS, as a varia
 _QUIETEST = 0.01  # the variance of a component's noise, if bands are copies of each other
 _QUIET_BY_ERROR = 0.85  # the level that a slightly high sigma leaves
 _CLEAR_GAIN, _LEAST_GAIN = 0.93, 0.001  # a ratio and a difference of errors
+_MULTISPECTRAL = 16  # bands, which may each show something of their own
 _HARDLY_USED = 0.25  # the share of a band's noise that reaches the components
 
 
@@ -62,12 +63,17 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
     if kept is None:
         return None
 
-    analysis = axes[kept] / np.sqrt(noise[kept, None])
+    whitened = axes / np.sqrt(noise[:, None])
+    analysis = whitened[kept]
     if detail is not None:
         analysis = detail.mixed(analysis).sparsest_rotation() @ analysis
         analysis = analysis[np.argsort(-detail.mixed(analysis).errors, kind="stable")]
     synthesis = np.linalg.pinv(analysis)
-    gains = np.ones(bands, bool) if detail is None else _gains(detail, analysis, synthesis)
+    gains = (
+        np.ones(bands, bool)
+        if detail is None
+        else _gains(detail, np.vstack([analysis, np.delete(whitened, kept, 0)]), len(kept))
+    )
     gap_model = GapModel.of(axes[kept], variances[kept], analysis)
     analysis, synthesis, chance = analysis.astype(np.float32), synthesis.astype(np.float32), None
     if len(kept) < bands:
@@ -132,8 +138,9 @@ def _leading(variances: Doubles, levels: Doubles, scatter: float) -> Integers | 
     return order[:count]
 
 
-def _gains(detail: Detail, analysis: Doubles, synthesis: Doubles) -> Mask:
-    """A band that hardly reaches the components loses nearly all its noise, which its detail cannot show."""
-    together = synthesis**2 @ detail.mixed(analysis).errors
-    hardly_used = (synthesis**2).sum(1) < _HARDLY_USED
-    return hardly_used | (together < _CLEAR_GAIN * detail.errors - _LEAST_GAIN)
+def _gains(detail: Detail, components: Doubles, count: int) -> Mask:
+    """From all the components, of which the first `count` are kept."""
+    shares = np.linalg.inv(components) ** 2
+    is_clear = shares @ detail.mixed(components).errors < _CLEAR_GAIN * detail.errors - _LEAST_GAIN
+    # In a cube, a band that hardly reaches the kept components loses more noise than its detail can show.
+    return is_clear | (shares[:, :count].sum(1) < _HARDLY_USED) & (len(components) > _MULTISPECTRAL)

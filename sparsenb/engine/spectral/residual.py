@@ -21,7 +21,7 @@ _CELL_SIDES = (2, 4, 8)  # the last one's mean reaches as far as the job's JOINT
 # The standard deviations from which something is kept. At one more, it is kept whole.
 _ODD_VALUE, _ODD_MEAN, _ODD_ENERGY = 4.5, 4.0, 4.5
 _PART_OF_IT = 1.0  # the same, for the runs that share in an odd spectrum
-_LEAD = 1.5  # how many fewer are enough where a coarser mean is odd
+_LEAD = 2.0  # how many fewer are enough where a coarser mean is odd
 _MOST_ENERGY = 16  # that one band adds to its run, so that a line does not make its neighbours odd
 _UNSMOOTHED = 1 / 3  # the share of each pixel's own value in the finest mean, which keeps rims from fading
 _RARE = 0.99
@@ -79,12 +79,12 @@ def _areas_in(run: Floats, index: int, scales: Sequence[_Scale], ops: Kernels) -
 def measure_chance(remainder: Floats, valid: Mask, autocovariances: Doubles) -> Chance:
     """From what would be removed from a sample. Whatever is common there is not odd, noise or not."""
     ops, runs = cpu_ops, _runs_of(remainder)
-    tails = _sigmas_at(_RARE, remainder, valid)
-    sigmas, whole = [np.maximum(tails, 1)], valid.astype(np.float32)
+    usual, tails = _sigmas_at((0.5, _RARE), remainder, valid).clip(1)
+    sigmas, whole = [tails], valid.astype(np.float32)
     for side, means in zip(_CELL_SIDES, _means_by_scale(runs, ops), strict=True):
         whole = _halved(whole, ops)
-        seen = _sigmas_at(0.5, np.concatenate(means), whole > 0.5)
-        expected = sigmas[0] * _sigmas_of_mean(side, autocovariances)
+        (seen,) = _sigmas_at((0.5,), np.concatenate(means), whole > 0.5)
+        expected = usual * _sigmas_of_mean(side, autocovariances)
         # One factor for all bands, or a wide feature in a few of them would set its own threshold.
         sigmas.append(expected * max(np.median(seen / expected), 1))
     scores = _energy_scores(runs, sigmas[0].astype(np.float32), ops)
@@ -93,13 +93,14 @@ def measure_chance(remainder: Floats, valid: Mask, autocovariances: Doubles) -> 
     return Chance(np.array(sigmas, np.float32), np.maximum(spreads, 1).astype(np.float32))
 
 
-def _sigmas_at(share: float, bands: Floats, valid: Mask) -> Doubles:
-    """For each band, the sigma of Gaussian noise whose magnitudes have the same quantile."""
-    found = [
-        np.quantile(abs(band[there]), share) if there.any() else 0
-        for band, there in zip(bands, valid, strict=True)
-    ]
-    return np.array(found) / NormalDist().inv_cdf((1 + share) / 2)
+def _sigmas_at(shares: Sequence[float], bands: Floats, valid: Mask) -> Doubles:
+    """For each share and band, the sigma of Gaussian noise whose magnitudes have the same quantile."""
+    of_unit_noise = [NormalDist().inv_cdf((1 + share) / 2) for share in shares]
+    sigmas = np.zeros((len(bands), len(shares)))
+    for row, band, there in zip(sigmas, bands, valid, strict=True):
+        if len(values := np.sort(abs(band[there]))):
+            row[:] = values[(np.array(shares) * len(values)).astype(int)] / of_unit_noise
+    return sigmas.T
 
 
 def _sigmas_of_mean(side: int, autocovariances: Doubles) -> Doubles:
