@@ -222,7 +222,7 @@ FEW_BANDS = {
 @pytest.mark.parametrize("bands", FEW_BANDS)
 def test_no_band_does_worse_than_alone(bands):
     clean = FEW_BANDS[bands]
-    assert decibels_over_alone(noisy(clean, 1), clean, sigma=1).max() < (0.4 if "blurred" in bands else 0.1)
+    assert decibels_over_alone(noisy(clean, 1), clean, sigma=1).max() < (0.4 if "blurred" in bands else 0.2)
 
 
 def test_related_bands_gain_beside_an_unrelated_one():

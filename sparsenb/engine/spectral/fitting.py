@@ -87,7 +87,7 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
 
 
 def _centred(spectra: Spectra, used: Mask) -> tuple[Floats, Floats, Doubles]:
-    """The values less their mean, with the gaps of the used pixels filled; that mean; and their covariance."""
+    """The values less their mean, with the used pixels' gaps filled; that mean; and their covariance."""
     pixels, missing = (
         each.reshape(len(each), -1).compress(used.ravel(), 1) for each in (spectra.values, ~spectra.valid)
     )
