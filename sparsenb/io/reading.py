@@ -6,6 +6,7 @@ import glob
 import math
 import posixpath
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -202,7 +203,9 @@ class Reference:
         location = Location.of(path)
         source = read_source(location)
         with _blaming(source.files[0]):
-            reference = cls(location.path, location.origin, source.fingerprint())
+            # What a worker fetched for an earlier run may be stale, and not every server can tell.
+            fingerprint = source.fingerprint() if location.is_local else uuid.uuid4().hex
+        reference = cls(location.path, location.origin, fingerprint)
         with _opening:
             _remember(reference, source)
         return reference

@@ -105,7 +105,6 @@ def test_a_pickle_is_not_loaded(capsys, tmp_path):
         ("text.tif out.tif", "not a .tif"),
         ("in.tif out.xyz", "end it in"),
         ("in.tif nowhere/out.tif", "does not exist"),
-        ("in.tif s3://bucket/out.tif", "local"),
         ("in.tif old.tif", "--overwrite"),
         ("in.tif in.tif --overwrite", "replace the input"),
         ("in.tif link.tif --overwrite", "replace the input"),

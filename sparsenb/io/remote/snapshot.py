@@ -6,7 +6,7 @@ import os
 import posixpath
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any
 
@@ -87,7 +87,7 @@ class Snapshot(AbstractFileSystem):
         if absence:
             raise absence
 
-    def _remembered(self, answers: dict[str, Any], path: str, ask: Any) -> Any:
+    def _remembered(self, answers: dict[str, Any], path: str, ask: Callable[[str], Any]) -> Any:
         if (answer := answers.get(path)) is None:
             try:
                 with self._asking(path, may_refuse=True):
@@ -112,11 +112,9 @@ class Snapshot(AbstractFileSystem):
     def ls(self, path: str, detail: bool = True, **_: Any) -> list:
         def listed(folder: str) -> dict[str, Info]:
             entries = {entry["name"].rstrip("/"): entry for entry in self.live.ls(folder, detail=True)}
-            return {
-                name: entry | {"name": name}
-                for name, entry in entries.items()
-                if name != folder and posixpath.dirname(name) == folder and "?" not in name[len(folder) :][:2]
-            }
+            # A web page also links to other folders, and to itself in another order, as "?C=N".
+            inside = [name for name in entries if posixpath.dirname(name) == folder and file_name(name)]
+            return {name: entries[name] | {"name": name} for name in inside}
 
         listing = self._remembered(self._listings, self._strip_protocol(path), listed)
         return list(listing.values() if detail else listing)
@@ -157,10 +155,8 @@ class Snapshot(AbstractFileSystem):
         known = self._infos.get(path)
         if isinstance(known, FileNotFoundError) or (may_refuse and isinstance(known, RefusedError)):
             raise copy.copy(known)
-        if (
-            isinstance(known, dict) and (known["size"] or 0) > BLOCK_BYTES
-        ):  # a shard, of which we may have parts
-            return self.cat_file(path)
+        if isinstance(known, dict) and (known["size"] or 0) > BLOCK_BYTES:
+            return self.cat_file(path)  # a shard, of which we may have parts
 
         def fetch(count: int) -> list[bytes]:
             with self._asking(path, may_refuse=may_refuse):
@@ -188,9 +184,8 @@ class Snapshot(AbstractFileSystem):
         def fetch(count: int) -> Sequence[bytes]:
             start, end = index * unit, min((index + count) * unit, file.size)
             with self._asking(file.path):
-                data = fetched.held((self._name, file.path), start, end) or self._span(
-                    file.path, start, end, unit
-                )
+                held = fetched.held((self._name, file.path), start, end)  # if it was read whole
+                data = held or self._span(file.path, start, end, unit)
                 if len(data) != end - start:
                     raise InputError(f"{file.name} has changed or was cut short while it was being read")
             file.was_fetched(start, end)
