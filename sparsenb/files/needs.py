@@ -14,6 +14,7 @@ from sparsenb.io.writer import Writer
 _SMALLEST_TASK_BYTES = 2**25  # which also covers a tile of a pyramid
 _REMOTE_PLANNERS = 4
 _COPIES_FOR_A_SHARD = 4  # the tile, and up to three while zarr encodes it
+_UPLOADING_BYTES = 2**26  # for a bucket's library, and its copy of what is being sent
 
 
 class Needs(NamedTuple):
@@ -32,8 +33,13 @@ class Needs(NamedTuple):
             planning.append(part.planning_bytes())
             if part.needs_unpacking(tile):
                 unpacking.append(part.copying_bytes(part.image.pixels.block_shape()))
-        finishing = writer.bytes_to_finish()
-        return cls(max(unpacking), max(tile_bytes), max(planners_for(conversion) * max(planning), finishing))
+        between_tasks = max(planners_for(conversion) * max(planning), writer.bytes_to_finish())
+        peaks = (max(unpacking), max(tile_bytes), between_tasks)
+        return cls(*(peak + _uploading_bytes(conversion) for peak in peaks))
+
+
+def _uploading_bytes(conversion: Conversion) -> int:
+    return 0 if conversion.output.is_local else _UPLOADING_BYTES
 
 
 def _tile_bytes(part: Part, tile: Shape, writer: Writer, index: int) -> int:
@@ -61,7 +67,6 @@ def planners_for(conversion: Conversion) -> int:
 
 def choose_tiles(conversion: Conversion, pool: Pool) -> list[Shape]:
     """One for each part. If not even the smallest fit the pool's memory, the refusal says what would."""
-
     writer = conversion.writer()
     leaders = {at: part for at, part in enumerate(conversion.parts) if not part.follows}
 
@@ -76,4 +81,5 @@ def choose_tiles(conversion: Conversion, pool: Pool) -> list[Shape]:
     least = Needs.of(conversion, tiles_for(0, 1))
     pool.holding(max(least.unpacking, least.tile), least.between_tasks)
     pool = pool.holding(least.tile)
-    return tiles_for(pool.task_bytes, -(-pool.threads // sum(bool(part.job) for part in leaders.values())))
+    threads = -(-pool.threads // sum(bool(part.job) for part in leaders.values()))
+    return tiles_for(pool.task_bytes - _uploading_bytes(conversion), threads)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dask.utils import format_bytes
 
-from sparsenb.errors import InputError, RefusedError
+from sparsenb.errors import InputError, RefusedError, SparsenbError
 from sparsenb.files import record, stacks
 from sparsenb.files.conversion import Conversion
 from sparsenb.files.guard import Guard, check_apart, check_file, check_folder, check_image, companions_of
@@ -24,6 +24,7 @@ from sparsenb.files.passes import Copy
 from sparsenb.files.pools import Pool
 from sparsenb.files.pyramid import levels_of
 from sparsenb.files.rounds import forget_damaged, run_round
+from sparsenb.files.tile_store import VANISHED
 from sparsenb.files.workspace import Workspace, workspace_root
 from sparsenb.io.location import PathLike
 from sparsenb.io.output_path import OutputPath
@@ -76,9 +77,10 @@ def carry_out(conversion: Conversion, pool: Pool, guard: Guard, options: RunOpti
         check_output()
     tiles = choose_tiles(conversion, pool)
     with workspace.claimed():
-        if workspace.was_publishing() and _is_done_by_recovering(conversion, workspace):
-            return
-        check_output()
+        if workspace.was_publishing():
+            if _is_done_by_recovering(conversion, workspace):
+                return
+            check_output()
         workspace.resume_or_start(conversion.identity, options.restart)
         pool.check([file.path for file in conversion.files_read if file.is_local], workspace.folder)
         workspace.settle("tiles", workspace.state.get("tiles", tiles))
@@ -138,6 +140,7 @@ def _write(conversion: Conversion, workspace: Workspace, scratch: Path, pool: Po
     levels = map(levels_of, writer.source.images, itertools.repeat(writer), tiles)
     with conversion.source.files[0].watching():
         writer.prepare(workspace.result, [[level.tile for level in pyramid] for pyramid in levels])
+    prepared = OutputPath.of(draft).files()
 
     pyramids = [
         part.passes(writer, at, tiles[at], workspace.folder) for at, part in enumerate(conversion.parts)
@@ -152,6 +155,8 @@ def _write(conversion: Conversion, workspace: Workspace, scratch: Path, pool: Po
         [each.store.finished_pixels(scratch) for each in pyramid] or [part.image.pixels]
         for part, pyramid in zip(conversion.parts, pyramids, strict=True)
     ]
+    if not OutputPath.of(draft).has_all(prepared):  # temporary folders are cleaned during long runs too
+        raise SparsenbError(VANISHED)
     if _result_bytes(writer) > 2**30:
         logger.info("finishing %s", conversion.output.name)
     with conversion.source.files[0].watching():
@@ -181,7 +186,8 @@ def _result_bytes(writer: Writer) -> int:
 def _check_disk(conversion: Conversion, workspace: Workspace, scratch: Path) -> None:
     # Unless tasks write the output themselves, their tiles wait on disk uncompressed, and are then copied.
     tiles_wait = conversion.kind.chunks(conversion.parts[0].image) is None
-    if workspace.resumed if conversion.output.is_local else not tiles_wait:
+    needs_new_room = not workspace.resumed if conversion.output.is_local else tiles_wait
+    if not needs_new_room:
         return
     needed, free = _result_bytes(conversion.writer()), shutil.disk_usage(scratch).free
     sizes = f"the result has {format_bytes(needed)} uncompressed, and {format_bytes(free)} are free"

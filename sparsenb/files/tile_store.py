@@ -12,6 +12,8 @@ from sparsenb.io.output_path import OutputPath
 from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
 from sparsenb.io.writer import Target
 
+VANISHED = "some of the output's files vanished during the run: run the same command again"
+
 _CHECKSUM_BYTES = 8
 
 
@@ -65,9 +67,7 @@ class TileStore:
 
     def _check_written(self, window: Window) -> None:
         if self.target and not self.target.is_written(window):  # a lost chunk would read as zeros
-            raise SparsenbError(
-                "some of the output's files vanished during the run: run the same command again"
-            )
+            raise SparsenbError(VANISHED)
 
     def pixels(self) -> Pixels:
         if self.target:

@@ -13,8 +13,8 @@ from sparsenb.geometry.tiling import Window
 from sparsenb.io.model import Image, Source
 from sparsenb.io.output_path import OutputPath
 from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, Shape
+from sparsenb.labels.attributes import RECORD_KEY as RECORD_KEY
 
-RECORD_KEY = "sparsenb"
 RECORD_SUFFIX = ".sparsenb.json"
 # GDAL takes these for the metadata, overviews and mask of a file in any format.
 _GDAL_SIDECARS = (".aux.xml", ".ovr", ".msk")

@@ -185,8 +185,9 @@ def test_what_is_damaged_before_resuming_is_made_again(expected, saves, output, 
     assert len(saves) == 11 or damage not in ("lost", "cut short", "blank", "all zeros")
 
 
-def test_a_chunk_that_vanishes_during_a_run_is_noticed(expected, saves, capsys):
-    saves.after_each = lambda: len(saves) == 4 and DAMAGE["lost"]()
+@pytest.mark.parametrize("damage", [DAMAGE["lost"], lambda: in_workspace("0/zarr.json")[0].unlink()])
+def test_a_file_that_vanishes_during_a_run_is_noticed(expected, saves, capsys, damage):
+    saves.after_each = lambda: len(saves) == 4 and damage()
     assert run(*(command := ["denoise", "in.tif", "out.ome.zarr", "--threads", 1])) == 1
     assert "vanished" in capsys.readouterr().err
     assert run(*command) == 0
