@@ -95,6 +95,15 @@ def test_one_date_of_some_variables_beside_a_dead_one():
     assert sigmas == pytest.approx([9, 18, 0, 3], rel=0.1)
 
 
+def test_a_variable_on_another_grid_is_not_measured_in_the_wrong_place():
+    dates = np.array([IMAGE] * 2)
+    dataset = xr.Dataset({"a": (("time", "y", "x"), dates), "b": (("time", "v", "u"), dates[:, ::2, ::2])})
+    found = estimate_noise(dataset, calm={"time": 0, "y": LAKE[0], "x": LAKE[1]})
+    assert found["b"] == estimate_noise(dataset.b)
+    with pytest.raises(InputError, match="differ in size"):
+        estimate_noise(dataset, calm=LAKE)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -10,9 +10,10 @@ import numpy as np
 import xarray as xr
 
 from sparsenb.arrays import dispatch, labelled
+from sparsenb.engine.calm_region import CalmRegion
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.settings import Settings, unknown_name
-from sparsenb.engine.variables import Candidate, choose, stacks, variable_plan
+from sparsenb.engine.variables import Candidate, check_one_grid, choose, stacks, variable_plan
 from sparsenb.labels import xarrays
 from sparsenb.labels.masks import NamedMask
 from sparsenb.labels.roles import NO_PLANE
@@ -96,11 +97,13 @@ def _stacks_in(
             logger.info("%s is copied as it is: it is %s", name, own)
             copied[name] = own
         else:
-            own = replace(own, calm=_calm_for(array, own.calm, data))
+            own = replace(own, calm=_calm_for(array, own, data))
             images[name] = labelled.prepare_chosen(array, own, masks[name], repr(name))
     places = {name: _place(name, image.array) for name, image in images.items()}
-    found = []
-    for names in stacks({name: image.run.job for name, image in images.items()}, places):
+    jobs, found = {name: image.run.job for name, image in images.items()}, []
+    if isinstance(settings.calm, CalmRegion):
+        check_one_grid(jobs.values())
+    for names in stacks(jobs, places):
         runs = [images[name].run for name in names]
         run = runs[0] if len(runs) == 1 else dispatch.stacked(runs, list(map(str, names)))
         found.append(_Stack({name: images[name] for name in names}, run))
@@ -152,10 +155,17 @@ def _masks(
     return {name: looked_up(mask.get(name)) for name in arrays}
 
 
-def _calm_for(array: xr.DataArray, calm: Any, data: Collection) -> Any:
-    """Without the dimensions that only other variables have, such as time."""
+def _calm_for(array: xr.DataArray, settings: Settings, data: Collection) -> Any:
+    """Without the dimensions that only other variables have. There is none for a variable on another grid."""
+    calm = settings.calm
     if not isinstance(calm, Mapping):
         return calm
     nodes = data.subtree if isinstance(data, xr.DataTree) else [data]
     elsewhere = {dim for node in nodes for dim in node.dims} - set(array.dims)
-    return {dim: labels for dim, labels in calm.items() if dim not in elsewhere} or None
+    own = {dim: labels for dim, labels in calm.items() if dim not in elsewhere}
+    plane = {
+        dim
+        for dim, letter in zip(array.dims, labelled.axes_of(array, settings), strict=True)
+        if letter in "YX"
+    }
+    return own if len(own) == len(calm) or plane & own.keys() else None

@@ -81,7 +81,7 @@ def prepare(array: xr.DataArray, settings: Settings, mask: AnyArray) -> Prepared
 
 
 def prepare_chosen(array: xr.DataArray, settings: Settings, mask: AnyArray, name: str) -> Prepared:
-    array, axes = xarrays.as_meant(array), _axes(array, settings)
+    array, axes = xarrays.as_meant(array), axes_of(array, settings)
     settings = replace(
         settings, axes=axes, labels=_labels(array, axes), calm=calm_in(array, axes, settings.calm)
     )
@@ -109,7 +109,7 @@ def prepare_chosen(array: xr.DataArray, settings: Settings, mask: AnyArray, name
 
 def candidate(array: xr.DataArray, path: Any, copied: str | None, settings: Settings) -> Candidate:
     try:
-        names = [label.name for label in _labels(array, _axes(array, settings))]
+        names = [label.name for label in _labels(array, axes_of(array, settings))]
     except InputError:  # which matters only once it is chosen
         names = []
     return Candidate(path, names, copied)
@@ -129,7 +129,7 @@ def _kept_valid(validity: Validity, result: np.ma.MaskedArray) -> np.ndarray:
     return values
 
 
-def _axes(array: xr.DataArray, settings: Settings) -> str:
+def axes_of(array: xr.DataArray, settings: Settings) -> str:
     axes = settings.axes
     if axes is None and (axes := axes_named(xarrays.dimension_names(array))):
         if not has_plane(axes):

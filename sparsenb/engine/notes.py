@@ -40,7 +40,7 @@ def copied_unasked(images: Named) -> str | None:
     if not found:
         return None
     guesses = "; ".join(f"{_listed(places)} {guess}" for guess, places in found.items())
-    return f"{guesses}, and so is copied exactly. To denoise such a band, name it in bands"
+    return f"{guesses}. Such a band is copied exactly, unless you name it in bands."
 
 
 def log_doubts(images: Named, file: str = "") -> None:

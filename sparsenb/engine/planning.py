@@ -21,6 +21,7 @@ from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.support.array_types import Array, Integers
 
+_NOT_CHOSEN = "it was left out when the noise was measured"
 _NOT_CALM = "the calm region shows no noise, so the whole image was measured"
 
 
@@ -112,7 +113,8 @@ def _noises(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[C
         noises.update(
             zip(alike, estimate_bands(bands, stated if isinstance(stated, str) else None), strict=True)
         )
-    return [noise if isinstance(noise, ChannelNoise) else NO_NOISE for noise in noises.values()]
+    left_out = NO_NOISE if job.settings.bands is None else replace(NO_NOISE, note=_NOT_CHOSEN)
+    return [noise if isinstance(noise, ChannelNoise) else left_out for noise in noises.values()]
 
 
 def _measured_on_calm(

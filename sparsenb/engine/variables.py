@@ -5,7 +5,7 @@ Files and xarray objects both ask here, so that they agree.
 
 import posixpath
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ from sparsenb.engine.intensity import states_speckle
 from sparsenb.engine.job import MAX_CHANNELS, Job
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.settings import Settings, unknown_name
+from sparsenb.errors import InputError
 from sparsenb.labels.bands import MASK
 from sparsenb.labels.quantities import ANCILLARY, Quantity
 from sparsenb.labels.roles import BY_LABELS, COMPLEX
@@ -78,6 +79,14 @@ def _own_settings(candidate: Candidate, everyone: Sequence[Candidate], settings:
     if candidate.copied and not is_overruled:
         return candidate.copied
     return NOT_CHOSEN if bands == [] else own
+
+
+def check_one_grid(jobs: Iterable[Job]) -> None:
+    """For a calm region that is given in pixels, which on another grid are another place."""
+    if len({job.layout.canonical_shape[-2:] for job in jobs if job.settings.calm}) > 1:
+        raise InputError(
+            "the images differ in size, so one calm region of pixels cannot serve all: choose some"
+        )
 
 
 def stacks(jobs: Mapping[Key, Job], places: Mapping[Key, tuple[str, Hashable]]) -> list[list[Key]]:

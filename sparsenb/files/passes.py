@@ -143,7 +143,8 @@ class DenoiseTogether:
         results, originals = denoise_tile(self.plan, lambda _: pixels, of_all), pixels[within(of_all, window)]
         for place, own in self.writes:
             result = results[place].astype(own.plan.job.result_dtype, copy=False)
-            own.save(core, own.stored(core, result, originals[place].astype(images[place].dtype, copy=False)))
+            original = np.ma.getdata(originals)[place].astype(images[place].dtype, copy=False)
+            own.save(core, own.stored(core, result, original))
 
 
 def read_together(images: Sequence[Image], window: Window) -> Array:

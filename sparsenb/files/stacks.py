@@ -14,6 +14,7 @@ from sparsenb.files.passes import Denoise, DenoiseTogether, Pass, read_together
 def chosen_parts(inputs: Sequence[Input]) -> dict[int, Part]:
     """Those to denoise, by their images' indices."""
     jobs = {input.index: input.job() for input in inputs if not input.copied}
+    variables.check_one_grid(jobs.values())
     parts = {at: Part(inputs[at], inputs[at].image(), job) for at, job in jobs.items()}
     places = {at: (parts[at].image.name, parts[at].image.grid) for at in jobs}
     for members in variables.stacks(jobs, places):

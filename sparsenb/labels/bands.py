@@ -1,6 +1,7 @@
 """What the labels of one band say about it."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,7 @@ WAVELENGTH_KEYS = ("wavelength", "center_wavelength", "central_wavelength")
 # GDAL's word for a band of classes.
 LAYER_TYPE, THEMATIC = "LAYER_TYPE", "thematic"
 DESCRIBING_KEYS = ("long_name", "standard_name", LAYER_TYPE, *FLAG_KEYS, *WAVELENGTH_KEYS)
-_NO_NAMES = ("", "image", "band_data")  # what readers call an array that has none
+_NO_NAME = re.compile(r"|image|band_data|band_\d+")  # what readers call an array that has none
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def _names(variable: str, own: Sequence[str], long_names: Sequence[str]) -> Sequ
     if any(name and not is_number(name) for name in own):
         return own
     if len(own) == 1:
-        return [long_names[0] or variable if variable in _NO_NAMES else variable]
+        return [long_names[0] or variable if _NO_NAME.fullmatch(variable) else variable]
     return long_names if len(set(long_names)) > 1 else own
 
 
