@@ -14,7 +14,7 @@ from sparsenb.arrays.selections import calm_in, masks_on
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.settings import Settings
-from sparsenb.engine.variables import Candidate, choose
+from sparsenb.engine.variables import Candidate, choose, refusal
 from sparsenb.errors import InputError
 from sparsenb.geometry.axes import resolve_axes
 from sparsenb.labels import xarrays
@@ -74,7 +74,7 @@ def prepare(array: xr.DataArray, settings: Settings, mask: AnyArray) -> Prepared
     if (why := text(array.attrs, COPIED_KEY)) and settings.axes is None:
         (own,) = choose([candidate(array, xarrays.own_name(array), why, settings)], settings)
         if isinstance(own, str):
-            raise InputError(f"the array cannot be denoised: it is {why}")
+            raise refusal("the array", why)
     if isinstance(mask, str):
         settings = replace(settings, mask_name=NamedMask.of(mask))
     return prepare_chosen(array, settings, mask, "the image" if array.name is None else repr(array.name))

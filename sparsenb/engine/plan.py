@@ -76,7 +76,7 @@ class Plan:
 
     @property
     def noise(self) -> NoiseModel:
-        return NoiseModel(tuple(band.noise for band in self.bands))
+        return NoiseModel(tuple(band.noise for band in self.bands), self.job.band_names)
 
     @cached_property
     def copied_bands(self) -> tuple[int, ...]:

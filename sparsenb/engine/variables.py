@@ -30,11 +30,12 @@ class Candidate(NamedTuple):
     """An array of a dataset: what users may call it and its bands, and why it is no image, if it is not."""
 
     path: Hashable
-    band_names: Sequence[str] = ()
-    copied: str | None = None
+    band_names: Sequence[str]
+    copied: str | None
 
     def is_called(self, name: Hashable) -> bool:
-        return name in (self.path, str(self.path), posixpath.basename(str(self.path)))
+        only_band = self.band_names if len(self.band_names) == 1 else ()
+        return name in (self.path, str(self.path), posixpath.basename(str(self.path)), *only_band)
 
     def has(self, name: str) -> bool:
         return self.is_called(name) or name in self.band_names
@@ -48,6 +49,12 @@ def choose(candidates: Sequence[Candidate], settings: Settings) -> list[Settings
                 paths = [str(c.path) for c in candidates if len(candidates) > 1]
                 raise unknown_name(option, name, paths + [band for c in candidates for band in c.band_names])
     return [_own_settings(candidate, candidates, settings) for candidate in candidates]
+
+
+def refusal(name: str, why: str) -> InputError:
+    """For an image that is to be copied, where there is no other."""
+    way_out = ". If it is imagery, name it in bands" if why in BY_LABELS else ""
+    return InputError(f"{name} cannot be denoised: it is {why}{way_out}")
 
 
 def _own_settings(candidate: Candidate, everyone: Sequence[Candidate], settings: Settings) -> Settings | str:

@@ -10,7 +10,7 @@ import numpy as np
 from sparsenb.engine.intensity import for_intensity, intensity
 from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings, unknown_name
-from sparsenb.engine.variables import NOT_CHOSEN, Candidate, choose
+from sparsenb.engine.variables import NOT_CHOSEN, Candidate, choose, refusal
 from sparsenb.errors import InputError
 from sparsenb.files.tile_store import TileStore
 from sparsenb.geometry.axes import resolve_axes
@@ -94,7 +94,7 @@ class Input:
             return self.mask.open().images[0]
         named, images = self.settings.mask_name, self.source.open().images
         return named and next(
-            (image for image in images if Candidate(image.name).is_called(named.name)), None
+            (image for image in images if _candidate(image, self.settings).is_called(named.name)), None
         )
 
     def job(self) -> Job:
@@ -177,5 +177,5 @@ def open_inputs(path: PathLike | Location, request: Request) -> tuple[Source, li
         inputs.append(Input(reference, at, mask, *((settings, own) if isinstance(own, str) else (own, None))))
     chosen = {at for at, input in enumerate(inputs) if not input.copied}
     if not chosen:
-        raise InputError(f"{source.name} cannot be denoised: it is {inputs[wanted[0]].copied}")
+        raise refusal(source.name, str(inputs[wanted[0]].copied))
     return source, inputs, chosen

@@ -15,6 +15,7 @@ from sparsenb.files import passes, workspace
 from tests.files.helpers import write_geotiff
 from tests.files.test_files_and_xarray import assert_agree
 from tests.scenes import rms
+from tests.test_classes import GRADES
 from tests.test_variables import BANDS, FAST, PLANE, changed, scene, single_look
 
 pytestmark = pytest.mark.filterwarnings(
@@ -75,6 +76,23 @@ def test_the_work_is_done_once_and_a_lost_tile_is_made_again(monkeypatch):
         sparsenb.denoise_file("in.nc", "out.nc", calm=np.s_[:30, :30], **FAST)
     xr.testing.assert_equal(xr.load_dataset(sparsenb.denoise_file("in.nc", "out.nc", **FAST)), expected)
     assert len(calls) == 3
+
+
+def test_variables_of_different_types_share_their_shards():
+    encoding = {name: {"chunks": (1, 32, 36), "shards": (2, 64, 72)} for name in ("red", "nir")}
+    scene().to_zarr("in.zarr", encoding=encoding, zarr_format=3)
+    assert_agree("in.zarr")
+
+
+@pytest.mark.parametrize("tags", [{"LAYER_TYPE": "thematic"}, {"flag_values": "1 2"}, {"wavelength": "1375"}])
+def test_what_a_geotiff_declares_comes_before_the_pixels(tags):
+    is_measured, red = "wavelength" in tags, scene().red[1].values
+    second = GRADES[:64, :72] if is_measured else scene().SCL[1].values
+    write_geotiff("in.tif", np.array([red, second]))
+    with rasterio.open("in.tif", "r+") as file:
+        file.update_tags(2, **tags)
+    result = sparsenb.open(assert_agree("in.tif", sigma=1))
+    assert (result[1] != second).any() == is_measured
 
 
 def named_bands():
