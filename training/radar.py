@@ -38,6 +38,10 @@ class Radar(NamedTuple):
         fields = fft.ifft2((parts[0] + 1j * parts[1]) * self._window(shape), norm="ortho")
         return self._on_the_map((abs(fields) ** 2).mean(0) / 2)
 
+    def measure(self, rng, power, floor=0.0):
+        """With speckle on the power and on the thermal noise, whose mean is then subtracted."""
+        return (power + floor) * self.speckle(rng, power.shape) - floor
+
     def seen(self, reflectivity):
         """The mean power that the radar measures of this ground."""
         return self._on_the_map(self._focused(reflectivity))
@@ -93,22 +97,28 @@ def farmland(rng, side, *, flooded=0.2, parcel=24, texture=1.0, targets=0.001):
     return Ground(np.float32(10 ** (decibels / 10)), water, points)
 
 
+def any_ground(rng, scene):
+    """The power of farmland, or of (windows, Y, X) pictures with a photograph's contrast."""
+    count, side, _ = scene.shape
+    if rng.random() < 0.4:
+        if rng.random() < 0.3:  # the picture is the power, or the amplitude
+            return (scene + np.exp(rng.uniform(0, 4))) ** rng.choice([1, 2])
+        return np.exp((scene / np.exp(rng.uniform(3, 5.5))).clip(max=12))
+    kind = {
+        "flooded": rng.choice([0, rng.uniform(0, 0.6), rng.uniform(0, 1)]),
+        "parcel": round(np.exp(rng.uniform(1.8, 3.8))),
+        "texture": rng.uniform(0, 2),
+        "targets": np.exp(rng.uniform(-9, -4)),
+    }
+    grounds = [farmland(rng, side, **kind).power for _ in range(min((count + 1) // 2, 3))]
+    turned = [np.rot90(grounds, turns, (2, 3)).reshape(-1, side, side) for turns in (0, 1)]
+    return np.concatenate(turned)[:count]
+
+
 def in_logarithms(rng, scene):
-    """Clean and noisy log power from any radar. The ground is farmland, or (windows, Y, X) pictures."""
-    radar, (count, side, _) = Radar.draw(rng), scene.shape
-    if radar.oversampling is not None:
-        count = min(count, 10)  # they are slow to draw
-    if rng.random() < 0.6:
-        kind = {
-            "flooded": rng.choice([0, rng.uniform(0, 0.6)]),
-            "parcel": round(np.exp(rng.uniform(1.8, 3.8))),
-            "texture": rng.uniform(0, 2),
-            "targets": np.exp(rng.uniform(-9, -4)),
-        }
-        grounds = [farmland(rng, side, **kind).power for _ in range(min(count // 2 + 1, 3))]
-        power = np.concatenate([np.rot90(grounds, turns, (2, 3)).reshape(-1, side, side) for turns in (0, 1)])
-    else:
-        power = np.exp((scene / np.exp(rng.uniform(3, 5.5))).clip(max=12))
-    clean = np.log(radar.seen(power[:count]))
+    """Clean and noisy log power from any radar over any ground."""
+    radar = Radar.draw(rng)
+    scene = scene if radar.oversampling is None else scene[:10]  # such speckle is slow to draw
+    clean = np.log(radar.seen(any_ground(rng, scene)))
     noise = np.log(radar.speckle(rng, clean.shape) + 1e-12)
     return clean + noise.mean(), clean + noise

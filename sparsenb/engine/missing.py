@@ -24,7 +24,6 @@ class MissingRule:
     values: tuple[float, ...] = ()  # missing wherever they occur
     guess_fill: bool = False  # squares of one value are fill, with that value's pixels nearby...
     never_fill: tuple[float, ...] = ()  # ...unless it is one of these, as zero is among sparse counts
-    positive_only: bool = False
     in_lines: tuple[float, ...] = ()  # fill only along a row or column of it, and data elsewhere
 
     def find(self, pixels: Array, mask: Mask | None, xp: ArrayModule) -> Any:

@@ -125,7 +125,7 @@ class ChannelNoise:
             "two rising measured signals",
         )
         floor = finite_numbers(self.floor, "floor", 0)
-        needs(0 <= floor < 1e100, "a floor of 0 or more, as power and not in dB")
+        needs(floor >= 0, "a floor of 0 or more, as power and not in dB")
         needs(self.looks is not None or not floor, "looks to go with its floor")
         needs(self.clipped in (False, True), "true or false for clipped")
         needs(self.scale in SPECKLE_SCALES, f"a scale among {SPECKLE_SCALES}")

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsenb.kernels import Kernels
-from sparsenb.kernels.cells import shifted
 from sparsenb.kernels.cpu import ops as cpu_ops
 from sparsenb.kernels.formulas.pixels import table_points
 from sparsenb.kernels.formulas.variance_map import Step
 from sparsenb.noise.channel import log_gamma_moments
-from sparsenb.support.array_types import Doubles, Floats
+from sparsenb.support.array_types import ArrayModule, Doubles, Floats
 
 TYPICAL = 2.0**22  # the plain value of a typical pixel
 _POINTS = table_points()
@@ -22,13 +21,14 @@ _DARKEST = 0.01  # of the floor: the least result, where it must be positive
 _SOFTNESS = 0.8  # sigmas over which a dark pixel comes to be lifted
 _GAP = 2  # pixels between the median's taps: speckle hardly correlates so far
 _RARE, _IMPOSSIBLE = 1e-6, 1e-10  # odds of speckle between which a bright pixel comes to be kept
+_WIDEST_ANGLE = 36  # beyond the tables' range, and still within float32
 _PATCH = 64  # pixels a side of the speckle on which the tables are calibrated
 
 
 def log_power(power: Doubles, floor: float) -> Doubles:
-    """About log(2 × (power + floor)), but finite for any power."""
+    """About log(power + floor), but finite for any power."""
     knee = max(_KNEE * floor, 1e-100)
-    return np.arcsinh((power + floor) / knee) + math.log(knee)
+    return np.arcsinh((power + floor) / knee) + math.log(knee / 2)
 
 
 def lift_dark_tail(logs: Floats, lift: Floats, step: Step, ops: Kernels) -> Floats:
@@ -36,12 +36,17 @@ def lift_dark_tail(logs: Floats, lift: Floats, step: Step, ops: Kernels) -> Floa
 
     With few looks the logarithm has a tail so long that its pixels would stay as black dots.
     """
-    xp, median = ops.xp, logs
-    for axis, gap in ((2, _GAP * step[1]), (1, _GAP * step[0])):
-        before, here, after = shifted(median, gap, axis, xp)[::gap]
-        median = xp.maximum(xp.minimum(before, after), xp.minimum(xp.maximum(before, after), here))
+    xp, (down, across) = ops.xp, (_GAP * side for side in step)
+    # Reflecting about the edge's own pixels would make both neighbours there the same one.
+    padded = xp.pad(logs, [(0, 0), (down, down), (across, across)], "symmetric")
+    rows = _middle(padded[..., : -2 * across], padded[..., across:-across], padded[..., 2 * across :], xp)
+    median = _middle(rows[:, : -2 * down], rows[:, down:-down], rows[:, 2 * down :], xp)
     logs += ops.apply_curve(xp.ascontiguousarray(logs - median), lift)
     return logs
+
+
+def _middle(first: Floats, second: Floats, third: Floats, xp: ArrayModule) -> Floats:
+    return xp.maximum(xp.minimum(first, second), xp.minimum(xp.maximum(first, second), third))
 
 
 class Tables(NamedTuple):
@@ -64,22 +69,18 @@ class Speckle:
         per_log = 1 / (strength * self._sigma)
 
         # Where the floor matters, so does the signal to how far the mean's logarithm lies above the mean one.
-        flat = self._flat(np.geomspace(self._far_above_floor / 1e4, self._far_above_floor, 24), strength)
+        flat = self._flat(self._floor * np.geomspace(0.1, 1000, 24), strength)
         mean_logs = self._lifted(flat).mean((1, 2), dtype=float)
         shortfall = self._logs(flat.mean((1, 2))) - mean_logs
         logs = _POINTS / per_log
         inverse = self._plain(logs + np.interp(logs, mean_logs, shortfall))
-        curve, lift = per_log * self._logs(_POINTS), per_log * self._lift(logs)
+        curve, lift = per_log * self._logs(_POINTS), per_log * min(strength, 1) * self._lift(logs)
         plausible = self._plausible(logs / max(strength, 1), shortfall[-1]) * per_log * max(strength, 1)
         return Tables(*(table.astype(np.float32) for table in (curve, lift, plausible, inverse)))
 
     @cached_property
     def _sigma(self) -> float:
         return log_gamma_moments(self.looks)[1] ** 0.5
-
-    @property
-    def _far_above_floor(self) -> float:
-        return 1e3 * self._floor
 
     @property
     def _floor(self) -> float:
@@ -97,10 +98,10 @@ class Speckle:
     def _plain(self, logs: Doubles) -> Doubles:
         """The inverse of `_logs`."""
         knee = _KNEE * self._floor
-        most = self._logs(_POINTS[-1]) + 1
-        power = (
-            knee * np.sinh((logs.clip(None, most) + self._origin - math.log(knee)).clip(-30)) - self._floor
+        angles = (logs + self._origin - math.log(knee / 2)).clip(
+            -_WIDEST_ANGLE, _WIDEST_ANGLE * self.exponent
         )
+        power = knee * np.sinh(angles) - self._floor
         return np.maximum(power, _DARKEST * self._floor) ** (1 / self.exponent) if self.positive else power
 
     def _lift(self, height: Doubles) -> Doubles:
@@ -125,7 +126,7 @@ class Speckle:
         power = totals[:, None, None] * (speckle / speckle.mean()) - self._floor
         return np.maximum(power, 0) ** (1 / self.exponent) if self.positive else power
 
-    @cached_property
+    @property
     def _patch(self) -> Doubles:
         """Speckle's quantiles, shuffled."""
         from scipy.special import gammaincinv  # slow to import, and only speckle needs it
