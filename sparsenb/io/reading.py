@@ -130,8 +130,8 @@ def _probe(location: Location) -> Probe:
 
 def _read_as_best_match(location: Location) -> Source:
     probe = _probe(location)
-    if location.suffix in MISLEADING_SUFFIXES:
-        raise InputError(why_unread(probe))
+    if location.suffix in MISLEADING_SUFFIXES and (why := why_unread(probe)):
+        raise InputError(why)
     is_known = False
     try:
         matches = {format: format.match(probe) for format in all_formats()}

@@ -42,7 +42,8 @@ class WebFileSystem(HTTPFileSystem):
     def __init__(self, user: str = "", query: str = "", **options: Any) -> None:
         super().__init__(**options)
         self._user, self._query = user, query
-        self.client_kwargs = {"trust_env": True} | self.client_kwargs
+        timeout = aiohttp.ClientTimeout(sock_connect=PATIENCE, sock_read=PATIENCE)
+        self.client_kwargs = {"trust_env": True, "timeout": timeout} | (options.get("client_kwargs") or {})
         self._client: RetryClient | None = None
 
     def encode_url(self, url: str) -> yarl.URL:
@@ -53,8 +54,6 @@ class WebFileSystem(HTTPFileSystem):
 
     async def set_session(self) -> RetryClient:
         if self._client is None:
-            timeout = aiohttp.ClientTimeout(sock_connect=PATIENCE, sock_read=PATIENCE)
-            self.client_kwargs.setdefault("timeout", timeout)
             self._client = RetryClient(await super().set_session(), _UNHEARD, _retries(with_body=False))
         return self._client
 

@@ -184,7 +184,7 @@ def _describing(location: Location, dataset: "DatasetReader") -> dict[str, Any]:
     ]
     texts = [own.get("wavelength") or own.get("CENTRAL_WAVELENGTH_UM", "") for own in tags]
     wavelengths = [float(text) if is_number(text) else 0.0 for text in texts]
-    found = {LAYER_TYPE: kinds, "wavelength": wavelengths}
+    found: dict[str, list] = {LAYER_TYPE: kinds, "wavelength": wavelengths}
     return {key: values if len(values) > 1 else values[0] for key, values in found.items() if any(values)}
 
 
