@@ -15,6 +15,7 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 import xarray
 import zarr
@@ -317,3 +318,11 @@ def test_a_folder_is_listed_past_the_first_page_and_without_its_neighbours(bucke
     assert sorted(folder.names()) == ["1", "2", "3", "5"]
     assert not (folder / "absent").names()
     assert [request.args["prefix"] for request in s3.requests] == ["a/", "a/", "a/absent/"]
+
+
+def test_tasks_mark_masked_pixels_in_a_dataset_themselves(memory, small_tiles):
+    valid = np.indices((40, 530))[1] % 100 > 20
+    with rasterio.open(write_geotiff("in.tif", noisy(2, 40, 530)), "r+") as file:
+        file.write_mask(valid)
+    url = sparsenb.denoise_file("in.tif", f"{memory}/out.zarr", sigma=10, method="fast")
+    assert_array_equal(sparsenb.open(url).notnull(), [valid, valid])
