@@ -1,4 +1,4 @@
-"""Every method on real microscope frames that have a reference, beside a blur and BM3D."""
+"""Every method on real microscope frames that have a reference, beside a blur, BM3D and Noise2Void."""
 
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from sparsenb.engine.settings import METHODS
 SETS = {"scmos": "sCMOS", "w2s": "W2S", "fmd": "FMD"}
 BLUR_WIDTHS = (0.5, 0.6, 0.7, 0.85, 1, 1.2, 1.5, 2, 2.5, 3, 4, 5)
 BM3D_FACTORS = (0.8, 1, 1.25, 1.6)
+NOISE2VOID_STEPS = 1200
 
 
 class Pair(NamedTuple):
@@ -70,8 +71,17 @@ def ours(method, pair):
     return pair.score(denoise(pair.noisy, method=method))
 
 
+def blur_scores(sets):
+    return {source: np.array([best_blur(pair) for pair in pairs]) for source, pairs in sets.items()}
+
+
+def row(name, scores, blurs):
+    below = sum(np.count_nonzero(np.less(scores[source], blurs[source])) for source in scores)
+    return name, *map(np.mean, scores.values()), below
+
+
 def rows(scorers, sets):
-    blurs = {source: np.array([best_blur(pair) for pair in pairs]) for source, pairs in sets.items()}
+    blurs = blur_scores(sets)
     yield (
         "The raw frames",
         *(np.mean([pair.score(pair.noisy) for pair in pairs]) for pairs in sets.values()),
@@ -79,19 +89,31 @@ def rows(scorers, sets):
     )
     yield "The best Gaussian blur for each frame", *(scores.mean() for scores in blurs.values()), ""
     for name, scorer in scorers.items():
-        scores = {source: np.array([scorer(pair) for pair in pairs]) for source, pairs in sets.items()}
-        below = sum(np.count_nonzero(scores[source] < blurs[source]) for source in sets)
-        yield name, *(each.mean() for each in scores.values()), below
+        yield row(name, {source: list(map(scorer, pairs)) for source, pairs in sets.items()}, blurs)
+
+
+def noise2void_rows(sets, steps):
+    scores = {}
+    for source, pairs in sets.items():
+        results = peers.noise2void([pair.noisy for pair in pairs], steps)
+        scores[source] = [pair.score(result) for pair, result in zip(pairs, results, strict=True)]
+    yield row("Noise2Void", scores, blur_scores(sets))
 
 
 def main():
-    options = command_line(__doc__).parse_args()
+    parser = command_line(__doc__)
+    parser.add_argument("tables", nargs="*", default=["pairs"], help="pairs (the default) or noise2void")
+    options = parser.parse_args()
     sets = {source: list(pairs_of(source))[: 1 if options.trial else None] for source in SETS}
     scorers = {"BM3D after stabilising": stabilised_bm3d}
     scorers |= {f'`"{method}"`': partial(ours, method) for method in METHODS}
     columns = (f"{SETS[source]}, {len(pairs)} frames" for source, pairs in sets.items())
     header = ["PSNR, dB", *columns, "Frames below their blur"]
-    Page("detectors", write=not options.trial).table("pairs", header, rows(scorers, sets))
+    tables = {
+        "pairs": (header, rows(scorers, sets)),
+        "noise2void": (header, noise2void_rows(sets, 2 if options.trial else NOISE2VOID_STEPS)),
+    }
+    Page("detectors", write=not options.trial).tables(tables, options.tables)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Rivals, each on one thread. They are never dependencies of the package."""
 
+import tempfile
+
 import numpy as np
 
 
@@ -30,6 +32,32 @@ def bm3d(noisy, sigma):
     profile = bm3d.BM3DProfile()
     profile.num_threads = 1
     return bm3d.bm3d(noisy, sigma, profile)
+
+
+def noise2void(frames, steps):
+    """One network from `careamics`, trained on all these noisy frames and then run on each."""
+    import torch
+    from careamics import CAREamist
+    from careamics.config import create_advanced_n2v_config
+
+    torch.set_num_threads(1)
+    frames, epochs = [np.float32(frame) for frame in frames], min(steps, 30)
+    config = create_advanced_n2v_config(
+        "peer",
+        "array",
+        "YX",
+        (64, 64),
+        16,
+        epochs,
+        steps // epochs,
+        masked_pixel_percentage=2,
+        num_workers=0,
+        seed=1,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        network = CAREamist(config, work_dir=folder, enable_progress_bar=False)
+        network.train(train_data=frames)
+        return [np.squeeze(result) for result in network.predict(frames, num_workers=0)[0]]
 
 
 def non_local_means(noisy, sigma):
