@@ -154,6 +154,38 @@ def colour_noise(rng, shape):
     return noise, lags, kernel
 
 
+def demosaiced_noise(rng, shape):
+    """As `colour_noise`, but from a Bayer mosaic that is really interpolated, along the edges that it shows."""
+    y, x = np.indices(shape[1:]) % 2
+    sites = np.float32([(y == 0) & (x == 0), y != x, (y == 1) & (x == 1)])[:, None]
+    raw = sensor_noise(rng, shape) * np.tensordot(np.float32(rng.uniform(1, [2, 1, 2])), sites, 1)
+
+    def beside(values, gap, axis):
+        return np.roll(values, gap, axis), np.roll(values, -gap, axis)
+
+    guesses, costs, trust = [], [], rng.choice([0, 0.25])
+    for axis in (1, 2):  # after Hamilton and Adams
+        (before, after), bend = beside(raw, 1, axis), 2 * raw - sum(beside(raw, 2, axis))
+        guesses.append((before + after) / 2 + trust * bend)
+        costs.append(abs(before - after) + 4 * trust * abs(bend))
+    green = np.where(sites[1], raw, np.where(costs[0] < costs[1], *guesses))
+    tent, follows_green = np.outer([1, 2, 1], [1, 2, 1]) / 4, rng.random() < 0.6
+    tints = [
+        filtered((raw - follows_green * green) * site, tent) - (not follows_green) * green
+        for site in sites[::2]
+    ]
+    colours = green + np.array([tints[0], 0 * green, tints[1]])
+    grey = np.tensordot([0.3, 0.59, 0.11], colours, 1)
+    tint = blur(colours[rng.integers(3)] - grey, (0, *[rng.choice([0, rng.uniform(0.5, 2.5)])] * 2))
+    kernel = [_UNFILTERED, smoothing(rng), interpolation(rng)][rng.choice(3, p=[0.5, 0.25, 0.25])]
+    noise = grey + rng.uniform(0.8, 2) * tint
+    noise = wrapped(np.float32(noise), kernel) + log_uniform(rng, 0.03, 0.4) * (
+        noise - blur(noise, (0, 0.7, 0.7))
+    )
+    noise = np.float32(noise / noise.std())
+    return noise, measured_autocovariance(noise), kernel
+
+
 def _adaptive_detail(rng, raw):
     """Demosaicing follows the edges that it sees in the noise, so its finest detail comes and goes."""
     along = [np.roll(raw, 1, axis) + np.roll(raw, -1, axis) - 2 * raw for axis in (1, 2)]

@@ -22,7 +22,7 @@ def field(rng, shape, widths):
     return (values - values.mean()) / (values.std() + 1e-9)
 
 
-def _leaves(rng, side, smallest):
+def leaves(rng, side, smallest):
     """Labels of occluding polygons with power-law sizes, and their number."""
     canvas = Image.new("I", (side, side), 0)
     pen, count = ImageDraw.Draw(canvas), int(min(2500, (side / smallest) ** 2 / 4)) + 6
@@ -41,7 +41,7 @@ def _leaves(rng, side, smallest):
 def dead_leaves(rng, side):
     """Occluding shapes with shading, textures and gratings."""
     shape = (2 * side, 2 * side)
-    leaf, count = _leaves(rng, 2 * side, rng.choice([2, 4, 10, 25, 60]))
+    leaf, count = leaves(rng, 2 * side, rng.choice([2, 4, 10, 25, 60]))
     shade = field(rng, shape, 25)
     image = rng.uniform(15, 50) * rng.standard_normal(count)[leaf] + rng.uniform(0, 30) * shade
     for width in (1.2, 3, 8):
@@ -56,7 +56,7 @@ def dead_leaves(rng, side):
 
 def collage(rng, side):
     """Photographs that occlude one another."""
-    leaf, count = _leaves(rng, 2 * side, rng.choice([15, 40]))
+    leaf, count = leaves(rng, 2 * side, rng.choice([15, 40]))
     sources = np.array([photograph(rng, side) for _ in range(3)])
     choice = rng.integers(3, size=count)[leaf]
     cover = [blur(choice == source, rng.uniform(0.7, 1.2))[::2, ::2] for source in range(3)]
@@ -68,7 +68,7 @@ def components(rng, side):
     if rng.random() < 0.6:
         colours = colour_photograph(rng, side)
     else:  # grey photographs, tinted leaf by leaf
-        leaf, count = _leaves(rng, 2 * side, rng.choice([8, 20, 60]))
+        leaf, count = leaves(rng, 2 * side, rng.choice([8, 20, 60]))
         sources, choice = (
             np.array([photograph(rng, side) for _ in range(4)]),
             rng.integers(4, size=count)[leaf],
@@ -206,29 +206,6 @@ def movie(rng, shape, stills):
         distance = (y - path[:, :1, None]) ** 2 + (x - path[:, 1:, None]) ** 2
         image += height[:, None, None] * np.exp(-distance / (2 * log_uniform(rng, 0.8, 6) ** 2))
     return image
-
-
-def terrain(rng, side):
-    """Ground from above: parcels, and texture down to the pixel that is rougher in some places."""
-    shape = (side, side)
-    sparkling = rng.random() < 0.35  # roofs, rocks and ships, in place of patches of roughness
-    grain = rng.standard_t(rng.uniform(1.6, 3), shape) if sparkling else rng.standard_normal(shape)
-    slope = rng.uniform(0, 1.5) * (not sparkling or rng.random() < 0.6)
-    radius = np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side)) + 0.02
-    grain = fft.irfft2(fft.rfft2(grain) / radius**slope, shape)
-    roughness = sum(field(rng, shape, log_uniform(rng, *widths)) for widths in ((0.7, 2), (2, 12))) / 2**0.5
-    image = grain / grain.std() * np.exp(rng.uniform(0 if sparkling else 0.25, 0.8) * roughness)
-    leaf, count = _leaves(rng, side, rng.choice([1.5, 3, 8]))
-    if rng.random() < 0.6:
-        image = (
-            image * rng.lognormal(0, 0.5, count)[leaf]
-            + rng.exponential(1.5) * rng.standard_normal(count)[leaf]
-        )
-    if rng.random() < 0.25:  # water
-        image = np.where(
-            field(rng, shape, log_uniform(rng, 5, 25)) > rng.uniform(0, 1.7), -3 * image.std(), image
-        )
-    return blur(image, rng.choice([rng.uniform(0, 0.5), rng.uniform(0.4, 0.8), rng.uniform(0.4, 1.3)]))
 
 
 def overview(rng, side):

@@ -16,7 +16,7 @@ from training.examples import draw_pools
 from training.exposures import Exposures, draw_scenes
 from training.pools import kept
 
-_COLOUR_SAMPLES, _VARIANCE_SAMPLES = 36_000, 26_000
+_COLOUR_SAMPLES, _VARIANCE_SAMPLES = 50_000, 60_000
 _TOO_MUCH = 0.58  # the share of the loss for finding too much noise: leaving some is the lesser harm
 _NO_POWER = 0.01  # of the noise's variance: errors at frequencies as weak as this do not matter
 # From lags 0 to 7 along one axis to the variances of the 8 cosines, and of the 2 lowest at half size.
@@ -30,43 +30,55 @@ _SPECTRA_OF_LAGS = np.r_[_FULL_SIZE, _FULL_SIZE[:2] @ _HALF_SIZE / 2]
 class Network(nn.Module):
     """What `networks.judge` computes."""
 
-    def __init__(self, features, hidden, outputs):
+    def __init__(self, features, hidden, outputs, together):
         super().__init__()
-        sizes = [(features, hidden), (hidden, hidden), (hidden + features, outputs)]
+        sizes = [(features, hidden), (hidden * (3 if together else 1), hidden), (hidden + features, outputs)]
         self.layers = nn.ModuleList(itertools.starmap(nn.Linear, sizes))
         nn.init.zeros_(self.layers[-1].weight)
 
-    def forward(self, features):
-        hidden = features
-        for layer in self.layers[:-1]:
-            hidden = nn.functional.silu(layer(hidden))
-        return self.layers[-1](torch.cat([hidden, features], -1))
+    def forward(self, features, sizes=None):
+        """Runs of rows with these `sizes` are judged together."""
+        first, second, last = self.layers
+        hidden = nn.functional.silu(first(features))
+        if sizes is not None:
+            shared = [torch.segment_reduce(hidden, pick, lengths=sizes) for pick in ("mean", "max")]
+            hidden = torch.cat([hidden, torch.cat(shared, -1).repeat_interleave(sizes, 0)], -1)
+        return last(torch.cat([nn.functional.silu(second(hidden)), features], -1))
 
 
 def pinball(estimate, truth, quantile):
     return torch.maximum(quantile * (truth - estimate), (1 - quantile) * (estimate - truth))
 
 
-def fit(name, features, truth, hidden, outputs, loss_of, steps):
-    """The last step's weights. A twentieth of the rows is held out, and only reported."""
+def fit(name, loss_of, hidden, outputs, steps, features, truth, sizes=None, jitter=0.0):
+    """The last step's weights. A twentieth of the samples is held out, and only reported.
+
+    `jitter` is noise on the features, which keeps a network from learning its samples by heart.
+    """
     torch.manual_seed(0)
     features, truth = (torch.tensor(np.float32(values)) for values in (features, truth))
-    network, held_out = Network(features.shape[1], hidden, outputs), len(features) // 20
+    together = sizes is not None
+    network = Network(features.shape[1], hidden, outputs, together)
+    sizes = torch.tensor(sizes) if together else torch.ones(len(features), dtype=int)
+    rows_of, held_out = torch.arange(len(features)).split(sizes.tolist()), len(sizes) // 20
+
+    def loss_on(chosen, jitter=0.0):
+        rows = torch.cat([rows_of[index] for index in chosen.tolist()]) if together else chosen
+        seen = features[rows] + jitter * torch.randn(len(rows), features.shape[1])
+        return loss_of(network(seen, sizes[chosen] if together else None), truth[rows])
+
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.15, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, 4e-3, steps, pct_start=0.05, final_div_factor=100
     )
     for _ in range(steps):
-        rows = torch.randint(held_out, len(features), (256,))
         optimiser.zero_grad()
-        loss_of(network(features[rows]), truth[rows]).backward()
+        loss_on(torch.randint(held_out, len(sizes), (48 if together else 256,)), jitter).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         schedule.step()
-    seen, unseen = (
-        loss_of(network(features[part]), truth[part]).item() for part in (np.s_[held_out:], np.s_[:held_out])
-    )
-    print(f"{name}: loss {seen:.4f} on {len(features) - held_out} rows, {unseen:.4f} held out", flush=True)
+    unseen, seen = (loss_on(part).item() for part in torch.arange(2 * held_out).split(held_out))
+    print(f"{name}: loss {seen:.4f}, and {unseen:.4f} held out", flush=True)
     return {
         f"{name}/{index}/{part}": values.detach().half().numpy()
         for index, layer in enumerate(network.layers)
@@ -76,10 +88,11 @@ def fit(name, features, truth, hidden, outputs, loss_of, steps):
 
 def samples(seed, count):
     """Exposures, with their sample and its blocks."""
-    exposures = Exposures(np.random.default_rng(seed), kept(draw_pools, 0, 800) | kept(draw_scenes, 0, 500))
+    exposures = Exposures(np.random.default_rng(seed), kept(draw_pools, 0, 800) | kept(draw_scenes, 0, 1500))
     for _ in range(count):
         exposure = exposures.draw()
-        sample = Sample(exposure.noisy, None, np.zeros((len(exposure.noisy), 2), int))
+        corners = np.zeros((len(exposure.noisy), 2), int)
+        sample = Sample(exposure.noisy, exposure.missing, corners, exposure.residue)
         if blocks := blocks_of(sample):
             yield exposure, sample, blocks
 
@@ -90,8 +103,8 @@ def colour_rows(rng, count):
         lags = exposure.autocovariance
         lags = measured_autocovariance(exposure.noisy - exposure.clean) if lags is None else lags
         spectrum = _SPECTRA_OF_LAGS @ lags[7:, 7:] @ _SPECTRA_OF_LAGS.T
-        own = colour.spectra_of(blocks, exposure.radar).features
-        features += [own, colour.transposed(own)]
+        spectra = colour.spectra_of(blocks, exposure.radar)
+        features += [np.float32(spectra.features(turned)) for turned in (False, True)]
         truth += [spectrum, spectrum.T]
     return {"features": np.float32(features), "truth": np.float32(truth).clip(0)}
 
@@ -124,20 +137,35 @@ def log_variance(noise, spectrum):
     return np.average(np.log(ratios + 1e-30), 0, spectrum[1:] ** 0.75) - bias
 
 
+def true_log_variance(exposure, sample, spectrum):
+    noise = replace(sample, residue=(exposure.noisy - exposure.clean) / exposure.level)
+    blocks = blocks_of(noise)
+    found = log_variance(blocks, spectrum)
+    if sample.missing is not None and (whole := blocks_of(replace(noise, missing=None))):
+        # Patched holes distort the noise's spectrum, so take its mean level from before they were made.
+        found += np.average(log_variance(whole, spectrum), 0, np.diff(whole.bins))
+        found += 2 * np.log(whole.unit / blocks.unit) - np.average(
+            log_variance(blocks, spectrum), 0, np.diff(blocks.bins)
+        )
+    return found
+
+
 def variance_rows(count):
     """The bins' features and true variances, and for each sample what the regions' network starts from."""
     features, truth, regional = [], [], []
     for exposure, sample, blocks in samples(1, count):
         spectra = colour.spectra_of(blocks, exposure.radar)
         correlation = colour.estimate_correlation(spectra)
-        spectrum = colour.spectrum_of(correlation)
         evidence = bounds.evidence_of(blocks, spectra, correlation, exposure.radar)
-        noise = blocks_of(replace(sample, residue=(exposure.noisy - exposure.clean) / exposure.level))
+        true = true_log_variance(exposure, sample, colour.spectrum_of(correlation))
         features.append(evidence.features)
-        truth.append(np.maximum(log_variance(noise, spectrum) - np.log(evidence.bound), -12))
+        truth.append(np.maximum(true - np.log(evidence.bound), -12))
         loudest = 2 * np.log(np.quantile(np.ravel(exposure.level)[::17], 0.97))
-        regional.append((replace(blocks, deviations=None, energy=None), evidence, loudest))
-    return np.concatenate(features), np.concatenate(truth), regional
+        regional.append(
+            (replace(blocks, deviations=None, energy=None, centre_energy=None), evidence, loudest)
+        )
+    sizes = list(map(len, truth))
+    return {"features": np.concatenate(features), "truth": np.concatenate(truth), "sizes": sizes}, regional
 
 
 def variance_loss(outputs, truth):
@@ -153,6 +181,8 @@ def variance_loss(outputs, truth):
 
 def region_rows(regional):
     for blocks, evidence, loudest in regional:
+        if blocks.cancelled:
+            continue
         points = bounds.estimate_points(blocks, evidence)
         expected = curve.fit_curve(points).at(blocks.mean)
         if (features := bounds.regional_features(blocks, evidence, expected, points)) is not None:
@@ -160,7 +190,7 @@ def region_rows(regional):
 
 
 def region_loss(outputs, truth):
-    return pinball(outputs[:, 0], truth, 1 - _TOO_MUCH).mean()
+    return (outputs[:, 0] - truth).abs().mean()
 
 
 def save(weights):
@@ -171,22 +201,16 @@ def save(weights):
 
 def main():
     torch.set_num_threads(1)
-    rows = kept(colour_rows, 0, _COLOUR_SAMPLES)
+    knots = colour.LAGS_OF_POWER.shape[1] ** 2
     weights = fit(
-        "colour",
-        rows["features"],
-        rows["truth"],
-        128,
-        colour.LAGS_OF_POWER.shape[1] ** 2,
-        colour_loss,
-        15_000,
+        "colour", colour_loss, 128, knots, 16_000, jitter=0.05, **kept(colour_rows, 0, _COLOUR_SAMPLES)
     )
     save(weights)
-    features, truth, regional = variance_rows(_VARIANCE_SAMPLES)
-    weights |= fit("variance", features, truth, 128, 3, variance_loss, 24_000)
+    rows, regional = variance_rows(_VARIANCE_SAMPLES)
+    weights |= fit("variance", variance_loss, 128, 3, 30_000, jitter=0.03, **rows)
     save(weights)
     features, truth = zip(*region_rows(regional), strict=True)
-    save(weights | fit("regions", features, truth, 48, 1, region_loss, 4_000))
+    save(weights | fit("regions", region_loss, 48, 1, 8_000, features, truth))
 
 
 if __name__ == "__main__":

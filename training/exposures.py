@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from training import detectors, drawings
+from training import detectors, drawings, landscapes, radar
 from training.detectors import WHITE, Detector
 from training.drawings import log_uniform
 
 _SIDE = 144
 _PHOTOGRAPHS = ("photographs", "collages", "soft")
+_GROUND = {"landscapes": 60, "coarse landscapes": 26, "overviews": 10, "sparkles": 5}
 _SCENES = {
-    "photographs": 20, "collages": 3, "soft": 5, "leaves": 7, "cells": 26, "terrain": 24,
-    "overviews": 3, "spots": 8, "beads": 9, "flat": 6,
+    "photographs": 22, "collages": 3, "soft": 5, "leaves": 6, "cells": 28,
+    "landscapes": 4, "coarse landscapes": 2, "overviews": 2, "sparkles": 5, "spots": 8, "beads": 12, "flat": 6,
 }  # fmt: skip
 
 
@@ -26,12 +27,16 @@ class Exposure(NamedTuple):
     autocovariance: np.ndarray | None  # None where it must be measured on the noise itself
     level: np.ndarray | float = 1.0  # the local factor on sigma, which is 1 in the quieter parts
     radar: bool = False
+    residue: np.ndarray | None = None  # the noise, with what other bands would leave of the scene
+    missing: np.ndarray | None = None
 
 
 def draw_scenes(rng, size):
     """Scenes that are easily mistaken for noise, beside those that the presets are trained on."""
     draws = {
-        "terrain": drawings.terrain,
+        "landscapes": landscapes.landscape,
+        "coarse landscapes": landscapes.coarse_landscape,
+        "sparkles": landscapes.sparkles,
         "overviews": drawings.overview,
         "spots": drawings.spots,
         "beads": drawings.beads,
@@ -46,26 +51,46 @@ class Exposures:
     def __init__(self, rng, pools):
         self.rng, self.pools = rng, pools
         self.kinds = [
-            (33, self._white),
-            (30, self._detected),
+            (36, self._white),
+            (42, self._detected),
             (13, self._correlated),
-            (13, self._colour_processed),
+            (25, self._colour_processed),
             (6, self._enlarged),
             (3, self._compressed),
-            (8, self._radar),
-            (4, self._speckle),
+            (34, self._satellite),
+            (14, self._radar),
+            (3, self._speckle),
         ]
 
     def _pick(self, options, odds):
         return options[self.rng.choice(len(options), p=np.divide(odds, sum(odds)))]
 
     def draw(self):
-        side = self._pick([32, 64, 96, 128], [1, 2, 12, 3])
+        side = self._pick([32, 48, 64, 96, 128], [1, 1.5, 2, 12, 3])
         count = self._pick([1, 2, 4, 7, 14, 30], [5, 4, 5, 4, 2, 1])
         odds, kinds = zip(*self.kinds, strict=True)
         name = self._pick(list(_SCENES), list(_SCENES.values()))
         exposure = self._pick(kinds, odds)(name, (count, side, side))
-        return self._with_spikes(exposure) if self.rng.random() < 0.08 else exposure
+        if self.rng.random() < 0.08:
+            exposure = self._with_spikes(exposure)
+        if self.rng.random() < 0.15 and not exposure.radar:
+            exposure = self._with_residue(exposure, name)
+        return self._with_holes(exposure) if self.rng.random() < 0.08 else exposure
+
+    def _with_residue(self, exposure, name):
+        noise = exposure.noisy - exposure.clean
+        left = self._scene(self.rng.choice([name, "landscapes"]), noise.shape)
+        loudness = log_uniform(self.rng, 0.05, 8) * noise.std() / (np.diff(left).std() + 1e-6)
+        return exposure._replace(residue=noise + loudness * left)
+
+    def _with_holes(self, exposure):
+        """Gaps between scan lines, clouds, or dead pixels."""
+        rng, shape = self.rng, exposure.clean.shape
+        y, x = np.indices(shape[1:])[:: rng.choice([1, -1])]
+        gaps = (y + rng.normal(0, 0.15) * x) / rng.uniform(9, 18) % 1 < rng.uniform(0.15, 0.55)
+        clouds = drawings.field(rng, shape, (0, *[log_uniform(rng, 1.5, 8)] * 2)) > rng.uniform(0, 1)
+        dead = rng.random(shape) < rng.uniform(0.02, 0.35)
+        return exposure._replace(missing=np.broadcast_to(self._pick([gaps, clouds, dead], [2, 1, 1]), shape))
 
     def _with_spikes(self, exposure):
         """Single bright pixels that are not this detector's noise: stars, point targets, hot pixels."""
@@ -81,7 +106,9 @@ class Exposures:
     def _scene(self, name, shape):
         """With a contrast like that of a 0..255 photograph, and no value below zero."""
         rng, pool, side = self.rng, self.pools[name], shape[1]
-        pictures = rng.integers(len(pool), size=rng.choice([1, 1, 2, shape[0]]))
+        pictures = rng.integers(
+            len(pool), size=rng.choice([1, shape[0] // 2 + 1 if name in _GROUND else 1, 2, shape[0]])
+        )
         windows = []
         for picture in rng.choice(pictures, shape[0]):
             top, left = rng.integers(pool.shape[1] - side + 1, size=2)
@@ -111,7 +138,7 @@ class Exposures:
         if name == "spots":  # so many molecules are never imaged without plain photon noise
             faintest = 2
         faintest = faintest or (1.5 if name in _PHOTOGRAPHS else rng.choice([0.003, 0.5, 1.5, 1.5]))
-        sigma = log_uniform(rng, faintest, 20 if name in ("terrain", "overviews") else 70)
+        sigma = log_uniform(rng, faintest, 20 if name in _GROUND else 70)
         if rng.random() < 0.7:
             return np.float32(sigma)
         relative = scene / (scene.mean() + 1e-6) + log_uniform(rng, 0.05, 3)
@@ -123,7 +150,7 @@ class Exposures:
     def _varied(self, exposure):
         """Now and then, noise that is louder in some places: a mosaic, a vignette, a mixed batch."""
         rng, shape = self.rng, exposure.clean.shape
-        if rng.random() > 0.14:
+        if rng.random() > 0.24:
             return exposure
         ramp = np.linspace(0, 1, shape[2])
         options = [
@@ -134,8 +161,11 @@ class Exposures:
                 np.arange(shape[1] * shape[0]).reshape(*shape[:2], 1)
                 < rng.uniform(0, 0.1) * shape[0] * shape[1]
             ),
+            rng.random((shape[0], 2, 2))[
+                :, *(np.indices(shape[1:]) > rng.uniform(0, shape[1], (2, 1, 1))).astype(int)
+            ],
         ]
-        level = np.broadcast_to(log_uniform(rng, 1.5, 8) ** self._pick(options, [3, 3, 1]), shape)
+        level = np.broadcast_to(log_uniform(rng, 1.5, 8) ** self._pick(options, [4, 2, 1, 2]), shape)
         level = np.float32(level / np.quantile(level[:, ::8, ::4], 0.2))
         return exposure._replace(
             noisy=exposure.clean + level * (exposure.noisy - exposure.clean), level=level
@@ -166,7 +196,9 @@ class Exposures:
     def _colour_processed(self, name, shape):
         """One channel of a colour camera: interpolated, and with its colour smoothed much more."""
         rng = self.rng
-        noise, lags, kernel = detectors.colour_noise(rng, shape)
+        noise, lags, kernel = self._pick([detectors.colour_noise, detectors.demosaiced_noise], [3, 2])(
+            rng, shape
+        )
         clean = detectors.filtered(self._scene(name, shape), kernel)
         sigma = self._sigma(name, clean.clip(0), 3)
         if rng.random() < 0.7:
@@ -196,14 +228,42 @@ class Exposures:
         exposure = Exposure(clean, noisy, detector.autocovariance)
         return self._varied(exposure) if photons > 5 and change == "none" else exposure
 
+    def _satellite(self, _, shape):
+        """Noise from far below the ground's texture to above it, resampled onto a map and rounded."""
+        rng = self.rng
+        name = self._pick(list(_GROUND), list(_GROUND.values()))
+        clean = self._scene(name, shape)
+        loudest = 3 if name == "landscapes" or rng.random() < 0.4 else 0.4
+        sigma = np.median(abs(np.diff(clean))) * loudest * log_uniform(rng, 0.02, 1) + 1e-4
+        widths = rng.choice([0.01, rng.uniform(0.35, 0.75)], p=[0.3, 0.7]) * rng.lognormal(0, 0.07, (2, 1))
+        kernel = np.outer(*np.exp(-((np.arange(-2, 3) / widths) ** 2) / 2))
+        white = rng.choice([0, rng.uniform(0, 0.5) ** 2])
+        noise = (1 - white) ** 0.5 * detectors.wrapped(self._normal(shape), kernel)
+        noise += white**0.5 * self._normal(shape)
+        lags = (1 - white) * detectors.autocovariance_of_filter(kernel) + white * WHITE
+        if rng.random() < 0.2:
+            noise *= np.sqrt((clean + (dark := log_uniform(rng, 30, 600))) / (clean.mean() + dark))
+        noisy = clean + sigma * noise
+        if rng.random() < 0.3:
+            step = sigma * log_uniform(rng, 0.3, 2.5)
+            noisy, lags = step * (noisy / step).round(), None
+        if rng.random() < 0.2:  # nearest neighbours on a finer grid repeat some rows or columns
+            rows, columns = np.int32(np.arange(shape[1]) / rng.choice([1, rng.uniform(1, 1.45)], (2, 1)))
+            clean, noisy, lags = clean[:, rows][..., columns], noisy[:, rows][..., columns], None
+        return Exposure(clean, noisy, lags)
+
     def _enlarged(self, name, shape):
         rng, side = self.rng, shape[1]
-        factor, order = rng.choice([2, rng.uniform(1.1, 2), rng.uniform(1.1, 3.2)]), rng.choice([1, 3])
+        factor, order = rng.choice([2, rng.uniform(1.1, 2), rng.uniform(1.1, 4.2)]), rng.choice([1, 3])
         small = int(side / factor) + 3
         clean = self._scene(name, (shape[0], small, small))
         both = np.array([clean, clean + self._sigma(name, clean) * self._normal(clean.shape)])
         lags = detectors.autocovariance_of_enlarging(factor, order)
-        return Exposure(*detectors.enlarged(both, factor, order)[..., :side, :side], lags / lags[7, 7])
+        clean, noisy = detectors.enlarged(both, factor, order)[..., :side, :side]
+        if rng.random() < 0.7:
+            return Exposure(clean, noisy, lags / lags[7, 7])
+        step = (noisy - clean).std() * log_uniform(rng, 0.1, 2.5) + 1e-6  # as in a thermal band
+        return Exposure(clean, step * (noisy / step).round(), None)
 
     def _compressed(self, name, shape):
         """The grid of a JPEG's blocks may lie anywhere in a window."""
@@ -226,17 +286,13 @@ class Exposures:
         return Exposure(saved(clean), saved(clean + sigma * self._normal(clean.shape)), None)
 
     def _radar(self, name, shape):
-        return self._log_speckle(name, shape, self.rng.random() < 0.65)._replace(radar=True)
+        return Exposure(*radar.in_logarithms(self.rng, self._scene(name, shape)), None, radar=True)
 
     def _speckle(self, name, shape):
-        """Speckle that nobody has named, as power or in dB."""
-        exposure = self._log_speckle(name, shape, self.rng.random() < 0.3)
+        """Speckle that was not recognised, as power or in dB."""
+        clean, noisy = radar.in_logarithms(self.rng, self._scene(name, shape))
         if self.rng.random() < 0.5:
-            return exposure
-        clean, ratio = np.exp(exposure.clean.clip(max=12)), np.exp(exposure.noisy - exposure.clean)
-        lags = (
-            detectors.measured_autocovariance(ratio - ratio.mean())
-            if exposure.autocovariance is None
-            else WHITE
-        )
-        return Exposure(clean * ratio.mean(), clean * ratio, lags)
+            return Exposure(clean, noisy, None)
+        ratio = np.exp(noisy - clean)
+        lags = detectors.measured_autocovariance(ratio - ratio.mean())
+        return Exposure(np.exp(clean) * ratio.mean(), np.exp(noisy), lags)

@@ -21,7 +21,7 @@ ReadWindow = Callable[[Window], Array]
 
 # An estimate of smooth noise is less sure, and what it misses stays as blotches. On simulated colour cameras
 # and enlargements, results are best with this factor on sigma, by the correlation of neighbours.
-_MARGIN_BY_SMOOTHNESS = (0.35, 0.55), (1.0, 1.12)
+_MARGIN_BY_SMOOTHNESS = (0.48, 0.58), (1.0, 1.12)
 
 
 @dataclass(frozen=True)

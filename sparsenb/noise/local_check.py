@@ -21,7 +21,7 @@ from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats, Ma
 LOCAL_REACH = 4 * CELL
 
 # In noise alone, a median over 5×5 cells scatters by 12%.
-_SURELY_LOWER, _SURELY_HIGHER = 0.5, 1.5  # four times that, either way
+SURELY_LOWER, SURELY_HIGHER = 0.5, 1.5  # four times that, either way
 _STEEPLY = 4  # beyond those, the model gives way at this slope, and not in a jump
 _SEAM, _EDGE = 3.0, 16.0  # ratios of variances between neighbouring cells
 _STEP, _OTHER_SIDE = 6.0, 30.0  # steps in brightness, in sigmas of the louder side and of a cell's own
@@ -61,7 +61,7 @@ class LocalCheck:
             shown = shown + cell_means(missing.astype(np.float32), xp)
         shown = _median_nearby(shown, xp)
 
-        variance = xp.maximum(_LEAN_LOUD * shown, 1 + _STEEPLY * (shown - _SURELY_LOWER)).clip(self.lowest, 1)
+        variance = xp.maximum(_LEAN_LOUD * shown, 1 + _STEEPLY * (shown - SURELY_LOWER)).clip(self.lowest, 1)
         rise = self._rise(shown, means, xp)
         if rise.any():
             variance += rise * self._noise_likeness(stable, energy, ops)
@@ -75,7 +75,7 @@ class LocalCheck:
         highest = xp.full(means.shape, self.highest, np.float32)
         if self.measured is not None:
             highest[(means < self.measured[0]) | (means > self.measured[1])] = np.inf
-        enough = 1 if self.highest > 1 else _SURELY_HIGHER  # where noise is known to vary, any sign counts
+        enough = 1 if self.highest > 1 else SURELY_HIGHER  # where noise is known to vary, any sign counts
         return xp.minimum(xp.minimum(_LEAN_LOUD * shown, highest) - 1, _STEEPLY * (shown - enough)).clip(
             0, None
         )

@@ -1,6 +1,8 @@
 """Estimates one band's noise from its sample, and from whatever else cancels its scene."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -9,13 +11,16 @@ import numpy as np
 
 from sparsenb.labels.bands import BandLabel
 from sparsenb.noise.channel import NO_NOISE, ChannelNoise
-from sparsenb.noise.estimate.blocks import Blocks, blocks_of
-from sparsenb.noise.estimate.measure import UNSURE, measure
-from sparsenb.noise.estimate.residues import against_next_plane, against_other_bands
+from sparsenb.noise.estimate.blocks import blocks_of
+from sparsenb.noise.estimate.cube import as_all_noise, is_cube
+from sparsenb.noise.estimate.measure import UNSURE, Estimate, measure
+from sparsenb.noise.estimate.residues import MANY_BANDS, against_next_plane, against_other_bands
+from sparsenb.noise.estimate.rounding import at_least_rounding
 from sparsenb.noise.estimate.sample import Sample, before_enlarging
 from sparsenb.noise.estimate.speckle import as_speckle, estimate_speckle, logarithm
 
-_TOO_SMALL = replace(NO_NOISE, note="too few usable pixels to measure noise: give sigma to remove any")
+_TOO_SMALL = Estimate(replace(NO_NOISE, note="too few usable pixels to measure noise"), math.inf, False)
+_IMPROVABLE = UNSURE / 2
 
 
 class Band(NamedTuple):
@@ -26,36 +31,78 @@ class Band(NamedTuple):
 
 def estimate_bands(bands: Sequence[Band | None], stated: str | None) -> list[ChannelNoise]:
     """The noise of each band of one image. None stands for a band that is not to be denoised."""
-    present = [band for band in bands if band is not None]
-    regressed = cache(lambda: against_other_bands([band.sample for band in present]))
+    grids: dict[tuple[int, ...], dict[int, Band]] = defaultdict(dict)
+    replications = {}
+    for index, band in enumerate(bands):
+        if band is not None:
+            sample, replications[index] = before_enlarging(band.sample)
+            original = band._replace(sample=sample, following=()) if replications[index] else band
+            grids[replications[index][:2]][index] = original
+    noises = [NO_NOISE] * len(bands)
+    for grid in grids.values():
+        estimates = _on_one_grid(list(grid.values()), stated)
+        for (index, band), estimate in zip(grid.items(), estimates, strict=True):
+            noises[index] = _enlarged(at_least_rounding(estimate.noise, band.sample), replications[index])
+    return noises
 
-    def residues(index: int) -> Iterator[Sample | None]:
-        yield regressed()[index]
-        yield from (against_next_plane(present[index].sample, plane) for plane in present[index].following)
 
-    found = (_estimate_band(band, stated, residues(index)) for index, band in enumerate(present))
-    return [NO_NOISE if band is None else next(found) for band in bands]
+def _on_one_grid(bands: Sequence[Band], stated: str | None) -> list[Estimate]:
+    residues = cache(lambda: against_other_bands([band.sample for band in bands]))
+    left: list[Estimate | None] = [None] * len(bands)
+    if len(bands) >= MANY_BANDS and stated is None and is_cube(residues().samples):
+        left = list(map(as_all_noise, residues().samples))
+    alone = {index: _alone(band, stated) for index, band in enumerate(bands) if left[index] is None}
+    hidden = [index for index, estimate in alone.items() if estimate.error > _IMPROVABLE]
+    if not any(left) and (not hidden or len(bands) == 1):
+        return list(alone.values())
+
+    for index in alone:  # all of them, since each one's noise is in the others' residues
+        blocks = (residue := residues().samples[index]) and blocks_of(residue)
+        left[index] = blocks and measure(blocks)
+    variances = [
+        0.0 if estimate is None else estimate.noise.variance_at(band.sample.quantile(0.5))
+        for estimate, band in zip(left, bands, strict=True)
+    ]
+    chosen = []
+    for index, (estimate, share) in enumerate(
+        zip(left, residues().own_shares(np.array(variances)), strict=True)
+    ):
+        if estimate is None or (index in alone and alone[index].error <= max(_IMPROVABLE, estimate.error)):
+            chosen.append(alone[index])
+        else:
+            chosen.append(estimate._replace(noise=_scaled(estimate.noise, share)))
+    return chosen
 
 
-def _estimate_band(band: Band, stated: str | None, residues: Iterable[Sample | None]) -> ChannelNoise:
-    """`residues` are the sample with its scene cancelled. They count only if texture hides its noise."""
-    sample, replication = before_enlarging(band.sample)
+def _alone(band: Band, stated: str | None) -> Estimate:
+    """What a band shows without the others. Speckle is never hidden, so its estimate is final."""
+    sample = band.sample
     if (blocks := blocks_of(sample)) is None:
         return _TOO_SMALL
-    noise = estimate_speckle(sample, blocks, stated, band.label)
-    noise = noise or _any_noise(sample, blocks, () if replication else residues)
-    return replace(noise, replication=replication, levels=(), measured=()) if replication else noise
-
-
-def _any_noise(sample: Sample, blocks: Blocks, residues: Iterable[Sample | None]) -> ChannelNoise:
+    if speckle := estimate_speckle(sample, blocks, stated, band.label):
+        return Estimate(speckle, 0.0, False)
     found = measure(blocks)
     if found.proportional and sample.values.min() > 0 and (logs := blocks_of(logarithm(sample))):
         in_logs = measure(logs)
         if in_logs.noise.kind == "gaussian" and in_logs.error < UNSURE:
-            return as_speckle(in_logs.noise, "intensity")
-    for residue in residues if found.error > UNSURE / 2 else ():
-        left = residue and blocks_of(residue)
+            return Estimate(as_speckle(in_logs.noise, "intensity"), 0.0, False)
+    for plane in band.following if found.error > _IMPROVABLE else ():
+        left = blocks_of(against_next_plane(sample, plane))
         # A residue that has cancelled little is the same texture, only less plainly so.
         if left and np.median(left.energy.sum(0)) < np.median(blocks.energy.sum(0)) / 2:
             found = min(found, measure(left), key=lambda estimate: estimate.error)
-    return found.noise
+    return found
+
+
+def _scaled(noise: ChannelNoise, factor: float) -> ChannelNoise:
+    variance = tuple(factor * each for each in noise.variance)
+    plausible = noise.plausible_sigma and factor**0.5 * noise.plausible_sigma
+    return replace(
+        noise, variance=variance, least_variance=factor * noise.least_variance, plausible_sigma=plausible
+    )
+
+
+def _enlarged(noise: ChannelNoise, replication: tuple[int, ...]) -> ChannelNoise:
+    if not replication or noise.kind == "none":
+        return noise
+    return replace(noise, replication=replication, levels=(), measured=())

@@ -12,16 +12,22 @@ from sparsenb.kernels.cpu import ops
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.support.array_types import Array, Doubles, Floats, Integers
 
-DOWN, ACROSS = np.divmod(np.arange(64), 8)
-FREQUENCY = DOWN + ACROSS
-COSINES = np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8) / np.sqrt([[8]] + 7 * [[4]])
+
+def _cosines(side: int) -> Doubles:
+    waves = np.cos(np.outer(np.arange(side), np.arange(side) + 0.5) * np.pi / side)
+    return waves / np.linalg.norm(waves, axis=1, keepdims=True)
+
+
+COSINES, CENTRE_COSINES = _cosines(8), _cosines(4)
+FREQUENCY, CENTRE_FREQUENCY = (np.add(*np.indices((side, side))).ravel() for side in (8, 4))
 TINY = np.float32(1e-30)
 
-_BASIS = np.kron(COSINES, COSINES).astype(np.float32)
+_BASIS, _CENTRE_BASIS = np.kron(COSINES, COSINES), np.kron(CENTRE_COSINES, CENTRE_COSINES)
+_CENTRE = np.arange(64).reshape(8, 8)[2:6, 2:6].ravel()
 _FEWEST, _ENOUGH = 12, 6000  # blocks. They overlap where a sample would otherwise have too few
 _MOST_BINS, _SMALLEST_BIN = 20, 24
 _REGION = 32  # pixels a side
-_MOST_HOLES = 16  # of 64, where holes are so scattered that few blocks have none
+_MOST_HOLES, _MOST_CENTRE_HOLES = 32, 4  # where holes are so scattered that few blocks have none
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,11 @@ class Blocks:
     deviations: Floats  # (64, blocks): the pixels less their mean
     mean: Floats
     energy: Floats  # (64, blocks): each frequency's squared coefficient
+    centre_energy: Floats  # (16, blocks): the same of the middle 4×4, which fits in narrower flat places
     region: Integers  # the same for blocks that lie near one another
     overlap: float  # how many blocks hold each pixel
+    holes: float  # the share of the pixels that were patched
+    cancelled: bool  # whether other views have taken most of the scene away
     darkest: float
     offset: float
     unit: float
@@ -45,6 +54,11 @@ class Blocks:
         """The share of each block's variance that its oddest pixel holds."""
         squares = np.square(self.deviations)
         return squares.max(0) / (squares.sum(0) + TINY)
+
+    @cached_property
+    def regions(self) -> tuple[Integers, Integers]:
+        """Each block's region, counted from 0, and the number of blocks in each."""
+        return np.unique(self.region, return_inverse=True, return_counts=True)[1:]
 
     def skewness(self, chosen: Integers) -> float:
         """Of the pixels within a block. The median over blocks ignores edges and bright targets."""
@@ -125,11 +139,12 @@ def blocks_of(sample: Sample) -> Blocks | None:
         windows = sliding_window_view(planes, (8, 8), (1, 2))[:, ::stride, ::stride]
         return windows.transpose(3, 4, 0, 1, 2).reshape(64, -1)
 
-    holes = np.zeros(1, int) if sample.missing is None else cut(sample.missing).sum(0)
+    patched = np.zeros((64, 1), bool) if sample.missing is None else cut(sample.missing)
+    holes, centre_holes = patched.sum(0), patched[_CENTRE].sum(0)
     pixels = cut(scaled(np.subtract(sample.pixels, offset, dtype=float)))
     brightest = pixels.max(0)
-    usable = (brightest > pixels.min(0)) & (holes <= _MOST_HOLES)
-    for better in (holes == 0, brightest < np.float32((highest - offset) / unit)):
+    usable = (brightest > pixels.min(0)) & (holes <= _MOST_HOLES) & (centre_holes <= _MOST_CENTRE_HOLES)
+    for better in (centre_holes == 0, holes == 0, brightest < np.float32((highest - offset) / unit)):
         if np.count_nonzero(usable & better) > 0.4 * np.count_nonzero(usable):
             usable &= better
     mean = pixels.mean(0)
@@ -141,11 +156,24 @@ def blocks_of(sample: Sample) -> Blocks | None:
     deviations = pixels.take(order, 1)
     deviations -= deviations.mean(0)
     energy = np.square(mixed(_BASIS, deviations))
+    centre_energy = np.square(mixed(_CENTRE_BASIS, deviations[_CENTRE]))
     if sample.missing is not None:  # a patched hole is smoother than noise
-        energy /= np.float32(1 - holes[order] / 64)
+        holes = holes[order]
+        energy /= np.float32(1 - holes / 64)
+        centre_energy /= np.float32(1 - centre_holes[order] / 16)
     grid = count, (height - 8) // stride + 1, (width - 8) // stride + 1
     window, row, column = np.unravel_index(order, grid)
     region = (window * height + row * stride // _REGION) * width + column * stride // _REGION
     return Blocks(
-        deviations, mean[order], energy, region, (8 / stride) ** 2, (lowest - offset) / unit, offset, unit
+        deviations,
+        mean[order],
+        energy,
+        centre_energy,
+        region,
+        overlap=(8 / stride) ** 2,
+        holes=float(holes.mean() / 64),
+        cancelled=sample.residue is not None,
+        darkest=(lowest - offset) / unit,
+        offset=offset,
+        unit=unit,
     )

@@ -4,20 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.noise.channel import Correlation
-from sparsenb.noise.estimate.blocks import TINY, Blocks, group_means, mixed
+from sparsenb.noise.channel import Correlation, autocovariance_of
+from sparsenb.noise.estimate.blocks import CENTRE_COSINES, CENTRE_FREQUENCY, TINY, Blocks, group_means, mixed
 from sparsenb.noise.estimate.colour import Spectra, spectrum_of
 from sparsenb.noise.estimate.curve import Points
 from sparsenb.noise.estimate.networks import judge
 from sparsenb.support.array_types import Doubles, Floats
 
 _SHARES = (0.06, 0.2, 0.5)  # of a bin's blocks, from the flattest on
+_CENTRE_SHARES = (0.03, 0.1, 0.3, 0.7)
 _REGION_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the regions, from the quietest on
 _FEWEST_REGIONS = 8
 _SLACK = 0.02  # frequencies with less of the noise's power than this say little about its level
-_Z_OF_UPPER = 1.645  # the network gives the 5%, 45% and 95% quantiles
+_Z_BELOW, _Z_ABOVE = 0.674, 1.645  # how far those quantiles lie from the middle of a normal distribution
 _HIGH_POLYNOMIALS = np.linalg.qr(np.vander(np.arange(8) - 3.5, increasing=True))[0].T[5:]  # of degree 5 to 7
-QUANTILES = (0.05, 0.45, 0.95)
+QUANTILES = (0.25, 0.5, 0.95)
+# How many times the way from the median to the lower quartile an estimate is lowered, by log(variance / bound).
+_CAUTION = (-0.4, 0.0), (1.5, 0.0)
 
 
 def _band_weights(spectra: Spectra, spectrum: Doubles) -> Doubles:
@@ -51,12 +54,32 @@ def _beyond_smooth(blocks: Blocks, correlation: Correlation) -> Floats:
     return mixed([band / expected[band].sum() for band in (highest, ~highest)], energy)
 
 
+def _in_centres(blocks: Blocks, correlation: Correlation, bound: Doubles) -> list[Doubles]:
+    """How loud each bin's quietest 4×4 centres are, and their colour. Noise leaves none of them quiet."""
+    spectrum = spectrum_of(correlation, CENTRE_COSINES)
+    bands = (CENTRE_FREQUENCY > 0) & (CENTRE_FREQUENCY <= 2), CENTRE_FREQUENCY > 2
+    weights = [band / (spectrum + _SLACK) for band in bands]
+    energies = mixed([row / (row * spectrum).sum() for row in weights], blocks.centre_energy)
+    means = group_means(energies, energies[0] + 2 * energies[1], blocks.bins, _CENTRE_SHARES)
+    coarse, fine = np.log(means / bound[:, None] + 1e-3)
+    return [fine, coarse - fine]
+
+
+def _patchiness(blocks: Blocks, logs: Floats) -> Doubles:
+    """For each bin, how far a block's loudness goes with its region's, as only texture's does."""
+    region, sizes = blocks.regions
+    others = (np.bincount(region, logs)[region] - logs) / np.maximum(sizes[region] - 1, 1)
+    return np.arcsinh(100 * blocks.bin_means(logs * others)) / 2
+
+
 def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, radar: bool) -> Evidence:
     spectrum, sizes = spectrum_of(correlation), np.diff(blocks.bins)
     weights = _band_weights(spectra, spectrum)
     bands = mixed(weights, blocks.energy) + TINY
-    fine = np.log((bands[0] + bands[1]) / 2)
-    fine -= blocks.bin_means(fine).astype(np.float32).repeat(sizes)
+    fine, coarse = (
+        logs - blocks.bin_means(logs).astype(np.float32).repeat(sizes)
+        for logs in (np.log(bands[0] + bands[1]), np.log(bands[2] + bands[3]))
+    )
     rows = np.vstack([bands, _beyond_smooth(blocks, correlation) + TINY, fine, fine**2, blocks.spikiness])
     flatness = (bands[2] + bands[3]) / spectra.rough
     *energies, logs, squares, spikiness = group_means(rows, flatness, blocks.bins, _SHARES)
@@ -68,39 +91,51 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
             2 * (logs - logs[:, 2:3]),
             3 * np.sqrt(np.maximum(squares - logs**2, 0)),
             4 * spikiness,
+            *_in_centres(blocks, correlation, bound),
         ]
     )
     photons = (blocks.bin_means(blocks.mean) - blocks.darkest) ** 2 / bound
     of_bin = [
         np.log(sizes / 100),
         np.log(photons + 1e-3).clip(max=4) / 2,
-        np.log(bound / bound.min()) / 3,
+        np.log(bound / bound.min()) / 2,
         np.log(1 - blocks.bins[:-1] / len(blocks)) / 2,  # how rare this brightness is
+        _patchiness(blocks, fine),
+        _patchiness(blocks, coarse),
     ]
     power_in_bands = np.array([np.log(spectrum[row > 0]).mean() for row in weights])
-    # Where the other bins look like noise, so is this one likely to be, and likewise for texture.
-    of_image = np.r_[np.median(of_parts, 0), power_in_bands / 2, np.log(blocks.overlap) / 2, radar]
+    lags = autocovariance_of(correlation)
+    of_image = np.r_[
+        power_in_bands / 2,
+        2 * np.sort([lags[7, [8, 9, 11]], lags[[8, 9, 11], 7]], 0).ravel(),
+        np.log(blocks.overlap) / 2,
+        radar,
+        blocks.cancelled,
+        4 * blocks.holes,
+    ]
     features = np.column_stack([of_parts, *of_bin, np.tile(of_image, (len(sizes), 1))])
     return Evidence(bands, bound, features.clip(-12, 12))
 
 
 def estimate_points(blocks: Blocks, evidence: Evidence) -> Points:
     """The network gives log(variance / bound), and the logarithms of its distance to the outer quantiles."""
-    outputs = judge("variance", evidence.features)
+    outputs = judge("variance", evidence.features, together=True)
     likely, below, above = outputs[:, 0], np.exp(outputs[:, 1]), np.exp(outputs[:, 2])
     chance = np.sqrt(2 / 47 * max(blocks.overlap / 2, 1) / np.diff(blocks.bins))  # in 47 cosines a block
+    spread = (below + above) / (_Z_BELOW + _Z_ABOVE)
+    # Under texture, too high a variance takes the scene with it, and too low a one only leaves some noise.
+    caution = np.interp(likely, *_CAUTION) * below
     return Points(
         signal=blocks.bin_means(blocks.mean),
-        # The harmonic mean of what is possible, which gives the least error relative to the true noise.
-        variance=evidence.bound * np.exp(likely - (below / _Z_OF_UPPER) ** 2 / 2),
-        error=np.hypot((below + above) / (2 * _Z_OF_UPPER), chance),
+        variance=evidence.bound * np.exp(likely - caution),
+        error=np.hypot(spread, chance),
         most=evidence.bound * np.exp(likely + above + 3 * chance),
     )
 
 
 def regional_features(blocks: Blocks, evidence: Evidence, expected: Floats, points: Points) -> Doubles | None:
     """How loud each region is beside the `expected` variance, and how like noise. None if there are few."""
-    _, region, sizes = np.unique(blocks.region, return_inverse=True, return_counts=True)
+    region, sizes = blocks.regions
     filled = sizes >= 4 * blocks.overlap
     if np.count_nonzero(filled) < _FEWEST_REGIONS:
         return None

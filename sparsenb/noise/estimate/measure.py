@@ -1,17 +1,18 @@
 """The noise that one set of blocks shows, and how sure that is."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.noise.channel import ChannelNoise
+from sparsenb.noise.channel import ChannelNoise, Correlation
 from sparsenb.noise.estimate import bounds, colour, curve
 from sparsenb.noise.estimate.blocks import Blocks
+from sparsenb.noise.local_check import SURELY_HIGHER
 
-_HIDDEN = "texture hides the noise, so this is a cautious estimate: give sigma to remove more"
+_HIDDEN = "texture hides the noise, so this is a cautious estimate"
 UNSURE = 0.25  # the relative error in variance from which an estimate is called cautious
 _LEAST_LEVEL = 0.01  # the factor on sigma to which a place may lower it
-_VARIED = 1.5  # a ratio of variances that the local check can tell from chance
 
 
 class Estimate(NamedTuple):
@@ -26,23 +27,39 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     correlation = colour.estimate_correlation(spectra)
     evidence = bounds.evidence_of(blocks, spectra, correlation, radar)
     points = bounds.estimate_points(blocks, evidence)
-    fitted = curve.fit_constant(points) if radar else curve.fit_curve(points)
-    loudest = bounds.estimate_loudest(
-        bounds.regional_features(blocks, evidence, fitted.at(blocks.mean), points)
-    )
-
     error = float(np.quantile(points.error, 0.2))
     sure = error < UNSURE
+    # An error that all brightnesses share leaves the curve's shape as it is.
+    shaped = (
+        points._replace(error=np.sqrt(points.error**2 - (0.9 * points.error.min()) ** 2)) if sure else points
+    )
+    fitted = curve.fit_constant(shaped) if radar else curve.fit_curve(shaped)
+    # In pixels whose noise only shows once the scene is cancelled, any louder detail is texture.
+    loudest = 1.0
+    measured: tuple[float, ...] = ()
+    if not blocks.cancelled:
+        regions = bounds.regional_features(blocks, evidence, fitted.at(blocks.mean), points)
+        loudest = bounds.estimate_loudest(regions)
+        measured = tuple(blocks.offset + blocks.unit * points.signal[[0, -1]]) if sure else ()
+    noise = replace(
+        noise_along(fitted, blocks, correlation),
+        # The local check raises the level only as far as a place bears out, so leave it room.
+        levels=(_LEAST_LEVEL, 2 * loudest**0.5 if loudest > SURELY_HIGHER else 1),
+        measured=measured,
+        note="" if sure else _HIDDEN,
+        plausible_sigma=None if sure else blocks.unit * float(points.most.min()) ** 0.5,
+    )
+    return Estimate(noise, error, curve.is_proportional(shaped, fitted, -blocks.offset / blocks.unit))
+
+
+def noise_along(fitted: curve.Curve, blocks: Blocks, correlation: Correlation) -> ChannelNoise:
+    """A curve in the data's units, which a quieter place may lower."""
     signal, first = np.unique(blocks.offset + blocks.unit * fitted.signal, return_index=True)
     variance = fitted.variance[first] * blocks.unit**2
-    noise = ChannelNoise(
+    return ChannelNoise(
         tuple(signal),
         tuple(variance),
         least_variance=variance.min() if len(variance) > 1 else 0,
         correlation=correlation,
-        # The local check raises the level only as far as a place bears out, so leave it room.
-        levels=(_LEAST_LEVEL, 2 * loudest**0.5 if loudest > _VARIED else 1),
-        measured=tuple(blocks.offset + blocks.unit * points.signal[[0, -1]]) if sure else (),
-        note="" if sure else _HIDDEN,
+        levels=(_LEAST_LEVEL, 1),
     )
-    return Estimate(noise, error, curve.is_proportional(points, fitted, -blocks.offset / blocks.unit))

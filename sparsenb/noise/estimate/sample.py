@@ -11,6 +11,8 @@ from sparsenb.noise.channel import MAX_COPIES
 
 _ENOUGH = 2**14  # pixels for a median or a count of distinct values
 _MEDIAN_STEP = 0.954  # between two values of unit noise
+_FEWEST_RUNS, _LONGEST_RUN = 24, 2 * MAX_COPIES - 1
+_CUT_SHORT, _USUAL_RUNS, _IN_LINE = 0.12, 0.4, 0.6  # shares of the runs
 
 
 @dataclass(frozen=True)
@@ -76,11 +78,29 @@ def before_enlarging(sample: Sample) -> tuple[Sample, tuple[int, ...]]:
 
 
 def _copies_along(sample: Sample, axis: int) -> tuple[int, int]:
-    """The spacing of the places where values change, and the first such place."""
-    pixels, valid = (array.swapaxes(axis, 2)[:, ::7] for array in (sample.pixels, sample.valid))
-    window, place = np.nonzero(
-        ((pixels[..., 1:] != pixels[..., :-1]) & valid[..., 1:] & valid[..., :-1]).any(1)
-    )
-    places = np.unique(sample.corners[window, axis - 1] + place + 1)
-    spacing = int(np.gcd.reduce(np.diff(places))) if len(places) >= 8 else 1
-    return (spacing, int(places[0]) % spacing) if 1 < spacing <= MAX_COPIES else (1, 0)
+    """The shortest usual run of equal values, and where one starts.
+
+    A nearest-neighbour reprojection makes runs of two lengths, and cuts a few short since it turns the grid.
+    """
+    pixels, valid = (array.swapaxes(axis, 2) for array in (sample.pixels, sample.valid))
+
+    def changes_in(lines: slice) -> NDArray[np.bool_]:
+        values, known = pixels[:, lines], valid[:, lines]
+        return (values[..., 1:] != values[..., :-1]) & known[..., 1:] & known[..., :-1]
+
+    changes = changes_in(np.s_[:-3:7])
+    if changes.sum() >= 0.6 * valid[:, :-3:7].sum():  # nearly every image leaves here
+        return 1, 0
+    # The contours of a smooth image with few levels wander from line to line, and the edges of copies do not.
+    if (changes & changes_in(np.s_[3::7])).sum() < _IN_LINE * changes.sum():
+        return 1, 0
+    window, line, place = np.nonzero(changes)
+    runs = np.diff(place)[(np.diff(line) == 0) & (np.diff(window) == 0)]
+    if len(runs) < _FEWEST_RUNS:
+        return 1, 0
+    shortest = int(np.quantile(runs, _CUT_SHORT, method="lower"))
+    if not 1 < shortest <= _LONGEST_RUN or np.mean((runs == shortest) | (runs == shortest + 1)) < _USUAL_RUNS:
+        return 1, 0
+    spacing = min(shortest, MAX_COPIES)
+    starts = (sample.corners[window, axis - 1] + place + 1) % spacing
+    return spacing, int(np.bincount(starts).argmax())
