@@ -20,7 +20,7 @@ _KNEE = 0.3  # of the floor. Below it the curve is straight, since the floor var
 _DARKEST = 0.01  # of the floor: the least result, where it must be positive
 _SOFTNESS = 0.8  # sigmas over which a dark pixel comes to be lifted
 _GAP = 2  # pixels between the median's taps: speckle hardly correlates so far
-_RARE, _IMPOSSIBLE = 1e-6, 1e-10  # odds of speckle between which a bright pixel comes to be kept
+_RARE, _IMPOSSIBLE = 1e-7, 1e-11  # odds of speckle between which a bright pixel comes to be kept
 _WIDEST_ANGLE = 36  # beyond the tables' range, and still within float32
 _PATCH = 64  # pixels a side of the speckle on which the tables are calibrated
 

@@ -19,7 +19,8 @@ from sparsenb.noise.logarithm import log_power
 from sparsenb.support.array_types import Mask
 
 WEIGHTS = Path(__file__).with_name("speckle.npz")  # `python -m training.speckle` fits them
-_SURE = 4.0  # the log odds from which pixels count as speckle
+_SURE = 3.0  # the log odds from which pixels count as speckle
+_LIKE_PHOTONS = 1.0  # the log odds that amplitude needs on top, since its skew is that of counts
 _NAMED_RADAR, _NAMED_SCALE = 8.0, 4.0  # the log odds that a label adds
 _FEWEST_LEVELS = 12  # from the median to the 90th percentile. Counts of up to 100 photons have fewer
 _CELLS_FOR_FLOOR = 4000
@@ -86,7 +87,7 @@ def _log_odds(sample: Sample, decibels: bool) -> tuple[float, float]:
     if (features := features_of(sample, decibels)) is None:
         return -_NAMED_RADAR, -_NAMED_RADAR
     other, intensity, amplitude = judge("speckle", features, path=WEIGHTS).tolist()
-    return intensity - other, amplitude - other
+    return intensity - other, amplitude - other - _LIKE_PHOTONS
 
 
 def _measure_on(sample: Sample, scale: str) -> ChannelNoise | None:

@@ -105,10 +105,12 @@ def _band_energies(cells: Floats) -> Floats:
 
 
 def features_of(sample: Sample, decibels: bool) -> Doubles | None:
-    """What the network sees. No factor on the power changes it."""
+    """What the network sees. No factor on the power changes it. None if it cannot be speckle."""
     if (cells := Cells.of(sample, "db" if decibels else "intensity", _CELLS_TO_JUDGE)) is None:
         return None
     floor, count = fit_floor(cells), cells.power.shape[1]
+    if floor.power >= _FLOORS[1]:  # the noise does not grow with the power
+        return None
     logs = log_power(cells.power, max(floor.power, 1e-4))
     brightness, energy = logs.mean(0), _band_energies(logs)
     traits = _traits(logs - brightness, energy)
