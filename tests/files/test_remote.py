@@ -28,6 +28,7 @@ from harness.servers import http_server
 from sparsenb.errors import StorageError
 from sparsenb.files.identity import fingerprint
 from sparsenb.files.pools import Threads
+from sparsenb.io.formats.gdal.opener import Opener
 from sparsenb.io.location import Location
 from sparsenb.io.reading import Reference, forget_sources, read_source
 from sparsenb.io.remote import cache, snapshot
@@ -243,6 +244,13 @@ def test_files_beside_a_raster_count_at_a_url_too(web):
     for name in ("scene.tif", "masked.tif", "mosaic.vrt"):
         xarray.testing.assert_identical(sparsenb.open(f"{web.url}/{name}"), sparsenb.open(name))
         assert len(read_source(f"{web.url}/{name}").files) > 1
+
+
+def test_gdal_cannot_name_a_file_on_another_server(web):
+    opener = Opener(Location.of(f"{web.url}/a/b.vrt"), Location.is_offered)
+    folder = opener.name.removesuffix("b.vrt")
+    assert opener.located(f"{folder}../c.tif").path == f"{web.url}/c.tif"
+    assert [opener.located(name) for name in (f"{folder}../../host/c.tif", "test", "/test")] == [None] * 3
 
 
 def test_a_geotiff_of_several_pages(web):

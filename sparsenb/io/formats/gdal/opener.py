@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
@@ -11,23 +12,28 @@ from rasterio.abc import FileContainer
 from sparsenb.errors import SparsenbError
 from sparsenb.io.location import Location
 
+_TOP = "server/"  # GDAL's name for the top of the file system
+
 
 class Opener(FileContainer):
     """`is_there` decides which of the many names that GDAL tries are worth a request, and finds out."""
 
     def __init__(self, location: Location, is_there: Callable[[Location], bool]) -> None:
         self._location, self._is_there = location, is_there
-        scheme, separator, self.name = location.path.rpartition("://")  # GDAL would read the scheme
-        self._scheme = scheme + separator
+        site = re.match(r"\w+://[^/]*/|/", location.path)
+        self._site = site[0] if site else ""
+        self.name = _TOP + location.path.removeprefix(self._site)
 
-    def located(self, name: str) -> Location:
-        return self._location.at(self._scheme + posixpath.normpath(name))
+    def located(self, name: str) -> Location | None:
+        """None for a name that leads off this server, since a request would take our token along."""
+        path = posixpath.normpath(name)
+        return self._location.at(self._site + path.removeprefix(_TOP)) if path.startswith(_TOP) else None
 
     def _found(self, name: str) -> Location:
         if name == self.name:
             return self._location
         with suppress(SparsenbError):  # `Location.watching` raises it later
-            if name != "test" and self._is_there(file := self.located(name)):  # rasterio tries "test"
+            if (file := self.located(name)) and self._is_there(file):
                 return file
         raise FileNotFoundError(name)
 
