@@ -21,7 +21,7 @@ def regression_sigmas(cube):
 
 
 def mnf(cube, count):
-    """The cube from its leading minimum noise fraction components, with noise from neighbours' differences."""
+    """The cube's leading minimum noise fraction components, with noise from neighbours' differences."""
     spectra, steps = cube.reshape(len(cube), -1), np.diff(cube).reshape(len(cube), -1)
     mean, noise = spectra.mean(1, keepdims=True), np.cov(steps) / 2
     axes = linalg.eigh(np.cov(spectra), noise)[1][:, -count:]

@@ -118,6 +118,19 @@ def test_a_sigma_that_is_a_little_low_leaves_no_raw_pixels_and_a_small_one_is_ob
     assert rms(together(image[:, :48, :48], sigma=0.2) - image[:, :48, :48]) < 0.2
 
 
+def test_a_bright_cube_of_photons_with_dark_water_gains_from_its_bands():
+    clean = 1000 * fields(60) * np.where(X < 30, 0.02, 1)
+    result = together(rng().poisson(clean))
+    assert rms((result - clean) / clean**0.5) < 0.5
+
+
+@pytest.mark.parametrize("factor", [0.1, 3])
+def test_a_part_of_a_cube_with_other_noise_is_better_than_its_input(factor):
+    clean, sigma = fields(24, (192, 192)), np.kron([[factor, 1], [1, 1]], np.ones((96, 96)))
+    left = (together(noisy(clean, sigma)) - clean) / sigma
+    assert max(rms(left[:, :90, :90]), rms(left[:, 100:])) < 0.9
+
+
 def test_no_band_is_skipped_while_the_others_are_cleaned():
     clean = 3 * fields(60)
     clean[10] *= 0.03  # water absorbs nearly all of it

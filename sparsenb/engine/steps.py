@@ -21,12 +21,14 @@ class BandSteps:
     Planes are prepared as they are asked for, so a deep stack is never held as floats. Call `finish` last.
     """
 
-    def __init__(self, job: Job, plan: BandPlan, regions: Regions, pixels: Array, mask: Mask | None) -> None:
+    def __init__(
+        self, job: Job, plan: BandPlan, regions: Regions, pixels: Array, mask: Mask | None, in_cube: bool
+    ) -> None:
         device = choose(job.device)
         self._job, self._plan, self._regions = job, plan, regions
         self._ops, self._xp = device.kernels("ops"), device.arrays
         self.stabiliser = plan.stabiliser(job)
-        self._local_check = plan.local_check(job)
+        self._local_check, self._in_cube = plan.local_check(job), in_cube
         self.shape = shape_of(regions.block)
 
         self._pixels, self._window = device.put(pixels), regions.read
@@ -67,7 +69,11 @@ class BandSteps:
             self._scale = xp.empty(self._repaired.shape, np.float32)
         if self._local_check is not None:
             holes = None if missing is None else _in_plane(missing, mapped, self._window)
-            stable, level = self._local_check.even_out(stable, scale, holes, self._ops)
+            evened, level = self._local_check.even_out(stable, scale, holes, self._ops)
+            if not self._in_cube:
+                stable = evened
+            elif level is not None:  # evened bands are no longer mixtures of a few spectra: only remove less
+                level = (2 * level).clip(0, 1)
             if level is not None:
                 scale = level if scale is None else xp.multiply(scale, level, out=scale)
         if scale is not None:

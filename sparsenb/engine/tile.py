@@ -95,8 +95,9 @@ def _noise_in_group(
     method = KeepingChanges(job.method) if job.layout.stacked and first.is_radar else job.method
     method = Replicated(method, first.replication) if first.replication else method
     regions = job.regions(core, method, [plan.noise for plan in plans])
+    in_cube = _is_even_cube(group, plans)
     bands = [
-        BandSteps(job, plan, regions, *channel_pixels.cut(i, regions.read))
+        BandSteps(job, plan, regions, *channel_pixels.cut(i, regions.read), in_cube)
         for i, plan in zip(group.bands, plans, strict=True)
     ]
     if all(band.empty for band in bands):
@@ -113,6 +114,13 @@ def _noise_in_group(
     else:
         noises = _joint_noise(job, method, group.basis, bands, regions, lags, sigma)
     yield from zip(group.bands, bands, noises, strict=True)
+
+
+def _is_even_cube(group: Group, plans: Sequence[BandPlan]) -> bool:
+    """Whether a few components stand for the bands, and few bands are anywhere louder than their model."""
+    if group.basis is None or group.basis.chance is None:
+        return False
+    return 2 * sum(max(plan.noise.levels, default=1) > 1 for plan in plans) < len(plans)
 
 
 def _joint_noise(

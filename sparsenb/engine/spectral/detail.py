@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sparsenb.kernels.cells import CELL
 from sparsenb.noise.channel import patch_covariance
@@ -78,7 +79,8 @@ class Detail:
         """
         count, in_set = self.coefficients.shape[:2]
         scaled = self.coefficients / np.sqrt(self.noise.mean(0), dtype=np.float32)[:, None]
-        rotation, accepted, least, step = np.eye(count), np.eye(count), np.inf, np.zeros((count, count))
+        rotation: NDArray[np.floating] = np.eye(count)
+        accepted, least, step = rotation, np.inf, np.zeros((count, count))
         for _ in range(_TURNS):
             turned = (rotation.astype(np.float32) @ scaled.reshape(count, -1)).reshape(count, in_set, -1)
             energy = np.einsum("ims,ims->is", turned, turned) / in_set
@@ -90,7 +92,7 @@ class Detail:
             else:
                 step /= 2
             rotation = np.linalg.solve(np.eye(count) - step / 2, (np.eye(count) + step / 2) @ accepted)
-        return accepted
+        return accepted.astype(float)
 
 
 def _angles(coefficients: Floats, energy: Floats) -> Doubles:

@@ -1,6 +1,5 @@
 """Fits a basis to the sample of some bands, and says which of them gain from it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +30,7 @@ class Spectra(NamedTuple):
     autocovariances: Doubles
     copies: tuple[int, ...] = (1, 1)  # rows and columns of each pixel, if the bands were enlarged
 
-    def of(self, bands: Sequence[int]) -> "Spectra":
+    def of(self, bands: Integers) -> "Spectra":
         return Spectra(self.values[bands], self.valid[bands], self.autocovariances[bands], self.copies)
 
     @property
@@ -68,22 +67,20 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
     if detail is not None:
         analysis = detail.mixed(analysis).sparsest_rotation() @ analysis
         analysis = analysis[np.argsort(-detail.mixed(analysis).errors, kind="stable")]
-    synthesis = np.linalg.pinv(analysis)
-    gains = (
-        np.ones(bands, bool)
-        if detail is None
-        else _gains(detail, np.vstack([analysis, np.delete(whitened, kept, 0)]), len(kept))
-    )
-    gap_model = GapModel.of(axes[kept], variances[kept], analysis)
-    analysis, synthesis, chance = analysis.astype(np.float32), synthesis.astype(np.float32), None
+    gains = np.ones(bands, bool)
+    if detail is not None:
+        gains = _gains(detail, np.vstack([analysis, np.delete(whitened, kept, 0)]), len(kept))
+    forth, back = analysis.astype(np.float32), np.linalg.pinv(analysis).astype(np.float32)
+    chance = None
     if len(kept) < bands:
-        valid = spectra.valid & used
-        estimate = np.tensordot(analysis, centred, 1)  # from which a method takes at most unit noise
+        estimate = np.tensordot(forth, centred, 1)  # from which a method takes at most unit noise
         estimate -= np.random.default_rng(0).standard_normal(estimate.shape, np.float32)
-        centred -= np.tensordot(synthesis, estimate, 1)
+        centred -= np.tensordot(back, estimate, 1)
+        valid = spectra.valid & used
         centred[~valid] = 0
         chance = measure_chance(centred, valid, spectra.autocovariances)
-    return Fit(BandBasis(mean, analysis, synthesis, gap_model, chance), gains)
+    gap_model = GapModel.of(axes[kept], variances[kept], analysis)
+    return Fit(BandBasis(mean, forth, back, gap_model, chance), gains)
 
 
 def _centred(spectra: Spectra, used: Mask) -> tuple[Floats, Floats, Doubles]:

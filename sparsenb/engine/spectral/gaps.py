@@ -18,10 +18,11 @@ _PARTS_OF_A_SLAB = 32  # each pixel takes a value for every band and several for
 
 def gaps_among(holes: Sequence[Mask | None]) -> list[Mask | None]:
     """Each band's holes, less those of all bands: no band tells what lies there, so they stay patched."""
-    if any(missing is None for missing in holes):
+    masks = [missing for missing in holes if missing is not None]
+    if len(masks) < len(holes):
         return list(holes)
-    seen = ~reduce(and_, holes)
-    return [gaps if (gaps := missing & seen).any() else None for missing in holes]
+    seen = ~reduce(and_, masks)
+    return [gaps if (gaps := missing & seen).any() else None for missing in masks]
 
 
 @dataclass(frozen=True)

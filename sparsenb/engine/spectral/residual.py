@@ -141,7 +141,7 @@ def _energy_scores(runs: Sequence[Floats], sigmas: Floats, ops: Kernels) -> list
     for part in [*(slice(max(index - 1, 0), index + 2) for index in range(len(runs))), slice(None)]:
         count = sum(counts[part])
         spread = (2 / (9 * count)) ** 0.5  # the cube root of a chi-square is nearly normal
-        scores.append((ops.xp.cbrt(sum(energies[part])[0] / count) - (1 - spread**2)) / spread)
+        scores.append((ops.xp.cbrt(sum(energies[part]) / count)[0] - (1 - spread**2)) / spread)
     return scores
 
 
