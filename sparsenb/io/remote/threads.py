@@ -16,6 +16,8 @@ AT_ONCE = 32
 
 def concurrently(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Like `map`. A failure cancels what has not begun."""
+    if len(items := list(items)) <= 1:
+        return list(map(function, items))
     with ThreadPoolExecutor(AT_ONCE) as executor:
         return list(executor.map(function, items))
 

@@ -1,5 +1,6 @@
 """Opening a raster, with the files beside it that belong to it."""
 
+import functools
 import os
 import posixpath
 import threading
@@ -81,8 +82,9 @@ def opened(location: Location, name: str, **options: str) -> Iterator["DatasetRe
 
         with location.open() as file:
             is_self_contained = file.read(8).startswith(_SELF_CONTAINED)
+        beside = functools.cache(lambda: sidecars(location))  # most reads of pixels never ask
         opener = Opener(
-            location, sidecars(location).__contains__ if is_self_contained else Location.is_offered
+            location, (lambda file: file in beside()) if is_self_contained else Location.is_offered
         )
         turn.enter_context(_opening)
         dataset = datasets.enter_context(rasterio.open(opener.name, opener=opener))
