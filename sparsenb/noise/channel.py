@@ -210,7 +210,8 @@ class ChannelNoise:
         if self.scale == "intensity":
             return (x + self.floor) ** 2 / looks
         if self.scale == "db":
-            power, variance = power_of_decibels(x, np), log_gamma_moments(looks)[1] / DECIBEL**2
+            power = power_of_decibels(x, np)
+            variance = np.full_like(x, log_gamma_moments(looks)[1] / DECIBEL**2)
         else:
             power = x**2
             variance = power * (looks * math.exp(2 * (math.lgamma(looks) - math.lgamma(looks + 0.5))) - 1)

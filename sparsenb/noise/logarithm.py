@@ -12,7 +12,7 @@ from sparsenb.kernels.cpu import ops as cpu_ops
 from sparsenb.kernels.formulas.pixels import table_points
 from sparsenb.kernels.formulas.variance_map import Step
 from sparsenb.noise.channel import log_gamma_moments
-from sparsenb.support.array_types import ArrayModule, Doubles, Floats
+from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats
 
 TYPICAL = 2.0**22  # the plain value of a typical pixel
 _POINTS = table_points()
@@ -25,7 +25,7 @@ _WIDEST_ANGLE = 36  # beyond the tables' range, and still within float32
 _PATCH = 64  # pixels a side of the speckle on which the tables are calibrated
 
 
-def log_power(power: Doubles, floor: float) -> Doubles:
+def log_power(power: Array, floor: float) -> Array:
     """About log(power + floor), but finite for any power."""
     knee = max(_KNEE * floor, 1e-100)
     return np.arcsinh((power + floor) / knee) + math.log(knee / 2)

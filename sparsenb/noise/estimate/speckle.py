@@ -102,13 +102,23 @@ def _measure_on(sample: Sample, scale: str) -> ChannelNoise | None:
     darkest = math.exp(logs.offset + logs.unit * float(logs.mean[0])) - floor
     safe = _from_power(max(darkest, _ABOVE_FLOOR * floor), scale)
     return replace(
-        as_speckle(measure(logs, radar=True).noise, scale),
+        as_speckle(_noise_of(logs), scale),
         floor=floor,
         clipped=bool(floor and scale == "intensity" and lowest >= 0),
         measured=(safe, max(safe, float(sample.values.max()))),
         note="",  # no texture hides speckle
         plausible_sigma=None,
     )
+
+
+def _noise_of(logs: Blocks) -> ChannelNoise:
+    """The cautious estimate, raised within its doubt to what even the calmest blocks show.
+
+    If a tenth of the ground is even, those hold nothing but speckle, and less of it than usual.
+    """
+    found = measure(logs, radar=True)
+    (variance,), calmest = found.noise.variance, np.quantile(logs.deviations.var(0), 0.05) * logs.unit**2
+    return replace(found.noise, variance=(np.clip(calmest, variance, variance * math.exp(3 * found.error)),))
 
 
 def _away_from(clipped: Mask, sample: Sample) -> Sample:

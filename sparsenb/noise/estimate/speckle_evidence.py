@@ -145,8 +145,8 @@ def _traits(deviations: Floats, energy: Floats) -> Floats:
     """Each cell's spread, four steps of its spectrum, four kinds of skew, and its tails."""
     spread = np.sqrt(energy.sum(0))
     squares = (deviations / spread).reshape(8, 8, -1)
-    centre, around = squares[1:-1, 1:-1], (squares[:-2, 1:-1], squares[2:, 1:-1])
-    around += squares[1:-1, :-2], squares[1:-1, 2:]
+    centre = squares[1:-1, 1:-1]
+    around = squares[:-2, 1:-1], squares[2:, 1:-1], squares[1:-1, :-2], squares[1:-1, 2:]
     peaks, slopes = centre - sum(around) / 4, (around[0] - around[1]) ** 2 + (around[2] - around[3]) ** 2
     peaks /= np.sqrt(np.square(peaks).mean((0, 1))) + TINY
     level = (centre + sum(around)) / 5
