@@ -18,7 +18,7 @@ _ROUNDED = 1e-3  # -3.4e38 still means the least float32
 
 def held(value: float, dtype: np.dtype) -> float | None:
     """`value` as an array of this type holds it, or None if it cannot."""
-    dtype = _of_real_part(dtype)
+    value, dtype = value.real, _of_real_part(dtype)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             rounded = float(dtype.type(value))

@@ -182,7 +182,7 @@ class ZarrDatasetWriter(_DatasetWriter, zarr_writing.StoreWriter):
         if fill is None or variable.dtype.kind not in "iuf" or held(fill, variable.dtype) is None:
             return encoding
         if self.zarr_version == 3:
-            return encoding | {ZARR_FILL: variable.dtype.type(fill)}
+            return encoding | {ZARR_FILL: variable.dtype.type(fill.real)}
         return encoding if "_FillValue" in variable.attrs else encoding | {"_FillValue": fill}
 
     def create_arrays(self, tiles: Sequence[Sequence[Shape]]) -> None:

@@ -50,7 +50,8 @@ def _through(found: ChannelNoise, signal: Doubles, variance: float) -> ChannelNo
         for _ in range(20):  # the variance is nearly in inverse proportion to the looks
             found = replace(found, looks=min(max((found.looks or 1) * excess(found) ** 0.6, 0.1), 1e12))
         return found
-    if found.note or not 1 / _AGREEING < excess(found) < _AGREEING:
+    # Any other curve may have been bent by the texture that made the user point at a region.
+    if found.kind != "poisson-gaussian" or found.note or not 1 / _AGREEING < excess(found) < _AGREEING:
         return ChannelNoise((0.0,), (variance,))
     factor = 1 / excess(found)
     return ChannelNoise(
