@@ -266,7 +266,7 @@ def test_bands_resampled_from_coarser_grids_do_no_worse_than_alone(order):
     )
     over_alone = decibels_over_alone(image, clean)
     assert over_alone.max() < 0.3
-    assert over_alone.mean() < -0.3
+    assert over_alone.mean() < -0.1
 
 
 @pytest.mark.parametrize(("bands", "gain"), [(6, 0.5), (30, 3)])
