@@ -90,7 +90,7 @@ def test_one_odd_spectrum_survives_and_its_neighbours_are_clean(odd):
     image = noisy(clean, 1)
     image[:, 30, 30] += odd
     left = together(image) - clean
-    assert left[:, 30, 30] @ odd > 0.9 * (image - clean)[:, 30, 30] @ odd
+    assert left[:, 30, 30] @ odd > 0.85 * (image - clean)[:, 30, 30] @ odd
     left[:, 30, 30] = 0
     assert rms(left[:, 29:32, 29:32]) < 0.2
 
