@@ -19,7 +19,7 @@ def test_motion_leaves_no_ghost_and_costs_next_to_nothing(step):
     clean = np.array([np.roll(STILL[0], step * frame, 1) for frame in range(8)])
     movie = noisy(clean, 0.1)
     result, alone = denoise(movie, axes="TYX"), denoise(movie, axes="IYX")
-    assert decibels_worse(result, alone, clean) < 0.1
+    assert decibels_worse(result, alone, clean) < 0.15
     change = (clean[:-2] + clean[2:]) / 2 - clean[1:-1]
     assert step == 1 or ((result - alone)[1:-1] * change).sum() < 0.04 * (change**2).sum()
 

@@ -155,7 +155,7 @@ def colour_noise(rng, shape):
 
 
 def demosaiced_noise(rng, shape):
-    """As `colour_noise`, but from a Bayer mosaic that is really interpolated, along the edges that it shows."""
+    """As `colour_noise`, but from a Bayer mosaic that is interpolated along the edges that it shows."""
     y, x = np.indices(shape[1:]) % 2
     sites = np.float32([(y == 0) & (x == 0), y != x, (y == 1) & (x == 1)])[:, None]
     raw = sensor_noise(rng, shape) * np.tensordot(np.float32(rng.uniform(1, [2, 1, 2])), sites, 1)

@@ -16,7 +16,7 @@ from training.examples import draw_pools
 from training.exposures import Exposures, draw_scenes
 from training.pools import kept
 
-_COLOUR_SAMPLES, _VARIANCE_SAMPLES = 50_000, 60_000
+_COLOUR_SAMPLES, _VARIANCE_SAMPLES = 56_000, 50_000
 _TOO_MUCH = 0.58  # the share of the loss for finding too much noise: leaving some is the lesser harm
 _NO_POWER = 0.01  # of the noise's variance: errors at frequencies as weak as this do not matter
 # From lags 0 to 7 along one axis to the variances of the 8 cosines, and of the 2 lowest at half size.
@@ -50,12 +50,12 @@ def pinball(estimate, truth, quantile):
     return torch.maximum(quantile * (truth - estimate), (1 - quantile) * (estimate - truth))
 
 
-def fit(name, loss_of, hidden, outputs, steps, features, truth, sizes=None, jitter=0.0):
+def fit(name, loss_of, hidden, outputs, steps, features, truth, sizes=None, jitter=0.0, seed=0):
     """The last step's weights. A twentieth of the samples is held out, and only reported.
 
     `jitter` is noise on the features, which keeps a network from learning its samples by heart.
     """
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     features, truth = (torch.tensor(np.float32(values)) for values in (features, truth))
     together = sizes is not None
     network = Network(features.shape[1], hidden, outputs, together)
@@ -86,9 +86,11 @@ def fit(name, loss_of, hidden, outputs, steps, features, truth, sizes=None, jitt
     }
 
 
-def samples(seed, count):
+def samples(seed, count, for_colour=False):
     """Exposures, with their sample and its blocks."""
-    exposures = Exposures(np.random.default_rng(seed), kept(draw_pools, 0, 800) | kept(draw_scenes, 0, 1500))
+    exposures = Exposures(
+        np.random.default_rng(seed), kept(draw_pools, 0, 800) | kept(draw_scenes, 0, 1500), for_colour
+    )
     for _ in range(count):
         exposure = exposures.draw()
         corners = np.zeros((len(exposure.noisy), 2), int)
@@ -99,7 +101,7 @@ def samples(seed, count):
 
 def colour_rows(rng, count):
     features, truth = [], []
-    for exposure, _, blocks in samples(rng, count):
+    for exposure, _, blocks in samples(rng, count, for_colour=True):
         lags = exposure.autocovariance
         lags = measured_autocovariance(exposure.noisy - exposure.clean) if lags is None else lags
         spectrum = _SPECTRA_OF_LAGS @ lags[7:, 7:] @ _SPECTRA_OF_LAGS.T
@@ -181,8 +183,6 @@ def variance_loss(outputs, truth):
 
 def region_rows(regional):
     for blocks, evidence, loudest in regional:
-        if blocks.cancelled:
-            continue
         points = bounds.estimate_points(blocks, evidence)
         expected = curve.fit_curve(points).at(blocks.mean)
         if (features := bounds.regional_features(blocks, evidence, expected, points)) is not None:
@@ -207,7 +207,8 @@ def main():
     )
     save(weights)
     rows, regional = variance_rows(_VARIANCE_SAMPLES)
-    weights |= fit("variance", variance_loss, 128, 3, 30_000, jitter=0.03, **rows)
+    for seed, name in enumerate(bounds.JUDGES):
+        weights |= fit(name, variance_loss, 80, 3, 18_000, jitter=0.05, seed=seed, **rows)
     save(weights)
     features, truth = zip(*region_rows(regional), strict=True)
     save(weights | fit("regions", region_loss, 48, 1, 8_000, features, truth))

@@ -9,6 +9,8 @@ from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.formulas.variance_map import (
     AS_MODELLED,
     NEAR_LIMIT,
+    PER_NEAR,
+    PER_WIDE,
     PILOT_RADIUS,
     PIXEL_LIMIT,
     Step,
@@ -20,7 +22,7 @@ from sparsenb.kernels.formulas.variance_map import (
 from sparsenb.kernels.jit import formula, helper, kernel
 from sparsenb.support.array_types import Array, Floats
 
-_ONE, _TWO, _THREE, _FOUR, _PER_NEAR, _PER_WIDE = np.array([1, 2, 3, 4, 1 / 16, 1 / 256], np.float32)
+_ONE, _TWO, _THREE, _FOUR = np.array([1, 2, 3, 4], np.float32)
 
 
 def linearise(plain: Floats, curve: Floats, slopes: Floats, step: Step) -> tuple[Floats, Floats]:
@@ -96,8 +98,8 @@ def _linearise_row(
     width = len(pixels)
     for x in range(width):
         stable[x] = bounded(pixels[x])
-        near[x] = bounded(near[x] * _PER_NEAR)
-        wide[x] = bounded(wide[x] * _PER_WIDE)
+        near[x] = bounded(near[x] * PER_NEAR)
+        wide[x] = bounded(wide[x] * PER_WIDE)
     for x in range(width):
         pixel, pilot = stable[x], wide[x]
         value, slope = look_up_both(curve, slopes, pilot)

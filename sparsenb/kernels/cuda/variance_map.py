@@ -8,7 +8,15 @@ from sparsenb.kernels.cuda.boxes import unravel
 from sparsenb.kernels.cuda.runtime import arrays, cuda, from_formula, kernel, launch_each
 from sparsenb.kernels.formulas import cascade, pixels, variance_map
 from sparsenb.kernels.formulas.shrinkage import ONE, ZERO, Number
-from sparsenb.kernels.formulas.variance_map import AS_MODELLED, NEAR_LIMIT, PILOT_RADIUS, PIXEL_LIMIT, Step
+from sparsenb.kernels.formulas.variance_map import (
+    AS_MODELLED,
+    NEAR_LIMIT,
+    PER_NEAR,
+    PER_WIDE,
+    PILOT_RADIUS,
+    PIXEL_LIMIT,
+    Step,
+)
 from sparsenb.support.array_types import Array, Floats
 
 _mirror = from_formula(cascade.mirror)
@@ -16,7 +24,6 @@ _bounded, _look_up = from_formula(pixels.bounded), from_formula(pixels.look_up)
 _drawn_to, _on_tangent = from_formula(variance_map.drawn_to), from_formula(variance_map.on_tangent)
 _fine_detail = from_formula(variance_map.fine_detail)
 _evened = from_formula(variance_map.evened)
-_PER_NEAR, _PER_WIDE = np.array([1 / 16, 1 / 256], np.float32)
 
 
 def linearise(plain: Floats, curve: Floats, slopes: Floats, step: Step) -> tuple[Floats, Floats]:
@@ -41,8 +48,8 @@ def _linearise(
                 wide += float32((4 - abs(down)) * (4 - abs(across))) * value
                 if abs(down) < 2 and abs(across) < 2:
                     near += float32((2 - abs(down)) * (2 - abs(across))) * value
-        pixel, pilot = _bounded(plain[plane, y, x]), _bounded(wide * _PER_WIDE)
-        pilot = _drawn_to(_bounded(near * _PER_NEAR), pilot, _look_up(slopes, pilot), NEAR_LIMIT)
+        pixel, pilot = _bounded(plain[plane, y, x]), _bounded(wide * PER_WIDE)
+        pilot = _drawn_to(_bounded(near * PER_NEAR), pilot, _look_up(slopes, pilot), NEAR_LIMIT)
         pilot = _drawn_to(pixel, pilot, _look_up(slopes, pilot), PIXEL_LIMIT)
         slope = _look_up(slopes, pilot)
         stable[plane, y, x] = _on_tangent(pixel, pilot, _look_up(curve, pilot), slope)

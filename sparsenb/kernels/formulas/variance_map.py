@@ -15,6 +15,7 @@ Step = tuple[int, int]  # how many pixels lie between a filter's taps, along Y a
 # The pilot starts as a 7×7 triangular blur. It moves to a 3×3 blur, and then to the pixel, where they differ
 # from it by more sigmas than noise would explain. So a bright bead does not make its dark surroundings loud.
 PILOT_RADIUS = 3
+PER_NEAR, PER_WIDE = np.float32(1 / 16), np.float32(1 / 256)  # over the sums of those blurs' weights
 NEAR_LIMIT, PIXEL_LIMIT = np.float32(0.7), np.float32(3)
 
 # What a cell's 3×3 neighbours are like: all as the model says; gently different; of two noise levels; or

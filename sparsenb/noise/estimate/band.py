@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ from sparsenb.noise.estimate.speckle import as_speckle, estimate_speckle, logari
 
 _TOO_SMALL = Estimate(replace(NO_NOISE, note="too few usable pixels to measure noise"), math.inf, False)
 _IMPROVABLE = UNSURE / 2
+# Shares of the detail that the next plane leaves. Below the first, even a running mean's noise would not stay
+# so still. Above the second, it is the same texture, only less plainly so.
+_PLAINLY_SCENE, _LITTLE_CANCELLED = 0.04, 0.5
 
 
 class Band(NamedTuple):
@@ -47,31 +50,33 @@ def estimate_bands(bands: Sequence[Band | None], stated: str | None) -> list[Cha
 
 
 def _on_one_grid(bands: Sequence[Band], stated: str | None) -> list[Estimate]:
-    residues = cache(lambda: against_other_bands([band.sample for band in bands]))
-    left: list[Estimate | None] = [None] * len(bands)
+    """Each band's own estimate, unless what the other bands leave of it gives a surer one."""
+    samples = [band.sample for band in bands]
+    residues = cache(partial(against_other_bands, samples))
+    of_residues: list[Estimate | None] = [None] * len(bands)
     if len(bands) >= MANY_BANDS and stated is None and is_cube(residues().samples):
-        left = list(map(as_all_noise, residues().samples))
-    alone = {index: _alone(band, stated) for index, band in enumerate(bands) if left[index] is None}
-    hidden = [index for index, estimate in alone.items() if estimate.error > _IMPROVABLE]
-    if not any(left) and (not hidden or len(bands) == 1):
+        of_residues = list(map(as_all_noise, residues().samples))
+    alone = {index: _alone(band, stated) for index, band in enumerate(bands) if of_residues[index] is None}
+    is_settled = len(bands) == 1 or all(estimate.error <= _IMPROVABLE for estimate in alone.values())
+    if is_settled and len(alone) == len(bands):
         return list(alone.values())
 
     for index in alone:  # all of them, since each one's noise is in the others' residues
-        blocks = (residue := residues().samples[index]) and blocks_of(residue)
-        left[index] = blocks and measure(blocks)
+        if (residue := residues().samples[index]) and (blocks := blocks_of(residue)):
+            of_residues[index] = measure(blocks)
     variances = [
-        0.0 if estimate is None else estimate.noise.variance_at(band.sample.quantile(0.5))
-        for estimate, band in zip(left, bands, strict=True)
+        0.0 if estimate is None else estimate.noise.variance_at(sample.quantile(0.5))
+        for estimate, sample in zip(of_residues, samples, strict=True)
     ]
-    chosen = []
-    for index, (estimate, share) in enumerate(
-        zip(left, residues().own_shares(np.array(variances)), strict=True)
-    ):
-        if estimate is None or (index in alone and alone[index].error <= max(_IMPROVABLE, estimate.error)):
-            chosen.append(alone[index])
-        else:
-            chosen.append(estimate._replace(noise=_scaled(estimate.noise, share)))
-    return chosen
+    shares = residues().own_shares(np.array(variances))
+
+    def surer(index: int) -> Estimate:
+        left = of_residues[index]
+        if left is None or (index in alone and alone[index].error <= max(_IMPROVABLE, left.error)):
+            return alone[index]
+        return left._replace(noise=_own_part(left.noise, shares[index]))
+
+    return list(map(surer, range(len(bands))))
 
 
 def _alone(band: Band, stated: str | None) -> Estimate:
@@ -86,19 +91,25 @@ def _alone(band: Band, stated: str | None) -> Estimate:
         in_logs = measure(logs)
         if in_logs.noise.kind == "gaussian" and in_logs.error < UNSURE:
             return Estimate(as_speckle(in_logs.noise, "intensity"), 0.0, False)
-    for plane in band.following if found.error > _IMPROVABLE else ():
+    for plane in band.following:
         left = blocks_of(against_next_plane(sample, plane))
-        # A residue that has cancelled little is the same texture, only less plainly so.
-        if left and np.median(left.energy.sum(0)) < np.median(blocks.energy.sum(0)) / 2:
+        share = np.median(left.energy.sum(0)) / np.median(blocks.energy.sum(0)) if left else 1
+        if left and share < _PLAINLY_SCENE:
+            found = measure(left)
+        elif left and share < _LITTLE_CANCELLED and found.error > _IMPROVABLE:
             found = min(found, measure(left), key=lambda estimate: estimate.error)
     return found
 
 
-def _scaled(noise: ChannelNoise, factor: float) -> ChannelNoise:
-    variance = tuple(factor * each for each in noise.variance)
-    plausible = noise.plausible_sigma and factor**0.5 * noise.plausible_sigma
+def _own_part(noise: ChannelNoise, share: float) -> ChannelNoise:
+    """Of a residue's noise. Any louder detail in the band is texture, so no place may raise it."""
     return replace(
-        noise, variance=variance, least_variance=factor * noise.least_variance, plausible_sigma=plausible
+        noise,
+        variance=tuple(share * each for each in noise.variance),
+        least_variance=share * noise.least_variance,
+        plausible_sigma=noise.plausible_sigma and share**0.5 * noise.plausible_sigma,
+        levels=(noise.levels[0], 1),
+        measured=(),
     )
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.noise.channel import Correlation, autocovariance_of
+from sparsenb.noise.channel import WHITE, Correlation, autocovariance_of
 from sparsenb.noise.estimate.blocks import CENTRE_COSINES, CENTRE_FREQUENCY, TINY, Blocks, group_means, mixed
 from sparsenb.noise.estimate.colour import Spectra, spectrum_of
 from sparsenb.noise.estimate.curve import Points
@@ -17,9 +17,12 @@ _REGION_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the regions, from the quietest 
 _FEWEST_REGIONS = 8
 _SLACK = 0.02  # frequencies with less of the noise's power than this say little about its level
 _Z_BELOW, _Z_ABOVE = 0.674, 1.645  # how far those quantiles lie from the middle of a normal distribution
+_STEEP_FALL, _LEVEL_SPECTRUM = 0.2, 0.35  # a ratio of energies, and the logarithm of one
 _HIGH_POLYNOMIALS = np.linalg.qr(np.vander(np.arange(8) - 3.5, increasing=True))[0].T[5:]  # of degree 5 to 7
+JUDGES = ("variance 1", "variance 2", "variance 3")  # their mean errs less on what no simulation was like
 QUANTILES = (0.25, 0.5, 0.95)
-# How many times the way from the median to the lower quartile an estimate is lowered, by log(variance / bound).
+# An estimate is lowered by up to 1.5 times the way from its median to its lower quartile: the more, the less
+# of the bound it explains, as a logarithm.
 _CAUTION = (-0.4, 0.0), (1.5, 0.0)
 
 
@@ -41,6 +44,7 @@ class Evidence(NamedTuple):
     bands: Floats  # (4, blocks): each band's energy, as a variance of the noise
     bound: Doubles  # for each bin, the level of its two quieter bands in its flatter blocks
     features: Doubles  # (bins, features)
+    floor: Doubles  # for each bin, the variance of white noise that lies bare beyond a smooth scene, or NaN
 
 
 def _beyond_smooth(blocks: Blocks, correlation: Correlation) -> Floats:
@@ -80,7 +84,8 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
         logs - blocks.bin_means(logs).astype(np.float32).repeat(sizes)
         for logs in (np.log(bands[0] + bands[1]), np.log(bands[2] + bands[3]))
     )
-    rows = np.vstack([bands, _beyond_smooth(blocks, correlation) + TINY, fine, fine**2, blocks.spikiness])
+    beyond_smooth = _beyond_smooth(blocks, correlation) + TINY
+    rows = np.vstack([bands, beyond_smooth, fine, fine**2, blocks.spikiness])
     flatness = (bands[2] + bands[3]) / spectra.rough
     *energies, logs, squares, spikiness = group_means(rows, flatness, blocks.bins, _SHARES)
     bound = (energies[0] + energies[1])[:, 1:3].mean(1) / 2
@@ -114,22 +119,27 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
         4 * blocks.holes,
     ]
     features = np.column_stack([of_parts, *of_bin, np.tile(of_image, (len(sizes), 1))])
-    return Evidence(bands, bound, features.clip(-12, 12))
+    highest, next_highest = blocks.bin_means(beyond_smooth)
+    is_bare = (abs(np.log(highest / next_highest)) < _LEVEL_SPECTRUM) & (highest < _STEEP_FALL * bound)
+    floor = np.where(is_bare & (correlation == WHITE), np.minimum(highest, next_highest), np.nan)
+    return Evidence(bands, bound, features.clip(-12, 12), floor)
 
 
 def estimate_points(blocks: Blocks, evidence: Evidence) -> Points:
     """The network gives log(variance / bound), and the logarithms of its distance to the outer quantiles."""
-    outputs = judge("variance", evidence.features, together=True)
+    outputs = np.mean([judge(name, evidence.features, together=True) for name in JUDGES], 0)
     likely, below, above = outputs[:, 0], np.exp(outputs[:, 1]), np.exp(outputs[:, 2])
     chance = np.sqrt(2 / 47 * max(blocks.overlap / 2, 1) / np.diff(blocks.bins))  # in 47 cosines a block
     spread = (below + above) / (_Z_BELOW + _Z_ABOVE)
     # Under texture, too high a variance takes the scene with it, and too low a one only leaves some noise.
     caution = np.interp(likely, *_CAUTION) * below
+    # A spectrum that falls steeply and then stays level has reached the noise, as on rare bright beads.
+    is_bare = np.isfinite(evidence.floor)
     return Points(
         signal=blocks.bin_means(blocks.mean),
-        variance=evidence.bound * np.exp(likely - caution),
-        error=np.hypot(spread, chance),
-        most=evidence.bound * np.exp(likely + above + 3 * chance),
+        variance=np.where(is_bare, evidence.floor, evidence.bound * np.exp(likely - caution)),
+        error=np.hypot(np.where(is_bare, spread.clip(max=_LEVEL_SPECTRUM / 2), spread), chance),
+        most=np.fmax(evidence.bound * np.exp(likely + above), evidence.floor) * np.exp(3 * chance),
     )
 
 

@@ -4,27 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sparsenb.kernels.cells import cell_means
 from sparsenb.noise.channel import WHITE
 from sparsenb.noise.estimate import curve
 from sparsenb.noise.estimate.blocks import blocks_of
 from sparsenb.noise.estimate.measure import Estimate, noise_along
 from sparsenb.noise.estimate.sample import Sample
 
-_EXPLAINED = (
-    0.25  # the most of a typical band's variance that is left in a cube, unlike in unrelated channels
-)
+_EXPLAINED = 0.15  # the most of a band's variance that a cube leaves, as unrelated channels do not
 _SMOOTHEST = 0.6  # a residue whose neighbours correlate by more is something that only this band shows
 _NEGLIGIBLE = 0.1
 _ERROR = 0.1  # relative: the scene leaks in unevenly, so a curve must be plain to be believed
 
 
 def is_cube(residues: Sequence[Sample | None]) -> bool:
-    shares = [
-        each.residue[each.valid].var() / each.values.var(dtype=float)
-        for each in residues
-        if each is not None and each.residue is not None
-    ]
-    return bool(shares) and np.median(shares) < _EXPLAINED
+    """Judged on the means of cells, so that loud noise does not count as unexplained."""
+    shares = []
+    for each in residues:
+        if each is not None and each.residue is not None:
+            centred = each.pixels - each.quantile(0.5)
+            left, whole = (
+                cell_means(np.where(each.valid, values, 0), np) for values in (each.residue, centred)
+            )
+            shares.append(left.var() / whole.var())
+    return bool(shares) and bool(np.median(shares) < _EXPLAINED)
 
 
 def as_all_noise(residue: Sample | None) -> Estimate | None:

@@ -34,18 +34,14 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
         points._replace(error=np.sqrt(points.error**2 - (0.9 * points.error.min()) ** 2)) if sure else points
     )
     fitted = curve.fit_constant(shaped) if radar else curve.fit_curve(shaped)
-    # In pixels whose noise only shows once the scene is cancelled, any louder detail is texture.
-    loudest = 1.0
-    measured: tuple[float, ...] = ()
-    if not blocks.cancelled:
-        regions = bounds.regional_features(blocks, evidence, fitted.at(blocks.mean), points)
-        loudest = bounds.estimate_loudest(regions)
-        measured = tuple(blocks.offset + blocks.unit * points.signal[[0, -1]]) if sure else ()
+    loudest = bounds.estimate_loudest(
+        bounds.regional_features(blocks, evidence, fitted.at(blocks.mean), points)
+    )
     noise = replace(
         noise_along(fitted, blocks, correlation),
         # The local check raises the level only as far as a place bears out, so leave it room.
         levels=(_LEAST_LEVEL, 2 * loudest**0.5 if loudest > SURELY_HIGHER else 1),
-        measured=measured,
+        measured=tuple(blocks.offset + blocks.unit * points.signal[[0, -1]]) if sure else (),
         note="" if sure else _HIDDEN,
         plausible_sigma=None if sure else blocks.unit * float(points.most.min()) ** 0.5,
     )

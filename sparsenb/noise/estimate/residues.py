@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.support.array_types import Doubles, Mask
+from sparsenb.support.array_types import Doubles, Integers, Mask
 
 _FEWEST_PER_BAND, _ENOUGH_PER_BAND, _ENOUGH = 10, 60, 8000  # differences between neighbours
 _KEPT_BY_PREDICTORS = 0.8  # of the fullest band's pixels
@@ -62,14 +62,14 @@ def against_other_bands(samples: Sequence[Sample]) -> Residues:
         found.weights[np.ix_(predictors, predictors)] = rows
         predicted = np.zeros(len(samples), bool)
         predicted[predictors] = np.mean((rows @ details[predictors]) ** 2, 1) > _COPY
-        for index in np.setdiff1d(range(len(samples)), predictors):
+        for index in sorted(set(range(len(samples))) - set(predictors)):
             if complete[index].sum() >= _FEWEST_PER_BAND * len(predictors):
-                row = _precision(details[np.ix_([index, *predictors], complete[index])])[0]
+                row = _precision(details[[index, *predictors]][:, complete[index]])[0]
                 found.weights[index, predictors], predicted[index] = row[1:] / row[0], True
         found.weights[...] *= scale[:, None] / scale
         centred = np.array([np.where(s.valid, s.pixels - s.quantile(0.5), 0).ravel() for s in samples], float)
         left = (found.weights @ centred).reshape(-1, *valid.shape)
-    for index in np.flatnonzero(predicted):
+    for index in np.flatnonzero(predicted).tolist():
         missing = ~(valid & samples[index].valid)
         found.samples[index] = replace(
             samples[index], missing=missing if missing.any() else None, residue=left[index]
@@ -89,14 +89,18 @@ def _predictors(samples: Sequence[Sample]) -> tuple[list[int], Mask]:
     return sorted(chosen), valid
 
 
-def _details(samples: Sequence[Sample], valid: Mask) -> tuple[Doubles, Mask]:
-    """Diagonal neighbours' differences as (bands, pairs), and which of them each band has.
+def _details(samples: Sequence[Sample], valid: Mask) -> tuple[Doubles, Integers, Mask]:
+    """Differences as (bands, pairs of pixels), and which of them each band has.
 
-    Bands share their fine texture in other proportions than their broad shades, and only that hides noise.
+    A few bands can cancel only one thing, so they get diagonal neighbours: fine texture is what hides noise.
+    A cube's can cancel everything, and pixels far apart show that most clearly.
     """
     window, y, x = np.nonzero(valid[:, 1:, 1:] & valid[:, :-1, :-1])
     spread = np.s_[:: len(y) // max(_ENOUGH_PER_BAND * len(samples), _ENOUGH) + 1]
-    here, there = (window[spread], y[spread], x[spread]), (window[spread], y[spread] + 1, x[spread] + 1)
+    here = window[spread], y[spread], x[spread]
+    there: tuple[Integers, ...] = window[spread], y[spread] + 1, x[spread] + 1
+    if len(samples) >= MANY_BANDS:
+        there = tuple(np.roll(places, len(places) // 3) for places in there)
     complete = np.array([sample.valid[here] & sample.valid[there] for sample in samples])
     steps = np.array(
         [np.subtract(sample.pixels[here], sample.pixels[there], dtype=float) for sample in samples]

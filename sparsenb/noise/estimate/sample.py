@@ -1,6 +1,6 @@
 """The pixels of one band that a plan has read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -39,10 +39,6 @@ class Sample:
     @cached_property
     def sorted_few(self) -> NDArray[np.float64]:
         return np.sort(self.values[:: len(self.values) // _ENOUGH | 1].astype(float))
-
-    def positive(self) -> "Sample":
-        """With zero and below missing too, as they are in radar power."""
-        return replace(self, missing=~(self.valid & (self.pixels > 0)))
 
     @property
     def ceiling(self) -> float | None:
