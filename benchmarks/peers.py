@@ -57,7 +57,7 @@ def noise2void(frames, steps):
     with tempfile.TemporaryDirectory() as folder:
         network = CAREamist(config, work_dir=folder, enable_progress_bar=False)
         network.train(train_data=frames)
-        return [np.squeeze(result) for result in network.predict(frames, num_workers=0)[0]]
+        return [np.squeeze(result) for result in network.predict(frames, batch_size=1, num_workers=0)[0]]
 
 
 def non_local_means(noisy, sigma):

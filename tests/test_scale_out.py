@@ -223,7 +223,7 @@ def test_whole_huge_planes_are_cut_into_tiles_that_fit():
     [("YX", (40, 9000)), ("ZYX", (200, 40, 48)), ("SYX", (3, 30, 4000)), ("IYX", (99, 64, 64))],
 )
 def test_one_large_chunk_is_shared_among_the_cores(axes, shape, monkeypatch):
-    monkeypatch.setattr("sparsenb.arrays.chunked.CPU_COUNT", 4)
+    monkeypatch.setattr("sparsenb.support.allocation.cpu_count", lambda: 4)
     lazy = da.from_array(image := blobs_on_a_ramp(shape), -1)
     tiles = sizing.tile_chunks(Job.create(shape, "f4", Settings(axes=axes)), lazy.chunks, 4)
     assert np.prod(list(map(len, tiles))) >= 4

@@ -14,8 +14,8 @@ _SIDE = 144
 _PHOTOGRAPHS = ("photographs", "collages", "soft")
 _GROUND = {"landscapes": 60, "coarse landscapes": 26, "overviews": 10, "sparkles": 5}
 _SCENES = {
-    "photographs": 22, "collages": 3, "soft": 5, "leaves": 6, "cells": 28,
-    "landscapes": 4, "coarse landscapes": 2, "overviews": 2, "sparkles": 5, "spots": 8, "beads": 12, "flat": 6,
+    "photographs": 22, "collages": 3, "soft": 5, "leaves": 6, "cells": 28, "landscapes": 4,
+    "coarse landscapes": 2, "overviews": 2, "sparkles": 5, "spots": 8, "beads": 12, "flat": 6,
 }  # fmt: skip
 
 

@@ -45,6 +45,20 @@ TOO_LARGE_TO_SIMULATE = {
     "enlarged": (scene(30, 40).repeat(2, 0).repeat(2, 1), _noise(replication=(2, 2, 0, 0))),
     "decibels": (scene(40, 50), _noise(signal=(), variance=(), looks=4, scale="db")),
     "cube": (scene(12, 40, 50), {"sigma": 2, "axes": "SYX"}),
+    "cube with gaps": (
+        _changed(
+            scene(20, 40, 50) + np.arange(20, dtype="f4")[:, None, None] * scene(40, 50),
+            np.s_[3, :, 7],
+            np.nan,
+        ),
+        {"sigma": 2, "axes": "SYX"},
+    ),
+    "uneven copies": (
+        scene(30, 40).repeat(2, 0)[:, np.arange(100) * 2 // 5],
+        _noise(replication=(2, 2, 0, 0)),
+    ),
+    "noise floor": (scene(40, 50) - 20, _noise(signal=(), variance=(), looks=4, floor=10)),
+    "radar dates": (scene(6, 24, 30), _noise(signal=(), variance=(), looks=4) | {"axes": "TYX"}),
     "colour stack": (scene(4, 20, 30, 3), {"sigma": 2, "axes": "ZYXS"}),
     "channels": (scene(2, 5, 20, 30), {"sigma": 2, "axes": "CZYX", "bands": [1]}),
 }

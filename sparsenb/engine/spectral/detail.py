@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cells import CELL
 from sparsenb.noise.channel import patch_covariance
-from sparsenb.support.array_types import Doubles, Floats, Mask
+from sparsenb.support.array_types import Array, Doubles, Floats, Mask
 
 _MOST_CELLS, _FEWEST_CELLS = 512, 4
 _WAVES = np.cos(np.pi * np.outer(np.arange(CELL), np.arange(CELL) + 0.5) / CELL)
@@ -82,7 +82,9 @@ class Detail:
         rotation: NDArray[np.floating] = np.eye(count)
         accepted, least, step = rotation, np.inf, np.zeros((count, count))
         for _ in range(_TURNS):
-            turned = (rotation.astype(np.float32) @ scaled.reshape(count, -1)).reshape(count, in_set, -1)
+            turned: Array = (rotation.astype(np.float32) @ scaled.reshape(count, -1)).reshape(
+                count, in_set, -1
+            )
             energy = np.einsum("ims,ims->is", turned, turned) / in_set
             cost = np.log(2 + energy).mean(dtype=float)
             if abs(cost - least) < _STEADY:

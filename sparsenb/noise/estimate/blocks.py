@@ -83,7 +83,7 @@ class Blocks:
                 edges.append(edge)
         return np.array([*edges, count])
 
-    def bin_means(self, values: Floats) -> Doubles:
+    def bin_means(self, values: Floats | Doubles) -> Doubles:
         return np.add.reduceat(values, self.bins[:-1], -1, float) / np.diff(self.bins)
 
     def along_brightness(self, of_bins: Doubles) -> Floats:

@@ -89,7 +89,7 @@ def _predictors(samples: Sequence[Sample]) -> tuple[list[int], Mask]:
     return sorted(chosen), valid
 
 
-def _details(samples: Sequence[Sample], valid: Mask) -> tuple[Doubles, Integers, Mask]:
+def _details(samples: Sequence[Sample], valid: Mask) -> tuple[Doubles, Mask]:
     """Differences as (bands, pairs of pixels), and which of them each band has.
 
     A few bands can cancel only one thing, so they get diagonal neighbours: fine texture is what hides noise.

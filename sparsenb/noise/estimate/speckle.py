@@ -118,7 +118,8 @@ def _noise_of(logs: Blocks) -> ChannelNoise:
     """
     found = measure(logs, radar=True)
     (variance,), calmest = found.noise.variance, np.quantile(logs.deviations.var(0), 0.05) * logs.unit**2
-    return replace(found.noise, variance=(np.clip(calmest, variance, variance * math.exp(3 * found.error)),))
+    raised = float(np.clip(calmest, variance, variance * math.exp(3 * found.error)))
+    return replace(found.noise, variance=(raised,))
 
 
 def _away_from(clipped: Mask, sample: Sample) -> Sample:

@@ -76,7 +76,7 @@ def fit_floor(cells: Cells) -> Floor:
     energy = _band_energies(power)
     flat = np.argsort(energy[:2].sum(0) / energy.sum(0), kind="stable")[: power.shape[1] // 2]
     # Clipping raises a cell's mean and calms its detail, by about this much for the share that it took.
-    least = power.min()
+    least = float(power.min())
     clipped = (power == least).mean(0)[flat].clip(0, 0.8)
     means = power.mean(0)[flat] - clipped * np.sqrt(energy.sum(0)[flat] / (1 - clipped)) / 2
     roughness = np.log(energy[2:].sum(0)[flat] / (1 - clipped)) / 2
