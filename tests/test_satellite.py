@@ -119,6 +119,13 @@ def test_pixels_enlarged_by_a_reprojection_are_denoised_at_their_own_size(factor
     assert abs(error[8:-8, 8:-8]).max() < 2.5
 
 
+def test_equal_neighbours_in_an_enlarged_band_are_no_fill():
+    image = noisy(np.full((60, 60), 20), 1).round()
+    image[20:25, 20:25] = 21
+    result = denoise(image.repeat(6, 0).repeat(6, 1), bands=[0])
+    assert (result[120:150, 120:150] != 21).all()
+
+
 def test_a_smooth_band_with_few_levels_loses_its_contours():
     scene = 140 + 2 * smooth((256, 256), 8, 0)
     image = (scene + 0.15 * smooth(scene.shape, 1.5, 1)).round()
@@ -126,7 +133,10 @@ def test_a_smooth_band_with_few_levels_loses_its_contours():
     assert rms(denoise(image, bands=[0]) - scene) < 0.75 * rms(image - scene)
 
 
-def test_a_cautious_estimate_says_how_loud_the_noise_may_be():
-    (noise,) = estimate_noise(noisy(ground(512)[::3, ::3], 0.5)).channels
+def test_a_cautious_estimate_says_how_loud_the_noise_may_be(caplog):
+    image = noisy(ground(512)[::3, ::3], 0.5)
+    (noise,) = estimate_noise(image).channels
     assert "cautious" in noise.note
     assert noise.plausible_sigma > max(noise.sigma, 0.5)
+    denoise(image)
+    assert f"A plausible sigma is at most {noise.plausible_sigma:.3g}." in caplog.text

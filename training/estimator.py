@@ -86,11 +86,9 @@ def fit(name, loss_of, hidden, outputs, steps, features, truth, sizes=None, jitt
     }
 
 
-def samples(seed, count, for_colour=False):
+def samples(seed, count):
     """Exposures, with their sample and its blocks."""
-    exposures = Exposures(
-        np.random.default_rng(seed), kept(draw_pools, 0, 800) | kept(draw_scenes, 0, 1500), for_colour
-    )
+    exposures = Exposures(np.random.default_rng(seed), kept(draw_pools, 0, 800) | kept(draw_scenes, 0, 1500))
     for _ in range(count):
         exposure = exposures.draw()
         corners = np.zeros((len(exposure.noisy), 2), int)
@@ -101,7 +99,7 @@ def samples(seed, count, for_colour=False):
 
 def colour_rows(rng, count):
     features, truth = [], []
-    for exposure, _, blocks in samples(rng, count, for_colour=True):
+    for exposure, _, blocks in samples(rng, count):
         lags = exposure.autocovariance
         lags = measured_autocovariance(exposure.noisy - exposure.clean) if lags is None else lags
         spectrum = _SPECTRA_OF_LAGS @ lags[7:, 7:] @ _SPECTRA_OF_LAGS.T

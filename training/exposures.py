@@ -46,21 +46,15 @@ def draw_scenes(rng, size):
 
 
 class Exposures:
-    """An endless seeded supply.
+    """An endless seeded supply."""
 
-    If it is `for_colour`, smooth noise is commoner, and no scene is as even as noise: the network that finds
-    the correlation would learn from those to overlook a colour camera's.
-    """
-
-    def __init__(self, rng, pools, for_colour=False):
+    def __init__(self, rng, pools):
         self.rng, self.pools = rng, pools
-        left_out = {"sparkles": 0} if for_colour else {}
-        self.scenes, self.ground = _SCENES | left_out, _GROUND | left_out
         self.kinds = [
             (36, self._white),
-            (25 if for_colour else 42, self._detected),
+            (42, self._detected),
             (13, self._correlated),
-            (40 if for_colour else 25, self._colour_processed),
+            (25, self._colour_processed),
             (6, self._enlarged),
             (3, self._compressed),
             (34, self._satellite),
@@ -75,7 +69,7 @@ class Exposures:
         side = self._pick([32, 48, 64, 96, 128], [1, 1.5, 2, 12, 3])
         count = self._pick([1, 2, 4, 7, 14, 30], [5, 4, 5, 4, 2, 1])
         odds, kinds = zip(*self.kinds, strict=True)
-        name = self._pick(list(self.scenes), list(self.scenes.values()))
+        name = self._pick(list(_SCENES), list(_SCENES.values()))
         exposure = self._pick(kinds, odds)(name, (count, side, side))
         if self.rng.random() < 0.08:
             exposure = self._with_spikes(exposure)
@@ -237,7 +231,7 @@ class Exposures:
     def _satellite(self, _, shape):
         """Noise from far below the ground's texture to above it, resampled onto a map and rounded."""
         rng = self.rng
-        name = self._pick(list(self.ground), list(self.ground.values()))
+        name = self._pick(list(_GROUND), list(_GROUND.values()))
         clean = self._scene(name, shape)
         loudest = 3 if name == "landscapes" or rng.random() < 0.4 else 0.4
         sigma = np.median(abs(np.diff(clean))) * loudest * log_uniform(rng, 0.02, 1) + 1e-4

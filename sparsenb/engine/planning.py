@@ -141,5 +141,7 @@ def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) ->
         rule = rule.under(noise, job.nodata(index))
         if (fill := rule.find(sample.pixels, sample.missing, np)) is not None:
             sample = replace(sample, missing=fill)
+    if noise.replication:  # a few equal pixels make such a square, once they are enlarged
+        rule = replace(rule, guess_fill=False)
     roughness = sample.roughness if job.settings.hot_pixels else 0.0
     return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes, roughness)

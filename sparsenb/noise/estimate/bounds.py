@@ -45,6 +45,7 @@ class Evidence(NamedTuple):
     bound: Doubles  # for each bin, the level of its two quieter bands in its flatter blocks
     features: Doubles  # (bins, features)
     floor: Doubles  # for each bin, the variance of white noise that lies bare beyond a smooth scene, or NaN
+    patchiness: float  # of the finest detail, in a typical bin
 
 
 def _beyond_smooth(blocks: Blocks, correlation: Correlation) -> Floats:
@@ -100,12 +101,13 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
         ]
     )
     photons = (blocks.bin_means(blocks.mean) - blocks.darkest) ** 2 / bound
+    patchiness = _patchiness(blocks, fine)
     of_bin = [
         np.log(sizes / 100),
         np.log(photons + 1e-3).clip(max=4) / 2,
         np.log(bound / bound.min()) / 2,
         np.log(1 - blocks.bins[:-1] / len(blocks)) / 2,  # how rare this brightness is
-        _patchiness(blocks, fine),
+        patchiness,
         _patchiness(blocks, coarse),
     ]
     power_in_bands = np.array([np.log(spectrum[row > 0]).mean() for row in weights])
@@ -122,7 +124,7 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
     highest, next_highest = blocks.bin_means(beyond_smooth)
     is_bare = (abs(np.log(highest / next_highest)) < _LEVEL_SPECTRUM) & (highest < _STEEP_FALL * bound)
     floor = np.where(is_bare & (correlation == WHITE), np.minimum(highest, next_highest), np.nan)
-    return Evidence(bands, bound, features.clip(-12, 12), floor)
+    return Evidence(bands, bound, features.clip(-12, 12), floor, float(np.median(patchiness)))
 
 
 def estimate_points(blocks: Blocks, evidence: Evidence) -> Points:

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.noise.channel import ChannelNoise, Correlation
+from sparsenb.noise.channel import ChannelNoise, Correlation, autocovariance_of
 from sparsenb.noise.estimate import bounds, colour, curve
 from sparsenb.noise.estimate.blocks import Blocks
 from sparsenb.noise.local_check import SURELY_HIGHER
 
 _HIDDEN = "texture hides the noise, so this is a cautious estimate"
 UNSURE = 0.25  # the relative error in variance from which an estimate is called cautious
+_SMOOTH = 0.5  # the correlation of neighbours
+_PATCHY = 0.25  # about twice what even noise shows
+_IN_DOUBT = 0.05  # of the bound
 _LEAST_LEVEL = 0.01  # the factor on sigma to which a place may lower it
 
 
@@ -29,6 +32,9 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     points = bounds.estimate_points(blocks, evidence)
     error = float(np.quantile(points.error, 0.2))
     sure = error < UNSURE
+    if not (sure or radar) and _is_smooth(correlation) and evidence.patchiness > _PATCHY:
+        # Such detail is either all noise or all scene, as a town is. Taking it by mistake is the greater harm.
+        points = points._replace(variance=np.minimum(points.variance, _IN_DOUBT * evidence.bound))
     # An error that all brightnesses share leaves the curve's shape as it is.
     shaped = (
         points._replace(error=np.sqrt(points.error**2 - (0.9 * points.error.min()) ** 2)) if sure else points
@@ -46,6 +52,11 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
         plausible_sigma=None if sure else blocks.unit * float(points.most.min()) ** 0.5,
     )
     return Estimate(noise, error, curve.is_proportional(shaped, fitted, -blocks.offset / blocks.unit))
+
+
+def _is_smooth(correlation: Correlation) -> bool:
+    lags = autocovariance_of(correlation)
+    return bool(min(lags[7, 8], lags[8, 7]) > _SMOOTH)
 
 
 def noise_along(fitted: curve.Curve, blocks: Blocks, correlation: Correlation) -> ChannelNoise:
