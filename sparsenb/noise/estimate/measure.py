@@ -33,7 +33,7 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     error = float(np.quantile(points.error, 0.2))
     sure = error < UNSURE
     if not (sure or radar) and _is_smooth(correlation) and evidence.patchiness > _PATCHY:
-        # Such detail is either all noise or all scene, as a town is. Taking it by mistake is the greater harm.
+        # Such detail is all noise or all scene, as in a town. Taking it by mistake is the greater harm.
         points = points._replace(variance=np.minimum(points.variance, _IN_DOUBT * evidence.bound))
     # An error that all brightnesses share leaves the curve's shape as it is.
     shaped = (
