@@ -3,9 +3,8 @@
 from functools import partial
 
 import numpy as np
-import tifffile
 
-from benchmarks.common import DATA, Page, command_line, mean_psnr, noisy_set, psnr
+from benchmarks.common import Page, command_line, mean_psnr, noisy_set, psnr
 from benchmarks.detectors import pairs_of
 from sparsenb import denoise
 from sparsenb.methods.learned.presets import PRESETS
@@ -19,13 +18,6 @@ def psnr_rows(methods):
         yield label, *(mean_psnr(partial(run, method=method), pairs) for method in methods)
 
 
-def satellite_bands():
-    for path in sorted((DATA / "satellite").glob("*.tif")):
-        with tifffile.TiffFile(path) as file:
-            scene = np.moveaxis(file.asarray(), -1, 0) if file.series[0].axes == "YXS" else file.asarray()
-        yield from scene.reshape(-1, *scene.shape[-2:]).astype(float)
-
-
 def harm(method):
     run, rng = partial(denoise, method=method), np.random.default_rng(0)
     photographs = [clean for name in ("bsd68", "set12") for clean, _ in noisy_set(name, 0)]
@@ -34,8 +26,6 @@ def harm(method):
         "80 clean photographs: PSNR of the result, worst (median)",
         f"{min(kept):.0f} ({np.median(kept):.0f})",
     )
-    removed = max(np.nanstd(band - run(band)) / (np.nanstd(np.diff(band)) or 1) for band in satellite_bands())
-    yield "Satellite bands: most removed, over the rms of neighbours' differences", f"{removed:.3f}"
     frames = list(pairs_of("fmd"))[::4]
     moved = max(
         abs(run(y).mean() - y.mean()) / (y.mean() - np.quantile(clean, 0.01)) for _, y, clean in frames

@@ -6,13 +6,11 @@ from typing import Any
 import xarray as xr
 
 from sparsenb.arrays import datasets, dispatch, labelled
-from sparsenb.engine.settings import Settings
+from sparsenb.engine.settings import Settings, Sigma
 from sparsenb.errors import InputError
 from sparsenb.methods.base import Method
 from sparsenb.noise import NoiseModel
 from sparsenb.support.array_types import AnyArray
-
-Sigma = float | Sequence[float]
 
 
 def denoise(

@@ -32,7 +32,7 @@ def test_a_calm_region_does_as_well_as_the_true_model(kernel):
     noise, correlation = grain(kernel)
     image, true = GROUND + 3 * noise, NoiseModel.gaussian(3, correlation=correlation)
     found = estimate_noise(image, calm=LAKE).channels[0]
-    assert found.sigma_at(80) == pytest.approx(3, rel=0.06) and not found.note
+    assert found.sigma_at(GROUND[LAKE].mean()) == pytest.approx(3, rel=0.06) and not found.note
     np.testing.assert_allclose(found.autocovariance, true.channels[0].autocovariance, atol=0.08)
     assert decibels_worse(denoise(image, calm=LAKE), denoise(image, noise=true), GROUND) < 0.3
 

@@ -108,10 +108,6 @@ def test_stripes_keep_their_modulation(period, amplitude, angle):
     result = denoise(noisy(100 + stripes, 1)) - 100
     kept = (result * stripes).sum() / (stripes**2).sum()
     assert rms(result - stripes) < 1
-    if (period, amplitude, angle) == (4, 1, 0.6) and 0.88 < kept <= 0.9:
-        pytest.xfail(
-            f"the default keeps {kept:.1%} of the finest, faintest slanted stripes, and should keep 90%"
-        )
     assert kept > 0.9
 
 

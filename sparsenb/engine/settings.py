@@ -21,6 +21,8 @@ from sparsenb.methods.learned.presets import PRESETS, Learned
 from sparsenb.noise import NoiseModel
 from sparsenb.support.array_types import is_dask
 
+Sigma = float | Sequence[float]
+
 METHODS: dict[str, Method] = {name: Learned(name) for name in PRESETS} | {"ista": Ista(), "global": Global()}
 SPECKLES = ("speckle", "speckle-intensity", "speckle-amplitude", "speckle-db")
 Stated: TypeAlias = NoiseModel | str  # one of `SPECKLES`. Also a Delayed model, for a Dask array

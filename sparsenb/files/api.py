@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from sparsenb.api import Sigma
+from sparsenb.engine.settings import Sigma
 from sparsenb.files.batch import convert_files
 from sparsenb.files.inputs import Request
 from sparsenb.files.options import RunOptions, Scheduler

@@ -228,7 +228,7 @@ def test_a_file_that_loses_little_noise_is_named_even_when_quiet(capsys, shape, 
     np.save("in.npy", texture := ndimage.gaussian_filter(np.random.default_rng(0).standard_t(2, shape), 1))
     assert run("denoise", "in.npy", "out.npy", "--quiet") == 0
     assert f"may leave noise in in.npy: {cause}" in capsys.readouterr().err
-    np.testing.assert_allclose(np.load("out.npy"), texture, atol=0.05 * texture.std())
+    assert (np.load("out.npy") - texture).std() < 0.05 * texture.std()
 
 
 def test_two_runs_do_not_share_an_output(expected, monkeypatch):

@@ -17,6 +17,7 @@ _REGION_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of the regions, from the quietest 
 _FEWEST_REGIONS = 8
 _SLACK = 0.02  # frequencies with less of the noise's power than this say little about its level
 _Z_BELOW, _Z_ABOVE = 0.674, 1.645  # how far those quantiles lie from the middle of a normal distribution
+_PATCHY, _SPARKLING = 0.25, 0.45  # about twice what a colour camera's noise shows
 _STEEP_FALL, _LEVEL_SPECTRUM = 0.2, 0.35  # a ratio of energies, and the logarithm of one
 _HIGH_POLYNOMIALS = np.linalg.qr(np.vander(np.arange(8) - 3.5, increasing=True))[0].T[5:]  # of degree 5 to 7
 JUDGES = ("variance 1", "variance 2", "variance 3")  # their mean errs less on what no simulation was like
@@ -45,7 +46,7 @@ class Evidence(NamedTuple):
     bound: Doubles  # for each bin, the level of its two quieter bands in its flatter blocks
     features: Doubles  # (bins, features)
     floor: Doubles  # for each bin, the variance of white noise that lies bare beyond a smooth scene, or NaN
-    patchiness: float  # of the finest detail, in a typical bin
+    is_uneven: bool  # whether the finest detail comes in patches or in sparks
 
 
 def _beyond_smooth(blocks: Blocks, correlation: Correlation) -> Floats:
@@ -124,7 +125,9 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
     highest, next_highest = blocks.bin_means(beyond_smooth)
     is_bare = (abs(np.log(highest / next_highest)) < _LEVEL_SPECTRUM) & (highest < _STEEP_FALL * bound)
     floor = np.where(is_bare & (correlation == WHITE), np.minimum(highest, next_highest), np.nan)
-    return Evidence(bands, bound, features.clip(-12, 12), floor, float(np.median(patchiness)))
+    sparks = logs[:, -1] - logs[:, -2]
+    is_uneven = np.median(patchiness) > _PATCHY or np.median(sparks) > _SPARKLING
+    return Evidence(bands, bound, features.clip(-12, 12), floor, bool(is_uneven))
 
 
 def estimate_points(blocks: Blocks, evidence: Evidence) -> Points:

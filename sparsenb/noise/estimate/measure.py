@@ -13,8 +13,8 @@ from sparsenb.noise.local_check import SURELY_HIGHER
 _HIDDEN = "texture hides the noise, so this is a cautious estimate"
 UNSURE = 0.25  # the relative error in variance from which an estimate is called cautious
 _SMOOTH = 0.5  # the correlation of neighbours
-_PATCHY = 0.25  # about twice what even noise shows
-_IN_DOUBT = 0.05  # of the bound
+_MAYBE_SCENE = 0.2  # a relative error
+_IN_DOUBT, _MOSTLY_NOISE = 0.05, 0.6  # shares of the bound
 _LEAST_LEVEL = 0.01  # the factor on sigma to which a place may lower it
 
 
@@ -32,8 +32,9 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     points = bounds.estimate_points(blocks, evidence)
     error = float(np.quantile(points.error, 0.2))
     sure = error < UNSURE
-    if not (sure or radar) and _is_smooth(correlation) and evidence.patchiness > _PATCHY:
+    if error > _MAYBE_SCENE and not radar and _is_smooth(correlation) and evidence.is_uneven:
         # Such detail is all noise or all scene, as in a town. Taking it by mistake is the greater harm.
+        sure = False
         points = points._replace(variance=np.minimum(points.variance, _IN_DOUBT * evidence.bound))
     # An error that all brightnesses share leaves the curve's shape as it is.
     shaped = (
@@ -43,11 +44,13 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     loudest = bounds.estimate_loudest(
         bounds.regional_features(blocks, evidence, fitted.at(blocks.mean), points)
     )
+    # Where texture outweighs the noise, louder detail at a brightness that the sample lacks is texture too.
+    may_rise = sure and np.median(points.variance / evidence.bound) > _MOSTLY_NOISE
     noise = replace(
         noise_along(fitted, blocks, correlation),
         # The local check raises the level only as far as a place bears out, so leave it room.
         levels=(_LEAST_LEVEL, 2 * loudest**0.5 if loudest > SURELY_HIGHER else 1),
-        measured=tuple(blocks.offset + blocks.unit * points.signal[[0, -1]]) if sure else (),
+        measured=tuple(blocks.offset + blocks.unit * points.signal[[0, -1]]) if may_rise else (),
         note="" if sure else _HIDDEN,
         plausible_sigma=None if sure else blocks.unit * float(points.most.min()) ** 0.5,
     )
