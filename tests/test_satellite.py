@@ -125,6 +125,17 @@ def test_pixels_enlarged_by_a_reprojection_are_denoised_at_their_own_size(factor
     assert abs(error[8:-8, 8:-8]).max() < 2.5
 
 
+def test_enlarged_sparse_counts_are_known_as_copies():
+    counts = rng().poisson(0.2, (128, 128)).repeat(2, 0).repeat(2, 1)
+    assert estimate_noise(counts).channels[0].replication == (2, 2, 0, 0)
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_planes_that_were_repeated_or_interpolated_keep_their_estimate(order):
+    stack = ndimage.zoom(rng().normal(size=(3, 96, 96)), (10, 1, 1), order=order)
+    assert estimate_noise(stack).sigma == pytest.approx(stack.std(), rel=0.2)
+
+
 def test_equal_neighbours_in_an_enlarged_band_are_no_fill():
     image = noisy(np.full((60, 60), 20), 1).round()
     image[20:25, 20:25] = 21

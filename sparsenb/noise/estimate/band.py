@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsenb.labels.bands import BandLabel
-from sparsenb.noise.channel import NO_NOISE, ChannelNoise
+from sparsenb.noise.channel import NO_NOISE, WHITE, ChannelNoise
 from sparsenb.noise.estimate.blocks import blocks_of
 from sparsenb.noise.estimate.cube import as_all_noise, is_cube
 from sparsenb.noise.estimate.measure import UNSURE, Estimate, measure
@@ -21,8 +21,7 @@ from sparsenb.noise.estimate.speckle import as_speckle, estimate_speckle, logari
 
 _TOO_SMALL = Estimate(replace(NO_NOISE, note="too few usable pixels to measure noise"), math.inf, False)
 _IMPROVABLE = UNSURE / 2
-# Shares of the detail that the next plane leaves. Below the first, even a running mean's noise would not stay
-# so still. Above the second, it is the same texture, only less plainly so.
+# Shares of the detail that the next plane leaves. Above the second, it is the same texture, less plainly.
 _PLAINLY_SCENE, _LITTLE_CANCELLED = 0.04, 0.5
 
 
@@ -94,9 +93,10 @@ def _alone(band: Band, stated: str | None) -> Estimate:
     for plane in band.following:
         left = blocks_of(against_next_plane(sample, plane))
         share = np.median(left.energy.sum(0)) / np.median(blocks.energy.sum(0)) if left else 1
-        if left and share < _PLAINLY_SCENE:
+        # White grain that stays put is the noise of planes that were repeated or interpolated.
+        if left and 0 < share < _PLAINLY_SCENE and found.noise.correlation != WHITE:
             found = measure(left)
-        elif left and share < _LITTLE_CANCELLED and found.error > _IMPROVABLE:
+        elif left and 0 < share < _LITTLE_CANCELLED and found.error > _IMPROVABLE:
             found = min(found, measure(left), key=lambda estimate: estimate.error)
     return found
 

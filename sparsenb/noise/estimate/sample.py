@@ -87,10 +87,15 @@ def _copies_along(sample: Sample, axis: int) -> tuple[int, int]:
     changes = changes_in(np.s_[:-3:7])
     if changes.sum() >= 0.6 * valid[:, :-3:7].sum():  # nearly every image leaves here
         return 1, 0
+    window, line, place = np.nonzero(changes)
+    starts = sample.corners[window, axis - 1] + place + 1
+    distinct = np.unique(starts)
+    spacing = int(np.gcd.reduce(np.diff(distinct))) if len(distinct) >= 8 else 1
+    if 1 < spacing <= MAX_COPIES:  # even copies show so in sparse counts too
+        return spacing, int(distinct[0]) % spacing
     # The contours of a smooth image with few levels wander from line to line, and the edges of copies do not.
     if (changes & changes_in(np.s_[3::7])).sum() < _IN_LINE * changes.sum():
         return 1, 0
-    window, line, place = np.nonzero(changes)
     runs = np.diff(place)[(np.diff(line) == 0) & (np.diff(window) == 0)]
     if len(runs) < _FEWEST_RUNS:
         return 1, 0
@@ -98,5 +103,4 @@ def _copies_along(sample: Sample, axis: int) -> tuple[int, int]:
     if not 1 < shortest <= _LONGEST_RUN or np.mean((runs == shortest) | (runs == shortest + 1)) < _USUAL_RUNS:
         return 1, 0
     spacing = min(shortest, MAX_COPIES)
-    starts = (sample.corners[window, axis - 1] + place + 1) % spacing
-    return spacing, int(np.bincount(starts).argmax())
+    return spacing, int(np.bincount(starts % spacing).argmax())
