@@ -47,6 +47,12 @@ def test_dim_spots_and_single_pixels_keep_their_flux(width, peak):
     assert 0.9 < kept < 1.1
 
 
+@pytest.mark.parametrize(("side", "spacing", "peak"), [(1024, 32, 10), (256, 16, 10), (1024, 16, 30)])
+def test_single_pixels_in_an_even_field_are_not_explained_as_photon_noise(side, spacing, peak):
+    spots, distance = spot_grid(0.1, side, spacing)
+    assert denoise(noisy(peak * spots, 1))[distance == 0].mean() > 0.9 * peak
+
+
 @pytest.mark.parametrize("peak", [1e2, 1e4, 1e6])
 def test_bright_beads_get_no_ring(peak):
     spots, distance = spot_grid(1.5, spacing=64)

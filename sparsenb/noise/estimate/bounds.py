@@ -18,6 +18,7 @@ _FEWEST_REGIONS = 8
 _SLACK = 0.02  # frequencies with less of the noise's power than this say little about its level
 _Z_BELOW, _Z_ABOVE = 0.674, 1.645  # how far those quantiles lie from the middle of a normal distribution
 _PATCHY, _SPARKLING = 0.25, 0.45  # about twice what a colour camera's noise shows
+_SPIKIER = 3  # times the least spiky of the darker bins
 _STEEP_FALL, _LEVEL_SPECTRUM = 0.2, 0.35  # a ratio of energies, and the logarithm of one
 _HIGH_POLYNOMIALS = np.linalg.qr(np.vander(np.arange(8) - 3.5, increasing=True))[0].T[5:]  # of degree 5 to 7
 JUDGES = ("variance 1", "variance 2", "variance 3")  # their mean errs less on what no simulation was like
@@ -140,12 +141,17 @@ def estimate_points(blocks: Blocks, evidence: Evidence) -> Points:
     caution = np.interp(likely, *_CAUTION) * below
     # A spectrum that falls steeply and then stays level has reached the noise, as on rare bright beads.
     is_bare = np.isfinite(evidence.floor)
-    return Points(
+    points = Points(
         signal=blocks.bin_means(blocks.mean),
         variance=np.where(is_bare, evidence.floor, evidence.bound * np.exp(likely - caution)),
         error=np.hypot(np.where(is_bare, spread.clip(max=_LEVEL_SPECTRUM / 2), spread), chance),
+        bound=evidence.bound,
         most=np.fmax(evidence.bound * np.exp(likely + above), evidence.floor) * np.exp(3 * chance),
     )
+    # Noise grows less spiky with the signal. Blocks that are brighter for holding one pixel show no noise.
+    spikiness = blocks.bin_means(blocks.spikiness)
+    shows_noise = spikiness < _SPIKIER * np.minimum.accumulate(spikiness)
+    return Points(*(values[shows_noise] for values in points))
 
 
 def regional_features(blocks: Blocks, evidence: Evidence, expected: Floats, points: Points) -> Doubles | None:

@@ -50,5 +50,7 @@ def as_all_noise(residue: Sample | None) -> Estimate | None:
     )
     means = blocks.bin_means(variance)
     chance = np.sqrt(2 / 63 * blocks.overlap / np.diff(blocks.bins))
-    points = curve.Points(blocks.bin_means(blocks.mean), means, np.hypot(_ERROR, chance), np.inf * means)
+    points = curve.Points(
+        blocks.bin_means(blocks.mean), means, np.hypot(_ERROR, chance), np.inf * means, means
+    )
     return Estimate(noise_along(curve.fit_curve(points), blocks, correlation), 0.0, False)

@@ -9,6 +9,7 @@ from sparsenb.support.array_types import Doubles, Floats
 _KNOTS = (1, 2, 3, 5, 8)
 _TOLERANCE = 0.04  # relative differences in variance that are not worth a more elaborate curve
 _PRICE = 7.0  # the fall in misfit that earns another knot: chi-square's at 1%
+_STEEP = 2.5  # a ratio of variances
 _SHARED_ERROR = 0.5
 # Student's t, with few degrees of freedom above the curve, since texture can only raise a point.
 _FREEDOM_ABOVE, _FREEDOM_BELOW = 2.0, 12.0
@@ -21,6 +22,7 @@ class Points(NamedTuple):
     variance: Doubles
     error: Doubles  # relative
     most: Doubles  # an upper bound
+    bound: Doubles  # all the fine detail of the flatter blocks, noise or not
 
 
 class Curve(NamedTuple):
@@ -42,6 +44,10 @@ def fit_curve(points: Points) -> Curve:
     """A constant, a line, or a few lines joined at their ends."""
     distinct = np.unique(points.signal)
     curves = [fit_constant(points)]
+    # Over less than a sigma, only sparse counts change their variance enough for a slope to be trusted.
+    is_narrow = np.ptp(distinct) ** 2 < curves[0].variance[0]
+    if is_narrow and points.variance.max() < _STEEP * points.variance.min():
+        return curves[0]
     for count in _KNOTS[1:]:
         if count > len(distinct) or min(curve.misfit for curve in curves) < count * _PRICE:
             break

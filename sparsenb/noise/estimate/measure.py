@@ -35,7 +35,7 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     if error > _MAYBE_SCENE and not radar and _is_smooth(correlation) and evidence.is_uneven:
         # Such detail is all noise or all scene, as in a town. Taking it by mistake is the greater harm.
         sure = False
-        points = points._replace(variance=np.minimum(points.variance, _IN_DOUBT * evidence.bound))
+        points = points._replace(variance=np.minimum(points.variance, _IN_DOUBT * points.bound))
     # An error that all brightnesses share leaves the curve's shape as it is.
     shaped = (
         points._replace(error=np.sqrt(points.error**2 - (0.9 * points.error.min()) ** 2)) if sure else points
@@ -45,7 +45,7 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
         bounds.regional_features(blocks, evidence, fitted.at(blocks.mean), points)
     )
     # Where texture outweighs the noise, louder detail at a brightness that the sample lacks is texture too.
-    may_rise = sure and np.median(points.variance / evidence.bound) > _MOSTLY_NOISE
+    may_rise = sure and np.median(points.variance / points.bound) > _MOSTLY_NOISE
     noise = replace(
         noise_along(fitted, blocks, correlation),
         # The local check raises the level only as far as a place bears out, so leave it room.
