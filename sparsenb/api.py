@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from sparsenb.arrays import datasets, dispatch, labelled
-from sparsenb.engine.settings import Settings, Sigma
+from sparsenb.engine.settings import Patterns, Settings, Sigma
 from sparsenb.errors import InputError
 from sparsenb.methods.base import Method
 from sparsenb.noise import NoiseModel
@@ -28,6 +28,8 @@ def denoise(
     strength: float = 1.0,
     guess_fill: bool = True,
     hot_pixels: bool = False,
+    patterns: Patterns = True,
+    stripes: str | None = None,
     device: str | None = None,
 ) -> Any:
     """Remove the noise from an image, a stack or a cube of any size.
@@ -69,6 +71,12 @@ def denoise(
         Whether to treat areas of one constant value as missing.
     hot_pixels
         Whether to replace isolated spikes with their neighbours' value.
+    patterns
+        Whether to remove what the detector added, where the image shows it beyond doubt. Or some of "lines"
+        (offsets of rows and columns), "fixed" (what is the same in every frame) and "bands" (faults in some
+        bands of a cube).
+    stripes
+        "Y" or "X", to remove shadows and curtains that run along that axis.
     device
         "cpu" or "cuda". By default, where the array lives.
 
@@ -97,6 +105,8 @@ def denoise(
         strength=strength,
         guess_fill=guess_fill,
         hot_pixels=hot_pixels,
+        patterns=patterns,
+        stripes=stripes,
         device=device,
     )
     if isinstance(image, datasets.Collection):
@@ -117,6 +127,7 @@ def estimate_noise(
     mask: AnyArray = None,
     bands: Sequence[int | str] | None = None,
     guess_fill: bool = True,
+    patterns: Patterns = True,
 ) -> Any:
     """Measure the noise of each channel, on a bounded sample that does not depend on the chunking.
 
@@ -142,6 +153,7 @@ def estimate_noise(
         nodata=nodata,
         bands=bands,
         guess_fill=guess_fill,
+        patterns=patterns,
     )
     if isinstance(image, datasets.Collection):
         return datasets.estimate_noise(image, settings, mask)

@@ -19,6 +19,11 @@ def _bands(text: str) -> list[int | str]:
     return [int(band) if band.isdecimal() else band for band in map(str.strip, text.split(","))]
 
 
+def _patterns(text: str) -> bool | list[str]:
+    names = [name.strip() for name in text.lower().split(",")]
+    return names == ["all"] if names in (["all"], ["none"]) else names
+
+
 def _sigma(text: str) -> float | list[float] | dict[int | str, float]:
     if by_name := _by_name(text):
         return {band: float(value) for band, value in by_name.items()}
@@ -73,6 +78,15 @@ _OPTIONS = (
     ),
     click.option("--series", metavar="NAME|NUMBER", help="Denoise only this series or variable."),
     click.option("--hot-pixels", is_flag=True, help="Repair single bright pixels."),
+    click.option(
+        "--patterns",
+        type=_patterns,
+        default="all",
+        metavar="LIST",
+        help="What the detector added, to remove where it is found: all (the default), none, "
+        "or some of lines,fixed,bands.",
+    ),
+    click.option("--stripes", metavar="Y|X", help="Remove shadows or curtains that run along this axis."),
     click.option("--no-fill-guess", is_flag=True, help="Take areas of equal pixels for data."),
     click.option("--threads", type=int, help="Threads on this machine. By default, one per core."),
     click.option("--memory", metavar="SIZE", help="Memory to stay within, such as 4GB."),

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sparsenb.engine.calm_region import CalmRegion
+from sparsenb.engine.corrections import most_reach
 from sparsenb.engine.missing import FILL_REACH
 from sparsenb.engine.settings import Settings, Stated, unknown_name
 from sparsenb.engine.spectral.basis import FEW_BANDS
@@ -26,12 +27,13 @@ from sparsenb.methods import replicated
 from sparsenb.methods.base import Method, Reach
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.channel import MAX_COPIES
-from sparsenb.noise.hot_pixels import HOT_PIXEL_REACH
 from sparsenb.noise.local_check import LOCAL_REACH
+from sparsenb.patterns.correction import Margin
 
 MAX_CHANNELS = 4096
 JOINT_MARGIN = 16  # what is taken from bands that are denoised together is checked this far around
-_HOLE_REACH = 2 * FILL_DEPTH + FILL_REACH
+PATCH_REACH = tiling.round_up(2 * FILL_DEPTH, CELL)
+_HOLE_REACH = PATCH_REACH + FILL_REACH
 _WIDEST_PILOT = tiling.round_up(PILOT_RADIUS * MAX_COPIES, CELL)
 
 
@@ -43,7 +45,7 @@ class Regions(NamedTuple):
     estimated: Window  # the method's core
     block: Window  # what the method reads
     mapped: Window  # what each pixel's sigma is worked out on
-    read: Window  # what holes are found and patched from
+    read: Window  # what corrections are worked out from, and holes are found and patched from
 
 
 @dataclass(frozen=True)
@@ -169,28 +171,29 @@ class Job:
     @cached_property
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
+        return self._halo_with(most_reach(self.settings))
+
+    def _halo_with(self, corrections: Margin) -> tuple[int, ...]:
         reach, spacing = self.reach, self.flux_spacing
         margin = JOINT_MARGIN if self.layout.canonical_shape[-4] > FEW_BANDS else 0
         grid = math.gcd(spacing, margin)
         inner = [margin + halo + (step - 1) * (grid % step > 0) for halo, step in zip(*reach, strict=True)]
         around = max(tiling.round_up(max(inner[1:]), CELL) + LOCAL_REACH, replicated.HALO + _WIDEST_PILOT)
-        in_plane = spacing + around + self._repair_reach
-        return self.layout.from_canonical((reach.halo[0] + reach.alignment[0] - 1, in_plane, in_plane), 0)
+        in_plane = (spacing + around + _HOLE_REACH + side for side in corrections)
+        return self.layout.from_canonical((reach.halo[0] + reach.alignment[0] - 1, *in_plane), 0)
 
-    @property
-    def _repair_reach(self) -> int:
-        reach = _HOLE_REACH
-        if self.settings.hot_pixels:  # holes are patched again after the repair
-            reach += _WIDEST_PILOT + HOT_PIXEL_REACH + _HOLE_REACH
-        return tiling.round_up(reach, CELL)
-
-    def window(self, core: Window) -> Window:
-        """The most that `core` reads."""
-        bands = self.layout.order[-4]
-        halo = [self.shape[axis] if axis == bands else reach for axis, reach in enumerate(self.halo)]
+    def window(self, core: Window, corrections: Margin | None = None) -> Window:
+        """The most that `core` reads, if its pixels' corrections reach so far, or else whatever they are."""
+        bands, most = (
+            self.layout.order[-4],
+            self.halo if corrections is None else self._halo_with(corrections),
+        )
+        halo = [self.shape[axis] if axis == bands else reach for axis, reach in enumerate(most)]
         return tiling.grow(core, halo, self.alignment, self.shape)
 
-    def regions(self, core: Window, method: Method, noises: Sequence[ChannelNoise]) -> Regions:
+    def regions(
+        self, core: Window, method: Method, noises: Sequence[ChannelNoise], corrections: Margin
+    ) -> Regions:
         """The windows around a (planes, Y, X) core, for bands that are denoised together."""
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
         mapping = max(map(_mapping_reach, noises))
@@ -199,8 +202,12 @@ class Job:
         estimated = tiling.grow(denoised, (0, margin, margin), (1, 1, 1), shape)
         block = tiling.grow(estimated, *method.reach(self.layout.stacked), shape)
         mapped = tiling.grow(block, (0, mapping, mapping), (1, CELL, CELL), shape)
-        read = tiling.grow(mapped, (0, self._repair_reach, self._repair_reach), (1, 1, 1), shape)
-        return Regions(core, denoised, estimated, block, mapped, read)
+        return Regions(core, denoised, estimated, block, mapped, self.read_around(mapped, corrections))
+
+    def read_around(self, region: Window, corrections: Margin) -> Window:
+        """What the corrected pixels of a (planes, Y, X) region depend on, with their holes patched."""
+        margin = (0, *(_HOLE_REACH + side for side in corrections))
+        return tiling.grow(region, margin, (1, CELL, CELL), self.layout.canonical_shape[-3:])
 
 
 def _mapping_reach(noise: ChannelNoise) -> int:

@@ -22,9 +22,11 @@ from sparsenb.noise import NoiseModel
 from sparsenb.support.array_types import is_dask
 
 Sigma = float | Sequence[float]
+Patterns = bool | str | Iterable[str]
 
 METHODS: dict[str, Method] = {name: Learned(name) for name in PRESETS} | {"ista": Ista(), "global": Global()}
 SPECKLES = ("speckle", "speckle-intensity", "speckle-amplitude", "speckle-db")
+PATTERNS = ("lines", "fixed", "bands")
 Stated: TypeAlias = NoiseModel | str  # one of `SPECKLES`. Also a Delayed model, for a Dask array
 
 _NOT_OPTIONS = {"noise_by_band", "mask_name", "labels"}
@@ -51,6 +53,8 @@ class Settings:
     bands: Sequence[int | str] | None = None
     guess_fill: bool = True
     hot_pixels: bool = False
+    patterns: tuple[str, ...] = PATTERNS  # those to remove where they are found
+    stripes: str | None = None  # the axis along which they run
     mask_name: NamedMask | None = None
     labels: tuple[BandLabel, ...] = ()  # one for each band or none, from the image and not from the user
 
@@ -64,6 +68,8 @@ class Settings:
             "bands": _checked_bands(self.bands),
             "guess_fill": bool(self.guess_fill),
             "hot_pixels": bool(self.hot_pixels),
+            "patterns": _checked_patterns(self.patterns),
+            "stripes": _checked_stripes(self.stripes),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -106,6 +112,7 @@ class Settings:
             del described[name]
         described["method"] = self.method.describe()
         described["noise"] = _described(self.noise)
+        described["patterns"] = list(self.patterns)
         if self.nodata is not None and math.isinf(self.nodata):
             described["nodata"] = str(self.nodata)
         if self.bands is not None:
@@ -186,6 +193,23 @@ def _checked_strength(strength: object) -> float:
     if not (isinstance(strength, numbers.Real) and (strength == 0 or 1e-6 <= float(strength) <= 1e6)):
         raise InputError(f"strength must be 0, or a number from 1e-6 to 1e6, not {strength!r}")
     return float(strength)
+
+
+def _checked_patterns(patterns: object) -> tuple[str, ...]:
+    if isinstance(patterns, bool | np.bool_):
+        return PATTERNS if patterns else ()
+    names = [patterns] if isinstance(patterns, str) or not isinstance(patterns, Iterable) else list(patterns)
+    if not all(isinstance(name, str) and name in PATTERNS for name in names):
+        raise InputError(f"patterns must be True, False or some of {', '.join(PATTERNS)}, not {patterns!r}")
+    return tuple(name for name in PATTERNS if name in names)
+
+
+def _checked_stripes(axis: object) -> str | None:
+    if axis is None:
+        return None
+    if not (isinstance(axis, str) and axis.upper() in ("Y", "X")):
+        raise InputError(f'stripes must be the axis along which they run, "Y" or "X", not {axis!r}')
+    return axis.upper()
 
 
 def _checked_bands(bands: Iterable[int | str] | None, option: str = "bands") -> tuple[int | str, ...] | None:

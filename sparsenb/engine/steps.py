@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from sparsenb.engine.band_pixels import BandPixels, some_planes
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.devices import CPU, choose
 from sparsenb.methods.base import slabs
-from sparsenb.noise.hot_pixels import repair_hot_pixels
 from sparsenb.support.array_types import Array, Floats, Mask
 
 _AS_GOOD_AS_NODATA = 1e-6  # relative. GDAL masks floats that are half as near
@@ -31,45 +31,33 @@ class BandSteps:
         self._local_check, self._in_cube = plan.local_check(job), in_cube
         self.shape = shape_of(regions.block)
 
-        self._pixels, self._window = device.put(pixels), regions.read
-        self._missing = plan.missing.find(self._pixels, None if mask is None else device.put(mask), self._xp)
-        self.empty = self._missing is not None and bool(self._cut(self._missing, regions.core).all())
-        if self._missing is None and not job.settings.hot_pixels:  # the margin for repairs is not needed
-            self._pixels, self._window = self._cut(self._pixels, regions.mapped), regions.mapped
+        self._pixels = BandPixels(job, plan, regions.read, pixels, mask)
+        self.holes_in = self._pixels.holes_in
+        self.empty = (holes := self.holes_in(regions.core)) is not None and bool(holes.all())
 
-        # What `finish` needs of `regions.denoised`. Preparing a plane fills in its repairs and its scale.
-        self._repaired = self._cut(self._pixels, regions.denoised)
-        if job.settings.hot_pixels:
-            self._repaired = self._repaired.astype(np.result_type(self._pixels.dtype, np.float32))
+        # What `finish` needs of `regions.denoised`. Preparing a plane fills in its corrections and its scale.
+        hold = self._pixels.room_for if self._pixels.is_corrected else self._pixels.raw_in
+        self._corrected = hold(regions.denoised)
         self._scale: Floats | None = None  # None while it is 1 everywhere
-        self._stable = None if self.stabiliser.is_linear else self._xp.empty(self._repaired.shape, np.float32)
-
-    def _cut(self, array: Array, region: Window) -> Array:
-        return array[within(region, self._window)]
-
-    def holes_in(self, region: Window) -> Mask | None:
-        return None if self._missing is None else self._cut(self._missing, region)
+        self._stable = (
+            None if self.stabiliser.is_linear else self._xp.empty(self._corrected.shape, np.float32)
+        )
 
     def prepare(self, planes: slice) -> Floats:
         """Planes of the block, with unit noise and their holes patched."""
-        pixels, missing = self._pixels[planes], _planes_of(self._missing, planes)
-        xp, mapped = self._xp, self._regions.mapped
-        stable, scale = self.stabiliser.stabilise(pixels, missing, self._ops)
-        if self._job.settings.hot_pixels:
-            # In a clean image, a spike must also stand out from the scene's own roughness.
-            judged = stable * np.float32(min(self.stabiliser.sigma / self._plan.roughness, 1))
-            if (repaired := repair_hot_pixels(pixels, judged, missing, xp)) is not None:
-                self._keep(repaired, planes, self._window, self._repaired)
-                stable, scale = self.stabiliser.stabilise(repaired, missing, self._ops)
+        xp, mapped = self._xp, some_planes(self._regions.mapped, planes)
+        slab = self._pixels.corrected(mapped)
+        stable, scale = self.stabiliser.stabilise(slab.pixels, slab.missing, self._ops)
+        if self._pixels.is_corrected:
+            self._keep(slab.pixels, slab.window, self._corrected)
         if self._stable is not None:
-            self._keep(stable, planes, self._window, self._stable)
-        stable = xp.ascontiguousarray(_in_plane(stable, mapped, self._window))
-        scale = None if scale is None else _in_plane(scale, mapped, self._window)
+            self._keep(stable, slab.window, self._stable)
+        stable = xp.ascontiguousarray(_in_plane(stable, mapped, slab.window))
+        scale = None if scale is None else _in_plane(scale, mapped, slab.window)
         if scale is not None and self._scale is None:  # then every plane has one
-            self._scale = xp.empty(self._repaired.shape, np.float32)
+            self._scale = xp.empty(self._corrected.shape, np.float32)
         if self._local_check is not None:
-            holes = None if missing is None else _in_plane(missing, mapped, self._window)
-            evened, level = self._local_check.even_out(stable, scale, holes, self._ops)
+            evened, level = self._local_check.even_out(stable, scale, self.holes_in(mapped), self._ops)
             if not self._in_cube:
                 stable = evened
             elif level is not None:  # evened bands are no longer mixtures of a few spectra: only remove less
@@ -78,16 +66,16 @@ class BandSteps:
                 scale = level if scale is None else xp.multiply(scale, level, out=scale)
         if scale is not None:
             if self._scale is None:
-                self._scale = xp.ones(self._repaired.shape, np.float32)
-            self._keep(scale, planes, mapped, self._scale)
+                self._scale = xp.ones(self._corrected.shape, np.float32)
+            self._keep(scale, mapped, self._scale)
         return _in_plane(stable, self._regions.block, mapped)
 
     __getitem__ = prepare
 
-    def _keep(self, values: Array, planes: slice, window: Window, target: Array) -> None:
-        """Copy what some planes of a window share with `regions.denoised`."""
+    def _keep(self, values: Array, window: Window, target: Array) -> None:
+        """Copy what a window shares with `regions.denoised`."""
         denoised = self._regions.denoised
-        offset = planes.start - within(denoised, window)[0].start
+        offset = window[0].start - denoised[0].start
         start, stop = max(offset, 0), min(offset + len(values), len(target))
         if start < stop:
             target[start:stop] = _in_plane(values[start - offset : stop - offset], denoised, window)
@@ -96,12 +84,12 @@ class BandSteps:
         """Take the method's `noise` from the pixels, in their own units, and write the core to `out`."""
         missing = self.holes_in(self._regions.denoised)
         for planes in slabs(noise.shape, self._job.device):
-            pixels, holes = self._repaired[planes], _planes_of(missing, planes)
-            self._subtract(pixels, self._removed(planes, noise[planes], holes), holes, out[planes])
+            removed = self._removed(planes, noise[planes], _planes_of(missing, planes))
+            self._subtract(planes, removed, out[planes])
 
     def _removed(self, planes: slice, noise: Floats, missing: Mask | None) -> Floats:
         """The noise in plain units, changed so that it carries no flux away."""
-        xp, pixels, scale = self._xp, self._repaired[planes], _planes_of(self._scale, planes)
+        xp, pixels, scale = self._xp, self._corrected[planes], _planes_of(self._scale, planes)
         noise = self.stabiliser.plausible(noise, self._ops)
         if scale is not None:
             noise *= scale
@@ -122,15 +110,16 @@ class BandSteps:
         )
         return removed if most is None else xp.minimum(removed, most, out=removed)
 
-    def _subtract(self, pixels: Array, removed: Floats, missing: Mask | None, out: Array) -> None:
-        xp, regions = self._xp, (self._regions.core, self._regions.denoised)
-        pixels, removed = _in_plane(pixels, *regions), _in_plane(removed, *regions)
+    def _subtract(self, planes: slice, removed: Floats, out: Array) -> None:
+        xp, core, denoised = self._xp, some_planes(self._regions.core, planes), self._regions.denoised
+        pixels, removed = (_in_plane(values, core, denoised) for values in (self._corrected[planes], removed))
         result = out if isinstance(out, xp.ndarray) else xp.empty(out.shape, out.dtype)
         self.stabiliser.subtract(pixels, removed, result, xp)
+        raw, missing = self._pixels.raw_in(core), self.holes_in(core)
         for nodata in filter(math.isfinite, self._plan.missing.values):  # no valid pixel may turn into it
-            xp.copyto(result, pixels, where=abs(result - nodata) <= _AS_GOOD_AS_NODATA * abs(nodata))
+            xp.copyto(result, raw, where=abs(result - nodata) <= _AS_GOOD_AS_NODATA * abs(nodata))
         if missing is not None:
-            xp.copyto(result, pixels, where=_in_plane(missing, *regions))
+            xp.copyto(result, raw, where=missing)
         if result is not out:
             out[...] = CPU.put(result)
 

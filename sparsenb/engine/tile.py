@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparsenb.engine import sizing
+from sparsenb.engine.corrections import widest_reach
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.plan import BandPlan, Group, Plan, ReadWindow
 from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, BandBasis
@@ -24,12 +25,17 @@ from sparsenb.support.array_types import Array, Doubles, Floats, Mask
 _ALIKE = 0.15  # a difference in the correlation of neighbours' noise
 
 
+def window_to_read(plan: Plan, core: Window) -> Window:
+    """What `denoise_tile` and `pattern_tile` ask `read_window` for."""
+    return plan.job.window(core)
+
+
 def denoise_tile(plan: Plan, read_window: ReadWindow, core: Window, *, threads: int = 1) -> Array:
     """The result on `core`, with the same bits however the image is cut into cores.
 
     `read_window` is called once. Missing pixels keep their values, and a masked array gives a masked array.
     """
-    job, layout, window = plan.job, plan.job.layout, plan.job.window(core)
+    job, layout, window = plan.job, plan.job.layout, window_to_read(plan, core)
     pixels = read_window(window)
     masked = isinstance(pixels, np.ma.MaskedArray)
     values = layout.view(pixels.data if masked else pixels)
@@ -94,7 +100,7 @@ def _noise_in_group(
     first = plans[0].noise
     method = KeepingChanges(job.method) if job.layout.stacked and first.is_radar else job.method
     method = Replicated(method, first.replication) if first.replication else method
-    regions = job.regions(core, method, [plan.noise for plan in plans])
+    regions = job.regions(core, method, [plan.noise for plan in plans], widest_reach(job, plans))
     in_cube = _is_even_cube(group, plans)
     bands = [
         BandSteps(job, plan, regions, *channel_pixels.cut(i, regions.read), in_cube)
@@ -105,7 +111,7 @@ def _noise_in_group(
     lags = np.array([plan.noise.autocovariance for plan in plans])
     sigma = np.array([band.stabiliser.sigma for band in bands])
     ops = choose(job.device).kernels("ops")
-    if first.kind == "none":  # only hot pixels are wanted, which preparing the planes repairs
+    if first.kind == "none":  # only corrections are wanted, which preparing the planes makes
         for planes in slabs(bands[0].shape, job.device):
             bands[0].prepare(planes)
         noises: Iterable[Floats] = ops.zeros(1, *tiling.shape_of(regions.denoised))

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from sparsenb.engine.settings import Sigma
+from sparsenb.engine.settings import Patterns, Sigma
 from sparsenb.files.batch import convert_files
 from sparsenb.files.inputs import Request
 from sparsenb.files.options import RunOptions, Scheduler
@@ -32,6 +32,8 @@ def denoise_file(
     bands: Sequence[int | str] | None = None,
     guess_fill: bool = True,
     hot_pixels: bool = False,
+    patterns: Patterns = True,
+    stripes: str | None = None,
     mask: PathLike | None = None,
     series: int | str | None = None,
     dtype: DTypeLike | None = None,
@@ -54,7 +56,7 @@ def denoise_file(
     output
         A path, or a bucket's URL such as `s3://bucket/clean.ome.zarr`. Its suffix chooses the format,
         unless `format` does.
-    method, sigma, noise, calm, strength, device, guess_fill, hot_pixels
+    method, sigma, noise, calm, strength, device, guess_fill, hot_pixels, patterns, stripes
         As for `denoise`. `sigma` is in the units of the stored values, before any scale and offset.
     axes
         How to treat each axis, if not as the file names them.
@@ -111,6 +113,8 @@ def denoise_file(
         bands=bands,
         guess_fill=guess_fill,
         hot_pixels=hot_pixels,
+        patterns=patterns,
+        stripes=stripes,
         mask=mask,
         series=series,
     )

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from sparsenb.engine.plan import Plan
-from sparsenb.engine.tile import denoise_tile
+from sparsenb.engine.tile import denoise_tile, window_to_read
 from sparsenb.engine.variables import stacked_pixels
 from sparsenb.files.inputs import Input
 from sparsenb.files.tile_store import TileStore
@@ -97,7 +97,7 @@ class Denoise:
         self.save(core, self._denoised(core))
 
     def _denoised(self, core: Window) -> Array:
-        window = self.plan.job.window(core)
+        window = window_to_read(self.plan, core)
         pixels = self.input.to_denoise(self.unpacked).read_masked(window)
         return self.stored(
             core, denoise_tile(self.plan, lambda _: pixels, core), pixels[within(core, window)]
@@ -138,7 +138,7 @@ class DenoiseTogether:
     def __call__(self, core: Window) -> None:
         images = [input.to_denoise(unpacked) for input, unpacked in self.sources]
         of_all = (slice(0, len(images)), *core)
-        window = self.plan.job.window(of_all)
+        window = window_to_read(self.plan, of_all)
         pixels = read_together(images, window)
         results, originals = denoise_tile(self.plan, lambda _: pixels, of_all), pixels[within(of_all, window)]
         for place, own in self.writes:

@@ -1,0 +1,57 @@
+"""One band's pixels on the device, with their holes found and their corrections made."""
+
+from sparsenb.engine.corrections import corrections_of, reach_of
+from sparsenb.engine.job import PATCH_REACH, Job
+from sparsenb.engine.plan import BandPlan
+from sparsenb.geometry import tiling
+from sparsenb.geometry.tiling import Window, within
+from sparsenb.kernels.devices import choose
+from sparsenb.patterns.correction import Slab, corrected_dtype
+from sparsenb.support.array_types import Array, Mask
+
+
+class BandPixels:
+    """Takes the (planes, Y, X) pixels of `window`, which holds `Job.read_around` whatever is asked for."""
+
+    def __init__(self, job: Job, plan: BandPlan, window: Window, pixels: Array, mask: Mask | None) -> None:
+        device = choose(job.device)
+        self._ops, self._shape = device.kernels("ops"), job.layout.canonical_shape[-3:]
+        self._pixels, self._window = device.put(pixels), window
+        self._missing = plan.missing.find(
+            self._pixels, None if mask is None else device.put(mask), device.arrays
+        )
+        self._corrections = corrections_of(job, plan)
+        self.is_corrected = bool(self._corrections)
+
+    def raw_in(self, region: Window) -> Array:
+        return self._pixels[within(region, self._window)]
+
+    def holes_in(self, region: Window) -> Mask | None:
+        return None if self._missing is None else self._missing[within(region, self._window)]
+
+    def room_for(self, region: Window) -> Array:
+        """An empty array for corrected pixels."""
+        return self._ops.xp.empty(tiling.shape_of(region), corrected_dtype(self._pixels.dtype))
+
+    def corrected(self, region: Window) -> Slab:
+        """The corrected pixels of a region on the cells' grid, and those that its holes are patched from."""
+        patching = 0 if self._missing is None else PATCH_REACH
+
+        def needed_from(step: int) -> Window:
+            margin = (0, *(patching + side for side in reach_of(self._corrections[step:])))
+            return tiling.grow(region, margin, (1, 1, 1), self._shape)
+
+        slab = self._slab(self._pixels, self._window, needed_from(0))
+        for done, correction in enumerate(self._corrections, 1):
+            pixels = correction.corrected(slab)
+            slab = self._slab(slab.pixels if pixels is None else pixels, slab.window, needed_from(done))
+        return slab
+
+    def _slab(self, pixels: Array, window: Window, part: Window) -> Slab:
+        return Slab(pixels[within(part, window)], self.holes_in(part), part, self._ops)
+
+
+def some_planes(window: Window, planes: slice) -> Window:
+    """`planes` counts from the window's first."""
+    chosen = range(window[0].start, window[0].stop)[planes]
+    return slice(chosen.start, chosen.stop), *window[1:]
