@@ -25,6 +25,8 @@ EXAMPLES = {
     "bands": [[0], [2, "it's red"], "nir"],
     "guess_fill": [False, True],
     "hot_pixels": [True, False],
+    "patterns": [True, False, "lines", ["bands", "fixed"], []],
+    "stripes": ["Y"],
     "mask": ["SCL=3,8,9", "-my $clouds.tif"],
     "series": ["well A1"],
     "dtype": ["same", np.uint16],

@@ -19,9 +19,8 @@ def _bands(text: str) -> list[int | str]:
     return [int(band) if band.isdecimal() else band for band in map(str.strip, text.split(","))]
 
 
-def _patterns(text: str) -> bool | list[str]:
-    names = [name.strip() for name in text.lower().split(",")]
-    return names == ["all"] if names in (["all"], ["none"]) else names
+def _patterns(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 def _sigma(text: str) -> float | list[float] | dict[int | str, float]:
@@ -81,11 +80,10 @@ _OPTIONS = (
     click.option(
         "--patterns",
         type=_patterns,
-        default="all",
         metavar="LIST",
-        help="What the detector added, to remove where it is found: all (the default), none, "
-        "or some of lines,fixed,bands.",
+        help="Of what the detector added, remove only some of lines,fixed,bands. By default, all.",
     ),
+    click.option("--no-patterns", is_flag=True, help="Remove none of it."),
     click.option("--stripes", metavar="Y|X", help="Remove shadows or curtains that run along this axis."),
     click.option("--no-fill-guess", is_flag=True, help="Take areas of equal pixels for data."),
     click.option("--threads", type=int, help="Threads on this machine. By default, one per core."),
@@ -108,6 +106,12 @@ def request_from(options: dict[str, Any]) -> "Request":
 
     options, files = dict(options), []
     options["guess_fill"] = not options.pop("no_fill_guess")
+    if options.pop("no_patterns"):
+        if options["patterns"]:
+            raise InputError("pass --patterns or --no-patterns, not both")
+        options["patterns"] = False
+    elif options["patterns"] is None:
+        options["patterns"] = True
     if options["calm"] is not None:
         options["calm"] = _calm(options["calm"])
     if options["sigma"] is not None:

@@ -53,7 +53,7 @@ class Settings:
     bands: Sequence[int | str] | None = None
     guess_fill: bool = True
     hot_pixels: bool = False
-    patterns: tuple[str, ...] = PATTERNS  # those to remove where they are found
+    patterns: Any = True  # once checked, a tuple of the `PATTERNS` to remove where they are found
     stripes: str | None = None  # the axis along which they run
     mask_name: NamedMask | None = None
     labels: tuple[BandLabel, ...] = ()  # one for each band or none, from the image and not from the user
