@@ -28,6 +28,7 @@ _SPIKE_REACH = round_up(2 * FILL_DEPTH + PILOT_RADIUS * MAX_COPIES + HOT_PIXEL_R
 class _Spikes:
     """What `hot_pixels` repairs."""
 
+    name: ClassVar[str] = "hot pixels"
     reach: ClassVar[Margin] = _SPIKE_REACH, _SPIKE_REACH
     stabiliser: Stabiliser
     roughness: float

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from sparsenb.engine.missing import LINE
 from sparsenb.engine.plan import Plan
@@ -16,10 +17,10 @@ _Notes = Callable[[Plan, int], Iterable[str]]
 _MOST_LISTED = 16
 
 
-def notes_on(plan: Plan) -> list[str]:
+def notes_on(plan: Plan, *, fill_rules: bool = True) -> list[str]:
     """One sentence for each finding, with the bands that it concerns."""
     sentences = []
-    for note, indices in _bands_by_note(plan, _notes_on_band).items():
+    for note, indices in _bands_by_note(plan, partial(_notes_on_band, fill_rules=fill_rules)).items():
         if len(indices) == len(plan.bands):
             sentences.append(f"{note[0].upper()}{note[1:]}.")
         else:
@@ -130,11 +131,19 @@ def _guess_on_band(plan: Plan, index: int) -> Iterable[str]:
         yield "holds flags or classes" if why == FLAGS else f"is {why}"
 
 
-def _notes_on_band(plan: Plan, index: int) -> Iterable[str]:
+def _notes_on_band(plan: Plan, index: int, fill_rules: bool) -> Iterable[str]:
     band = plan.bands[index]
     if why := why_copied(plan, index):
         yield f"it is {why}, so it is copied exactly"
         return
+    if fill_rules:
+        yield from _fill_rules_on_band(plan, index)
+    if band.noise.note:
+        yield band.noise.note
+
+
+def _fill_rules_on_band(plan: Plan, index: int) -> Iterable[str]:
+    band = plan.bands[index]
     for value in band.missing.values:
         if value != plan.job.nodata(index):
             yield f"every pixel of {value:g} counts as fill, and stays"
@@ -144,8 +153,6 @@ def _notes_on_band(plan: Plan, index: int) -> Iterable[str]:
         yield "a square of 16×16 equal pixels counts as fill, unless the guess is turned off"
     for value in band.missing.never_fill:
         yield f"pixels of {value:g} lie within the noise, so they count as data"
-    if band.noise.note:
-        yield band.noise.note
 
 
 def _doubts_on_band(plan: Plan, index: int) -> Iterable[str]:

@@ -14,8 +14,8 @@ from sparsenb.methods.base import slabs
 from sparsenb.support.array_types import Array, Mask
 
 
-def corrected_bands(plan: Plan) -> list[int]:
-    """The bands from which a pattern is taken, counted over C and then S."""
+def removed_patterns(plan: Plan) -> dict[str, list[int]]:
+    """What is taken out before denoising, in words, each with its bands, counted over C and then S."""
     count = plan.job.layout.canonical_shape[-4]
     worked_on = {
         channel * count + band
@@ -23,7 +23,16 @@ def corrected_bands(plan: Plan) -> list[int]:
         for group in groups
         for band in group.bands
     }
-    return [index for index in sorted(worked_on) if corrections_of(plan.job, plan.bands[index])]
+    removed: dict[str, list[int]] = {}
+    for index in sorted(worked_on):
+        for correction in corrections_of(plan.job, plan.bands[index]):
+            removed.setdefault(correction.name, []).append(index)
+    return removed
+
+
+def corrected_bands(plan: Plan) -> list[int]:
+    """The bands from which any pattern is taken."""
+    return sorted({band for bands in removed_patterns(plan).values() for band in bands})
 
 
 def pattern_tile(plan: Plan, read_window: ReadWindow, core: Window) -> np.ndarray:

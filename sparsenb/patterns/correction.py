@@ -30,6 +30,10 @@ class Correction(Protocol):
     """A pixel's correction depends only on its place, and on pixels of its plane within `reach`."""
 
     @property
+    def name(self) -> str:
+        """What it removes, in a few words for users, such as "column offsets"."""
+
+    @property
     def reach(self) -> Margin: ...
 
     def corrected(self, slab: Slab) -> Array | None:
