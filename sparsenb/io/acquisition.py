@@ -18,7 +18,10 @@ def part(image: Image, letter: str, span: slice) -> Image:
     """A span of one axis. The axis goes if that leaves it one plane."""
     axis = image.axes.index(letter)
     cut = replace(
-        image, pixels=image.pixels.crop(axis, span), mask=image.mask and image.mask.crop(axis, span)
+        image,
+        pixels=image.pixels.crop(axis, span),
+        mask=image.mask and image.mask.crop(axis, span),
+        open_levels=list,
     )
     if cut.shape[axis] > 1:
         return cut

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
@@ -97,6 +98,8 @@ class Image:
         The index of the alpha band along S.
     resolutions
         How many the file has. More than one is a pyramid.
+    open_levels
+        Opens the pyramid's other levels, which only `smaller` needs.
     alpha_is_ignored
         Whether GDAL, which reads the input, takes no mask from that band.
     copied
@@ -129,6 +132,7 @@ class Image:
     attributes: dict[str, Any] = field(default_factory=dict)
     grid: tuple[str, ...] = ()
     resolutions: int = 1
+    open_levels: Callable[[], list[Pixels]] = list
     copied: str | None = None
     has_classes: bool = False
     extras: dict[str, Any] = field(default_factory=dict)
@@ -163,6 +167,18 @@ class Image:
     def declares_nodata(self) -> bool:
         """Whether `nodata` is a number that someone chose, and so a sign that pixels may be missing."""
         return self.nodata is not None and not math.isnan(self.nodata) and self.nodata != NETCDF_FILL
+
+    @property
+    def smaller(self) -> tuple[Pixels, ...]:
+        """The file's own reduced copies, for display: largest first, and reduced only along Z, Y and X."""
+
+        def fits(level: Pixels) -> bool:
+            if len(level.shape) != len(self.shape) or level.shape == self.shape or level.dtype != self.dtype:
+                return False
+            sides = zip(self.axes, level.shape, self.shape, strict=True)
+            return all(0 < side <= full if letter in "ZYX" else side == full for letter, side, full in sides)
+
+        return tuple(sorted(filter(fits, self.open_levels()), key=lambda level: -level.nbytes))
 
     def size(self, letter: str) -> int:
         return self.shape[self.axes.index(letter)] if letter in self.axes else 1

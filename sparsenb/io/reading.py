@@ -103,11 +103,15 @@ def _fetch_ends(file: Location) -> None:
 
 
 def _with_pixels(source: Source, change: Callable[[Pixels], Pixels]) -> Source:
-    images = [
-        replace(image, pixels=change(image.pixels), mask=image.mask and change(image.mask))
-        for image in source.images
-    ]
-    return replace(source, images=images)
+    def changed(image: Image) -> Image:
+        return replace(
+            image,
+            pixels=change(image.pixels),
+            mask=image.mask and change(image.mask),
+            open_levels=lambda: list(map(change, image.open_levels())),
+        )
+
+    return replace(source, images=list(map(changed, source.images)))
 
 
 def _read_file(location: Location) -> Source:

@@ -1,6 +1,7 @@
 """Imaris 5.5 and later: HDF5 with a padded array for each resolution, time and channel."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -58,36 +59,49 @@ def _count(group: "Group", prefix: str) -> int:
     return sum(name.startswith(prefix) for name in group)
 
 
-def _image(location: Location, file: "File", ending: str) -> Image:
-    levels, info = file[f"DataSet{ending}"], file.get(f"DataSetInfo{ending}", {})
-    full = levels[_FULL_RESOLUTION]
-    counts = (_count(full, "TimePoint "), _count(full["TimePoint 0"], "Channel "))
+def _level(location: Location, file: "File", ending: str, level: int) -> Pixels:
+    """The TCZYX pixels of one resolution."""
+    group, info = f"DataSet{ending}/ResolutionLevel {level}", file.get(f"DataSetInfo{ending}/Image")
+    counts = (_count(file[group], "TimePoint "), _count(file[group]["TimePoint 0"], "Channel "))
     stacks: list[Pixels] = []
     for time, channel in np.ndindex(counts):
-        path = f"DataSet{ending}/{_FULL_RESOLUTION}/TimePoint {time}/Channel {channel}"
+        path = f"{group}/TimePoint {time}/Channel {channel}"
         if (data := file.get(f"{path}/Data")) is None:
             raise InputError(f"{location.name} is damaged: it lacks channel {channel} of time {time}")
         # The array is padded to whole chunks.
-        sides = [_text(file[path], f"ImageSize{a}") or _text(info.get("Image"), a) for a in "ZYX"]
+        sides = [_text(file[path], f"ImageSize{a}") or _text(info, a) for a in "ZYX"]
         shape = tuple(int(side or padded) for side, padded in zip(sides, data.shape, strict=True))
         if np.greater(shape, data.shape).any() or (stacks and shape != stacks[0].shape):
             raise InputError(f"{location.name} has a wrong header: {path} cannot have a size of {shape}")
         stacks.append(replace(dataset_pixels(location, f"{path}/Data", data), shape=shape))
     widest = replace(stacks[0], dtype=np.result_type(*{stack.dtype for stack in stacks}))
-    pixels = stacked(counts, widest, stacks.__getitem__)
+    return stacked(counts, widest, stacks.__getitem__)
+
+
+def _image(location: Location, file: "File", ending: str) -> Image:
+    info, pixels = file.get(f"DataSetInfo{ending}", {}), _level(location, file, ending, 0)
+    counts, resolutions = pixels.shape[:2], _count(file[f"DataSet{ending}"], "ResolutionLevel ")
     channels = [info.get(f"Channel {number}") for number in range(counts[1])]
     colors = [np.array(_text(channel, "Color").split(), float).clip(0, 1) for channel in channels]
     image = Image(
         f"image{ending}",
         pixels,
         "TCZYX",
-        spacing=_spacing(info, stacks[0].shape, counts[0]),
+        spacing=_spacing(info, pixels.shape[2:], counts[0]),
         names=tuple(_text(channel, "Name") for channel in channels),
         colors=tuple(map(_hex, colors)) if all(len(color) == 3 for color in colors) else (),
-        resolutions=_count(levels, "ResolutionLevel "),
+        resolutions=resolutions,
     )
     axes = "".join(letter for letter in image.axes if letter in "YX" or image.size(letter) > 1)
-    return replace(image, pixels=image.arranged(axes), axes=axes)
+
+    def open_levels() -> list[Pixels]:
+        levels = []
+        with links.opened(location) as again, suppress(InputError, KeyError):  # the image itself is whole
+            for level in range(1, resolutions):
+                levels.append(image.arranged(axes, _level(location, again, ending, level)))
+        return levels
+
+    return replace(image, pixels=image.arranged(axes), axes=axes, open_levels=open_levels)
 
 
 def _hex(color: Array) -> str:

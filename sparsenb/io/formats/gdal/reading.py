@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from sparsenb.geometry.tiling import Window
+from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.io.display import COLOR_TABLE, is_ramp
 from sparsenb.io.formats.gdal.library import COLORS, INVERTED, TAGS, request
 from sparsenb.io.formats.gdal.opening import located, opened, sidecars
@@ -92,6 +92,7 @@ def _image(location: Location, path: str, name: str) -> Image:
         has_one_nodata = len(set(map(str, dataset.nodatavals))) == 1
         is_scaled = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
         pixels = _pixels(location, path, dataset)
+        levels = [_overview(location, path, pixels, factor) for factor in dataset.overviews(1)]
         image = Image(
             name,
             pixels,
@@ -106,7 +107,8 @@ def _image(location: Location, path: str, name: str) -> Image:
             scales=dataset.scales if is_scaled else (),
             offsets=dataset.offsets if is_scaled else (),
             units=tuple(unit or "" for unit in dataset.units),
-            resolutions=1 + len(dataset.overviews(1)),
+            resolutions=1 + len(levels),
+            open_levels=levels.copy,
             attributes=_describing(location, dataset),
             copied=_why_no_intensities(location, dataset, colors),
             extras=_extras(dataset, colors) | ({} if table is None else {COLOR_TABLE: table}),
@@ -114,7 +116,24 @@ def _image(location: Location, path: str, name: str) -> Image:
     if pixels.shape[0] > 1:
         return image
     mask = image.mask and image.arranged("YX", image.mask)
-    return replace(image, axes="YX", pixels=image.arranged("YX"), mask=mask)
+    planes = [image.arranged("YX", level) for level in levels]
+    return replace(image, axes="YX", pixels=image.arranged("YX"), mask=mask, open_levels=planes.copy)
+
+
+def _overview(location: Location, path: str, full: Pixels, factor: int) -> Pixels:
+    """GDAL turns to an overview when it is asked for an area at that overview's size."""
+    shape = (full.shape[0], *(-(-side // factor) for side in full.shape[1:]))
+
+    def read_pixels(window: Window) -> Array:
+        spans = zip(window[1:], full.shape[1:], shape[1:], strict=True)
+        bands, area = request(
+            (window[0], *(slice(w.start * n / own, w.stop * n / own) for w, n, own in spans))
+        )
+        with opened(location, path) as again:
+            size = shape_of(window)[1:]
+            return np.stack([again.read(b, window=area, out_shape=size, out_dtype=full.dtype) for b in bands])
+
+    return replace(full, shape=shape, read=read_pixels)
 
 
 def _pixels(location: Location, path: str, dataset: "DatasetReader") -> Pixels:

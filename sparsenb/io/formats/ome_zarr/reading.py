@@ -15,7 +15,7 @@ from sparsenb.io.formats.zarr import missing_fill
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Family, Image, Source
-from sparsenb.io.pixels import Shape
+from sparsenb.io.pixels import Pixels, Shape
 from sparsenb.io.units import calibration
 from sparsenb.support.array_types import Doubles
 
@@ -174,6 +174,11 @@ def _image(root: Any, place: Place) -> Image:
         channels = ()
     colors = [(channel.get("color") or "").lstrip("#") for channel in channels]
     is_first = multiscale == place.fields["multiscales"][0]
+
+    def open_levels() -> list[Pixels]:
+        levels = (root.get(level) for level in place.pyramids[0] if level != path)
+        return [containers.stored_pixels(level, level.chunks) for level in levels if level is not None]
+
     return Image(
         (place.group or multiscale.get("name") or "image") if is_first else path,
         containers.stored_pixels(array, array.chunks),
@@ -189,5 +194,6 @@ def _image(root: Any, place: Place) -> Image:
         colors=tuple(colors) if all(re.fullmatch("[0-9A-Fa-f]{6}", color) for color in colors) else (),
         nodata=missing_fill(array),
         resolutions=len(multiscale["datasets"]),
+        open_levels=open_levels,
         copied="a label image" if "image-label" in place.fields else None,
     )

@@ -1,15 +1,18 @@
 """One series of a TIFF as an image, by the tags that every kind of TIFF shares."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from tifffile import COMPRESSION, DATATYPE, EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSeries, TiffTag
 
+from sparsenb.errors import InputError
 from sparsenb.io.acquisition import mark_absent
 from sparsenb.io.display import COLOR_TABLE, ORIENTATION, is_ramp, ramp_color
 from sparsenb.io.formats.tiff.pixels import absent_planes, series_pixels
 from sparsenb.io.location import Location
 from sparsenb.io.model import PALETTE, PREVIEW, UNNAMED, Calibration, Image
+from sparsenb.io.pixels import Pixels
 from sparsenb.io.units import calibration
 
 # Names in `Image.extras`.
@@ -62,10 +65,20 @@ def image_of(series: TiffPageSeries, location: Location, number: int) -> Image:
         nodata=None if nodata is None else float(nodata),
         alpha=alphas[0] if alphas and "S" in axes else None,
         resolutions=len(series.levels),
+        open_levels=_levels(series, location).copy,
         copied=_why_no_intensities(key) or (PREVIEW if is_preview else None),
         extras=extras,
     )
     return mark_absent(image, absent_planes(series))
+
+
+def _levels(series: TiffPageSeries, location: Location) -> list[Pixels]:
+    """A damaged level is left out, since the image itself is whole."""
+    levels = []
+    for level in series.levels[1:]:
+        with suppress(InputError):
+            levels.append(series_pixels(level, location))
+    return levels
 
 
 def plane_spacing(key: TiffPage, unit: str | None) -> dict[str, Calibration]:
