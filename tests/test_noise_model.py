@@ -77,7 +77,7 @@ def test_a_version_1_file_opens_whole(encoding, tmp_path):
         (VERSION_1[:80], "line 2"),
         ("[" * 100_000, "recursion"),
         ("[]", "format"),
-        (VERSION_1.replace('"version": 1', '"version": 3'), "version 1 or 2, not 3"),
+        (VERSION_1.replace('"version": 1', '"version": 4'), "version 1, 2 or 3, not 4"),
         (VERSION_1.replace("[9,", "[-9,"), "negative variance"),
         (VERSION_1.replace("[9,", "[NaN,"), "finite numbers for variance"),
         (VERSION_1.replace("0.25", "0.9"), "positive definite"),

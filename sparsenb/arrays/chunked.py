@@ -16,9 +16,11 @@ from sparsenb.arrays.messages import announce
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan
-from sparsenb.engine.planning import plan_from_sample, windows_to_plan
+from sparsenb.engine.planning import after_survey, plan_from_sample, windows_to_plan
+from sparsenb.engine.survey import Survey, windows_to_survey
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
+from sparsenb.geometry.tiling import Window
 from sparsenb.noise import NoiseModel
 from sparsenb.support import allocation
 from sparsenb.support.array_types import AnyArray
@@ -28,16 +30,37 @@ _MOST_ANNOUNCED_TOGETHER = 4
 
 
 def plan_for(job: Job, array: da.Array) -> Delayed:
-    """One task, fed by the sample's windows and by any noise model that is still to be computed."""
-    windows = [array[window].rechunk(-1) for window in windows_to_plan(job)]
+    """Tasks fed by the sample's windows, by any noise model that is still to be computed, and by frames."""
+    windows = _cut(array, windows_to_plan(job))
     models: list[Any] = [noise for noise in job.settings.stated_noises if isinstance(noise, Delayed)]
     settings = job.settings.with_noises(lambda noise: _AWAITED if isinstance(noise, Delayed) else noise)
     awaited = [isinstance(noise, Delayed) for noise in job.settings.stated_noises]
     job = job.with_settings(settings)
     name = f"sparsenb-plan-{dask.base.tokenize(job, array, models, awaited)}"
-    keys = [(window.name, *[0] * window.ndim) for window in windows]
-    task = (_plan, job, keys, awaited, *(model.key for model in models))
-    return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, [*windows, *models]))
+    task = (_plan, job, _keys(windows), awaited, *(model.key for model in models))
+    plan = _delayed(name, task, [*windows, *models])
+    glimpse, runs = windows_to_survey(job)
+    if not runs:
+        return plan
+    seen = _cut(array, glimpse)
+    survey = _delayed(f"{name}-glimpse", (Survey.after_glimpse, name, _keys(seen)), [plan, *seen])
+    # The graph cannot know whether the runs are needed. They are loaded once they can be added or dropped.
+    for number, run in enumerate(_cut(bind(array, survey, seed=survey.key), runs)):
+        survey = _delayed(f"{name}-run-{number}", (Survey.with_run, survey.key, *_keys([run])), [survey, run])
+    task = (after_survey, name, _keys(windows), survey.key)
+    return _delayed(f"{name}-surveyed", task, [plan, survey, *windows])
+
+
+def _cut(array: da.Array, windows: Sequence[Window]) -> list[da.Array]:
+    return [array[window].rechunk(-1) for window in windows]
+
+
+def _keys(windows: Sequence[da.Array]) -> list[tuple[object, ...]]:
+    return [(window.name, *[0] * window.ndim) for window in windows]
+
+
+def _delayed(name: str, task: tuple[object, ...], needs: Sequence[Any]) -> Delayed:
+    return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, needs))
 
 
 def _plan(job: Job, windows: list[np.ndarray], awaited: list[bool], *models: NoiseModel) -> Plan:

@@ -75,7 +75,7 @@ def _one_of(model: Any, place: int) -> Any:
         from dask.delayed import delayed  # slow to import, and only a lazy model needs it
 
         return delayed(_one_of, pure=True)(model, place)
-    return NoiseModel((model.channels[place],))
+    return NoiseModel((model.channels[place],), maps=model.maps[place : place + 1])
 
 
 def images_in(data: Collection, settings: Settings) -> list[Hashable]:

@@ -15,6 +15,7 @@ from sparsenb.noise.channel import MAX_COPIES
 from sparsenb.noise.hot_pixels import HOT_PIXEL_REACH, repair_hot_pixels
 from sparsenb.noise.stabiliser import Stabiliser
 from sparsenb.patterns.correction import Correction, Margin, Slab
+from sparsenb.patterns.sensor import SensorCorrection
 from sparsenb.support.array_types import Array
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class _Spikes:
 def corrections_of(job: "Job", band: "BandPlan") -> list[Correction]:
     """In the order in which they act: the sensor's maps, lines, stripes, hot pixels."""
     corrections: list[Correction] = []
+    if band.maps:
+        corrections.append(SensorCorrection(band.maps, band.ceiling, band.noise))
     if job.settings.hot_pixels:
         corrections.append(_Spikes(band.stabiliser(job), band.roughness))
     return corrections
@@ -51,6 +54,8 @@ def corrections_of(job: "Job", band: "BandPlan") -> list[Correction]:
 def most_reach(settings: Settings) -> Margin:
     """How far `corrections_of` may reach together, whatever the plan finds."""
     reaches: list[Margin] = []
+    if "fixed" in settings.patterns or settings.stated_noises:  # a lazy model may turn out to have maps
+        reaches.append(SensorCorrection.reach)
     if settings.hot_pixels:
         reaches.append(_Spikes.reach)
     return _total(reaches)

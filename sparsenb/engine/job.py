@@ -28,6 +28,7 @@ from sparsenb.methods.base import Method, Reach
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.channel import MAX_COPIES
 from sparsenb.noise.local_check import LOCAL_REACH
+from sparsenb.noise.pixel_maps import PixelMaps
 from sparsenb.patterns.correction import Margin
 
 MAX_CHANNELS = 4096
@@ -81,6 +82,7 @@ class Job:
         for noise, count in ((settings.noise, channels), *((noise, 1) for noise in by_band.values())):
             if isinstance(noise, NoiseModel):
                 noise.for_channels(count)
+                noise.check_plane(layout.canonical_shape[-2:])
         mask = settings.mask_name and settings.mask_name.name
         settled = replace(
             settings,
@@ -137,7 +139,14 @@ class Job:
     def stated_noise(self, band: int) -> ChannelNoise | str | None:
         """The band's model, or a kind of speckle to estimate, or None to estimate any noise."""
         noise = self._noise_by_band.get(band, self.settings.noise)
-        return noise.channels[band % len(noise.channels)] if isinstance(noise, NoiseModel) else noise
+        if not isinstance(noise, NoiseModel):
+            return noise
+        return None if noise.lacks_gain else noise.channels[band % len(noise.channels)]
+
+    def stated_maps(self, band: int) -> PixelMaps | None:
+        """Those of a calibrated camera."""
+        noise = self._noise_by_band.get(band, self.settings.noise)
+        return noise.maps[band % len(noise.maps)] if isinstance(noise, NoiseModel) and noise.maps else None
 
     def is_named(self, band: int) -> bool:
         """Whether the user has named the band, which makes it data whatever its labels and pixels say."""

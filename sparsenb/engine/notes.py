@@ -138,6 +138,10 @@ def _notes_on_band(plan: Plan, index: int, fill_rules: bool) -> Iterable[str]:
         return
     if fill_rules:
         yield from _fill_rules_on_band(plan, index)
+    if band.maps and plan.job.stated_maps(index):
+        yield "the camera's maps even out its pixels first"
+    elif band.maps:
+        yield f"the sensor leaves the same pattern in every frame, which is taken out: {band.maps}"
     if band.noise.note:
         yield band.noise.note
 

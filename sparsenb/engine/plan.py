@@ -13,6 +13,7 @@ from sparsenb.engine.spectral import BandBasis
 from sparsenb.geometry.tiling import Window
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.local_check import LocalCheck, local_check_for
+from sparsenb.noise.pixel_maps import PixelMaps
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
 from sparsenb.support.array_types import Array
 from sparsenb.version import __version__
@@ -34,6 +35,7 @@ class BandPlan:
     ceiling: float | None  # the value of saturated pixels
     classes: bool  # whether it holds flags or classes, not measurements
     roughness: float = 0.0  # of the scene, as a sigma; measured only if hot pixels are repaired
+    maps: PixelMaps | None = None  # a calibrated camera's, or the fixed pattern that was found
 
     def stabiliser(self, job: Job) -> Stabiliser:
         noise = self.noise
@@ -76,7 +78,16 @@ class Plan:
 
     @property
     def noise(self) -> NoiseModel:
-        return NoiseModel(tuple(band.noise for band in self.bands), self.job.band_names)
+        """Without any fixed pattern that was found, which other images of that size need not have."""
+        maps = tuple(map(self.job.stated_maps, range(len(self.bands))))
+        return NoiseModel(tuple(band.noise for band in self.bands), self.job.band_names, maps)
+
+    @property
+    def fixed_patterns(self) -> dict[int, PixelMaps]:
+        """Those that were found, by band."""
+        return {
+            at: band.maps for at, band in enumerate(self.bands) if band.maps and not self.job.stated_maps(at)
+        }
 
     @cached_property
     def copied_bands(self) -> tuple[int, ...]:
@@ -86,9 +97,11 @@ class Plan:
         )
 
     def describe(self) -> dict[str, Any]:
-        """The version, settings and noise model, as JSON values."""
+        """The version, settings, noise model and any fixed patterns, as JSON values."""
+        patterns = {str(band): maps.describe() for band, maps in self.fixed_patterns.items()}
         return {
             "version": __version__,
             "settings": self.job.settings.describe(),
-            "noise": self.noise.to_dict(),
+            "noise": self.noise.describe(),
+            **({"fixed_patterns": patterns} if patterns else {}),
         }

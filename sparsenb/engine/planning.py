@@ -1,7 +1,8 @@
 """Settles everything global about a run, once, from a bounded sample."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,24 @@ from sparsenb.engine.job import Job
 from sparsenb.engine.missing import MissingRule, guess_rule
 from sparsenb.engine.plan import BandPlan, Plan, ReadWindow
 from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.settings import Settings
+from sparsenb.engine.survey import Survey, windows_to_survey
+from sparsenb.engine.tile import denoise_tile
 from sparsenb.errors import InputError
-from sparsenb.geometry.tiling import Window
+from sparsenb.geometry.tiling import Window, whole
 from sparsenb.kernels.devices import CPU
 from sparsenb.noise.channel import NO_NOISE, ChannelNoise
 from sparsenb.noise.estimate.band import Band, estimate_bands
 from sparsenb.noise.estimate.calm import calm_noise
 from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.support.array_types import Array, Integers
+from sparsenb.noise.model import NoiseModel
+from sparsenb.noise.pixel_maps import PixelMaps
+from sparsenb.patterns.sensor import corrected_sample
+from sparsenb.support.array_types import Array, Floats, Integers
 
 _NOT_CHOSEN = "it was left out when the noise was measured"
+_ANY_LEVEL = (0.01, 100)
 _NOT_CALM = "the calm region shows no noise, so the whole image was measured"
 
 
@@ -32,16 +40,49 @@ def windows_to_plan(job: Job) -> list[Window]:
 
 def make_plan(job: Job, read_window: ReadWindow, map_over: Callable[..., Iterable[Array]] = map) -> Plan:
     """Read the job's sample, and plan from it. `map_over` may read several windows at once."""
-    return plan_from_sample(job, list(map_over(read_window, windows_to_plan(job))))
+    windows = list(map_over(read_window, windows_to_plan(job)))
+    return surveyed(plan_from_sample(job, windows), windows, read_window, map_over)
 
 
-def plan_from_sample(job: Job, windows: Sequence[Array]) -> Plan:
-    """Plan from the pixels of `windows_to_plan`."""
+def surveyed(
+    plan: Plan,
+    windows: Sequence[Array],
+    read_window: ReadWindow,
+    map_over: Callable[..., Iterable[Array]] = map,
+) -> Plan:
+    """A `plan_from_sample` of these windows, with any fixed pattern that the recording shows."""
+    glimpse, runs = windows_to_survey(plan.job)
+    survey = Survey.after_glimpse(plan, list(map_over(read_window, glimpse)))
+    return after_survey(
+        plan, windows, reduce(Survey.with_run, map(read_window, runs if survey else ()), survey)
+    )
+
+
+def after_survey(plan: Plan, windows: Sequence[Array], survey: Survey) -> Plan:
+    """Plan again if the survey has found a pattern, since the noise is less without it."""
+    found = survey.maps(_denoised_plane)
+    return plan_from_sample(plan.job, windows, found) if found else plan
+
+
+def _denoised_plane(plane: Floats, noise: ChannelNoise) -> Floats:
+    settings = Settings(noise=NoiseModel((noise,)), bands=[0], guess_fill=False, patterns=False, device="cpu")
+    plan = make_plan(Job.create(plane.shape, plane.dtype, settings), plane.__getitem__)
+    return denoise_tile(plan, plane.__getitem__, whole(plane.shape))
+
+
+def plan_from_sample(
+    job: Job, windows: Sequence[Array], fixed_patterns: Mapping[int, PixelMaps] | None = None
+) -> Plan:
+    """Plan from the pixels of `windows_to_plan`, and from any `fixed_patterns` that are known by band."""
     channels, count = job.layout.canonical_shape[-5:-3]
     channel_indices = [range(channel * count, (channel + 1) * count) for channel in range(channels)]
     places = sample_windows(job.layout)
     with np.errstate(all="ignore"):
         sampled = _sample_bands(job, windows[: len(places)], places)
+        sampled = [
+            band.with_maps(job.stated_maps(index) or (fixed_patterns or {}).get(index))
+            for index, band in enumerate(sampled)
+        ]
         noises = [noise for indices in channel_indices for noise in _noises(job, sampled, indices)]
         if job.settings.calm:
             noises = _measured_on_calm(job, sampled, noises, windows[len(places) :])
@@ -56,6 +97,17 @@ class _SampledBand(NamedTuple):
     following: list[Sample]  # the next plane, in a stack
     rule: MissingRule
     classes: bool
+    ceiling: float | None
+    maps: PixelMaps | None = None
+
+    def with_maps(self, maps: PixelMaps | None) -> "_SampledBand":
+        band = self._replace(maps=maps)
+        return band._replace(
+            sample=band.corrected(self.sample), following=list(map(band.corrected, self.following))
+        )
+
+    def corrected(self, sample: Sample) -> Sample:
+        return sample if self.maps is None else corrected_sample(sample, self.maps, self.ceiling)
 
 
 def _by_band(job: Job, windows: Sequence[Array]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
@@ -89,11 +141,11 @@ def _sample_bands(job: Job, windows: Sequence[Array], places: Sequence[Window]) 
             for plane, mask in zip(planes, hidden, strict=True)
         )
         if job.is_named(index) or job.label(index).measured or not job.is_chosen(index):
-            return _SampledBand(first, following, rule, False)
+            return _SampledBand(first, following, rule, False, first.ceiling)
         with_fill = first  # a class covers areas with one value, just as fill does
         if first.missing is not None:
             with_fill = Sample(planes[0], declared.find(planes[0], hidden[0], np), corners)
-        return _SampledBand(first, following, rule, holds_classes(with_fill))
+        return _SampledBand(first, following, rule, holds_classes(with_fill), first.ceiling)
 
     return [sample_band(index, *band) for index, band in enumerate(_by_band(job, windows))]
 
@@ -129,19 +181,22 @@ def _measured_on_calm(
             mask = hidden[0] if outside is None else outside if hidden[0] is None else outside | hidden[0]
             rule = sampled[index].rule.under(found[index], job.nodata(index))
             sample = Sample(planes[0], rule.find(planes[0], mask, np), corners)
-            measured[index] = calm_noise(sample, found[index])
+            measured[index] = calm_noise(sampled[index].corrected(sample), found[index])
     if measured and not any(measured.values()):
         raise InputError("the calm region shows no noise: its pixels are missing, masked or all the same")
     return [measured.get(index, noise) or replace(noise, note=_NOT_CALM) for index, noise in enumerate(found)]
 
 
 def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) -> BandPlan:
-    sample, _, rule, classes = band
+    sample, rule, ceiling = band.sample, band.rule, band.ceiling
     if noise.kind == "speckle":
         rule = rule.under(noise, job.nodata(index))
         if (fill := rule.find(sample.pixels, sample.missing, np)) is not None:
             sample = replace(sample, missing=fill)
+            ceiling = sample.ceiling
     if noise.replication:  # a few equal pixels make such a square, once they are enlarged
         rule = replace(rule, guess_fill=False)
+    if band.maps and band.maps.is_uneven and not (noise.levels or noise.replication):
+        noise = replace(noise, levels=_ANY_LEVEL)  # the maps say which
     roughness = sample.roughness if job.settings.hot_pixels else 0.0
-    return BandPlan(noise, rule, sample.quantile(0.5), sample.ceiling, classes, roughness)
+    return BandPlan(noise, rule, sample.quantile(0.5), ceiling, band.classes, roughness, band.maps)

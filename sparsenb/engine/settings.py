@@ -133,7 +133,7 @@ def unknown_name(option: str, name: str, known: Iterable[str]) -> InputError:
 
 def _described(noise: Stated | None) -> object:
     return (
-        noise.to_dict() if isinstance(noise, NoiseModel) else noise if isinstance(noise, str) else "estimate"
+        noise.describe() if isinstance(noise, NoiseModel) else noise if isinstance(noise, str) else "estimate"
     )
 
 

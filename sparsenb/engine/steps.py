@@ -10,6 +10,7 @@ from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.devices import CPU, choose
 from sparsenb.methods.base import slabs
+from sparsenb.patterns.sensor import regional_variance
 from sparsenb.support.array_types import Array, Floats, Mask
 
 _AS_GOOD_AS_NODATA = 1e-6  # relative. GDAL masks floats that are half as near
@@ -57,7 +58,8 @@ class BandSteps:
         if scale is not None and self._scale is None:  # then every plane has one
             self._scale = xp.empty(self._corrected.shape, np.float32)
         if self._local_check is not None:
-            evened, level = self._local_check.even_out(stable, scale, self.holes_in(mapped), self._ops)
+            holes, known = self.holes_in(mapped), self._calibrated_variance(scale, mapped)
+            evened, level = self._local_check.even_out(stable, scale, holes, self._ops, known)
             if not self._in_cube:
                 stable = evened
             elif level is not None:  # evened bands are no longer mixtures of a few spectra: only remove less
@@ -71,6 +73,15 @@ class BandSteps:
         return _in_plane(stable, self._regions.block, mapped)
 
     __getitem__ = prepare
+
+    def _calibrated_variance(self, scale: Floats | None, window: Window) -> Floats | None:
+        """Each cell's over the model's, if the camera's read noise differs from region to region."""
+        maps, stabiliser = self._plan.maps, self.stabiliser
+        if maps is None or not maps.is_uneven:
+            return None
+        if scale is None:
+            scale = self._xp.full(shape_of(window), stabiliser.sigma / stabiliser.unit, np.float32)
+        return regional_variance(maps, window, scale, stabiliser.unit / self._job.settings.strength, self._xp)
 
     def _keep(self, values: Array, window: Window, target: Array) -> None:
         """Copy what a window shares with `regions.denoised`."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -33,7 +34,8 @@ def run_round(
         logger.info("resuming: %d of %d tiles are done", count - len(tasks), count)
     total = sum(math.prod(store.shape) for store in stores)
     done = total - sum(math.prod(shape_of(core)) for _, core in tasks)
-    interval = 0.2 if sys.stderr.isatty() else 10  # a log file keeps every update
+    usual_interval = 0.2 if sys.stderr.isatty() else 10  # a log file keeps every update
+    interval = float(os.environ.get("TQDM_MININTERVAL", usual_interval))
     bar = _Bar(
         desc=title,
         total=total,

@@ -43,18 +43,33 @@ class LocalCheck:
     energies: dict[Step, float]  # of the model's `fine_detail`, at the finest step and at two coarser ones
 
     def even_out(
-        self, stable: Floats, sigma: Floats | None, missing: Mask | None, ops: Kernels
+        self, stable: Floats, sigma: Floats | None, missing: Mask | None, ops: Kernels, known: Floats | None
     ) -> tuple[Floats, Floats | None]:
         """`stable` with its detail divided by the local level, and that level; None if it is 1 everywhere.
 
-        The arrays start on a cell's corner.
+        The arrays start on a cell's corner. Each cell's variance is measured, unless it is `known`.
         """
         xp = ops.xp
         if min(stable.shape[1:]) < CELL:
             return stable, None
         means, energy = ops.measure_cells(stable, self.finest)
         energy /= np.float32(self.energies[self.finest])
-        shown = energy
+        variance = self._variance(stable, sigma, missing, means, energy, ops) if known is None else known
+        if (variance == 1).all():
+            return stable, None
+        maps, terrain = _maps(variance, means, xp)
+        return ops.even_out(stable, maps, terrain, self.finest, _LEAN_LOUD / self.energies[self.finest])
+
+    def _variance(
+        self,
+        stable: Floats,
+        sigma: Floats | None,
+        missing: Mask | None,
+        means: Floats,
+        energy: Floats,
+        ops: Kernels,
+    ) -> Floats:
+        xp, shown = ops.xp, energy
         if sigma is not None:
             shown = shown + np.float32(self.least_variance) / sigma[:, ::CELL, ::CELL] ** 2
         if missing is not None:  # a hole shows nothing, so there the model stands
@@ -65,10 +80,7 @@ class LocalCheck:
         rise = self._rise(shown, means, xp)
         if rise.any():
             variance += rise * self._noise_likeness(stable, energy, ops)
-        if (variance == 1).all():
-            return stable, None
-        maps, terrain = _maps(variance, means, xp)
-        return ops.even_out(stable, maps, terrain, self.finest, _LEAN_LOUD / self.energies[self.finest])
+        return variance
 
     def _rise(self, shown: Floats, means: Floats, xp: ArrayModule) -> Floats:
         """How much more variance each cell may have, if its detail is noise."""
