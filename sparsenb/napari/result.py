@@ -1,0 +1,129 @@
+"""The denoised and the removed pixels of a layer, as levels that are computed when they are looked at."""
+
+import itertools
+import math
+import threading
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import dask
+import numpy as np
+from napari.layers import Image as Layer
+
+from sparsenb.engine.job import Job
+from sparsenb.engine.notes import notes_on
+from sparsenb.engine.plan import Plan
+from sparsenb.engine.tile import denoise_tile
+from sparsenb.errors import InputError
+from sparsenb.files.preview import Preview
+from sparsenb.geometry.tiling import Window
+from sparsenb.io.model import Image
+from sparsenb.io.pixels import Array, Pixels, Shape
+from sparsenb.napari.origin import pixels_of
+from sparsenb.napari.subject import Options, Subject, levels_of
+from sparsenb.napari.tiles import WHOLE_SIDE, Tiles, halvings, longest_side, plane_tile, pyramid
+from sparsenb.support import allocation
+
+# Levels up to this one are means of the denoised pixels. Denoising keeps local sums, so it would hardly
+# change the smaller ones, which are the input's.
+LAST_DENOISED_LEVEL = 2
+_TILE_SIDES = (1024, 512, 256)
+_MOST_TILE_PIXELS = 2**23  # a tile cannot be interrupted
+_FEWEST_PLANES = 8  # of a stack, so that most of the work does not go to their neighbours
+
+_denoising = threading.Lock()  # each tile has all threads and much memory
+
+
+@dataclass(frozen=True)
+class Result:
+    """`subject` is that of one layer, and `plan` that of its whole image."""
+
+    subject: Subject
+    plan: Plan
+    denoised: list[Tiles]
+    removed: list[Tiles]
+
+    @classmethod
+    def all_for(cls, layer: Layer, others: list[Layer], options: Options) -> list[Self]:
+        """For a layer and its image's other channels. This measures the noise, and denoises nothing yet."""
+        subject = Subject.of(layer)
+        preview = subject.preview(options)
+        denoised = _denoised(preview)
+        return [cls._of(channel, preview.plan, denoised) for channel in subject.with_channels(others)]
+
+    @classmethod
+    def _of(cls, subject: Subject, plan: Plan, whole: Pixels) -> Self:
+        axes = subject.origin.letters(plan.job.axes)
+        if not {"Y", "X"} <= set(axes):
+            raise InputError("the channels, each of which is a layer, cannot be Y or X")
+        denoised = Tiles(subject.origin.picked(whole), _kept_bytes())
+        image = Image("", denoised.pixels, axes, rgb=subject.layer.rgb, nodata=plan.job.settings.nodata)
+        inputs = [_as_type(pixels_of(level), whole.dtype) for level in levels_of(subject.layer)]
+
+        def read_removed(window: Window) -> Array:
+            with np.errstate(invalid="ignore"):
+                return inputs[0].read(window) - denoised.pixels.read(window)
+
+        tile = plane_tile(image, *(denoised.pixels.chunks[axes.index(letter)] for letter in "YX"))
+        removed = Tiles(replace(denoised.pixels, read=read_removed, chunks=tile))
+        if len(inputs) == 1 and longest_side(image.shape, axes) <= WHOLE_SIDE:
+            return cls(subject, plan, [denoised], [removed])
+        near, near_removed = (
+            [full, *itertools.islice(halvings(image, full), LAST_DENOISED_LEVEL)]
+            for full in (denoised, removed)
+        )
+        side = longest_side(near[-1].pixels.shape, axes)
+        far = [
+            level for level in pyramid(image, inputs) if longest_side(level.pixels.shape, axes) < 0.75 * side
+        ]
+        nothing = [Tiles(_zeros_like(level.pixels)) for level in far]
+        return cls(subject, plan, near + far, near_removed + nothing)
+
+    @cached_property
+    def in_words(self) -> str:
+        return "\n".join([f"Noise: {self.plan.noise}", *notes_on(self.plan)])
+
+    def sigma(self) -> float:
+        """The noise at the image's usual brightness, or in the layer's channel."""
+        bands, channel = self.plan.bands, self.subject.origin.channel
+        if channel and self.plan.job.axes[channel[0]] == "C":
+            count = len(bands) // self.plan.job.shape[channel[0]]
+            bands = bands[channel[1] * count :][:count]
+        return max(float(band.noise.sigma_at(band.typical)) for band in bands)
+
+
+def _denoised(preview: Preview) -> Pixels:
+    plan, job = preview.plan, preview.job
+
+    def read(core: Window) -> Array:
+        (pixels,) = dask.compute(preview.read_window(job.window(core)))
+        with _denoising:
+            return np.ma.getdata(denoise_tile(plan, lambda _: pixels, core, threads=preview.threads))
+
+    return Pixels(job.shape, job.result_dtype, _tile(job), read)
+
+
+def _kept_bytes() -> int:
+    return min(allocation.memory_limit() // 16, 2**30)
+
+
+def _tile(job: Job) -> Shape:
+    """All bands, and all the planes that are worked on together if a view of so many can be kept."""
+    *_, bands, _, height, width = job.layout.canonical_shape
+    view_bytes = bands * min(height * width, WHOLE_SIDE**2) * job.result_dtype.itemsize
+    together = max(job.layout.to_canonical(job.alignment, 1)[-3], _FEWEST_PLANES) if job.layout.stacked else 1
+    planes = min(together, 2 ** int(math.log2(max(_kept_bytes() / view_bytes, 1))))
+    tiles = [
+        tuple(map(min, job.layout.from_canonical((bands, planes, side, side), 1), job.shape))
+        for side in _TILE_SIDES
+    ]
+    return next((tile for tile in tiles if math.prod(tile) <= _MOST_TILE_PIXELS), tiles[-1])
+
+
+def _as_type(pixels: Pixels, dtype: np.dtype) -> Pixels:
+    return replace(pixels, dtype=dtype, read=lambda window: pixels.read(window).astype(dtype))
+
+
+def _zeros_like(pixels: Pixels) -> Pixels:
+    return replace(pixels, read=np.broadcast_to(np.zeros((), pixels.dtype), pixels.shape).__getitem__)

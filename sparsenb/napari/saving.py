@@ -1,0 +1,137 @@
+"""Saving runs the very command that the panel shows, in a process that can be ended at any moment."""
+
+import atexit
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from napari.layers import Image as Layer
+
+from sparsenb.errors import InputError, SparsenbError
+from sparsenb.files.command import command_words, denoise_command
+from sparsenb.files.workspace import Workspace
+from sparsenb.geometry.axes import resolve_axes
+from sparsenb.geometry.tiling import Window
+from sparsenb.io.formats.tiff.writing import OmeTiffWriter, TiffWriter
+from sparsenb.io.model import Source, distinct
+from sparsenb.io.output_path import OutputPath
+from sparsenb.io.pixels import Array
+from sparsenb.napari.background import in_background
+from sparsenb.napari.subject import Options, Subject
+
+_BAR = re.compile(r"(?P<stage>\w+): +(?P<percent>\d+)%\|")
+_COPY = "layer.tif"
+_QUITTING_SECONDS = 10
+
+
+class Cancelled(SparsenbError):
+    pass
+
+
+def command_for(subject: Subject, output: str, options: Options) -> str:
+    """For a layer without a file, the command for a copy of it."""
+    return denoise_command(subject.origin.path or _COPY, output, **subject.options(options))
+
+
+class Saving:
+    """Starts at once. `future` gives the command's warnings, or raises its error."""
+
+    def __init__(self, layer: Layer, output: str, options: Options) -> None:
+        self.output, self.stage, self.percent = output, "starting", 0
+        self._is_cancelled = threading.Event()
+        self._process: subprocess.Popen[str] | None = None
+        atexit.register(self._end_with_napari)
+        self.future = in_background(lambda: self._run(Subject.of(layer), options))
+        self.future.add_done_callback(lambda _: atexit.unregister(self._end_with_napari))
+
+    def cancel(self) -> None:
+        self._is_cancelled.set()
+        if self._process:
+            self._process.kill()
+
+    def _end_with_napari(self) -> None:
+        self.cancel()
+        wait([self.future], _QUITTING_SECONDS)
+
+    def _check_wanted(self) -> None:
+        if self._is_cancelled.is_set():
+            raise Cancelled("Saving was cancelled.")
+
+    def _run(self, subject: Subject, options: Options) -> list[str]:
+        workspace = Workspace(OutputPath.of(self.output))
+        is_resumed = workspace.root.exists()
+        with ExitStack() as stack:
+            if subject.file:
+                input, options = subject.origin.path, subject.options(options)
+            else:
+                input = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), _COPY))
+                options = options | {"axes": self._write_copy(subject, options["axes"], Path(input))}
+            status, messages = self._call(command_words(input, self.output, **options))
+        if status == 0:
+            return [message for message in messages if message.startswith(("warning", "sparsenb may"))]
+        if self._is_cancelled.is_set() and workspace.root.exists() and not is_resumed:
+            with suppress(InputError), workspace.claimed():  # refused if another run has come to use it
+                workspace.recover()
+                workspace.discard()
+        self._check_wanted()
+        raise SparsenbError(messages[-1].removeprefix("sparsenb: ") if messages else "the command was killed")
+
+    def _write_copy(self, subject: Subject, axes: str, path: Path) -> str:
+        """Return the axes in the order in which the copy has them."""
+        pixels, self.stage = subject.image.pixels, "copying the layer"
+        axes, done = resolve_axes(pixels.shape, axes), 0
+
+        def read(window: Window) -> Array:
+            nonlocal done
+            self._check_wanted()
+            values = pixels.read(window)
+            done += values.nbytes
+            self.percent = 100 * done // pixels.nbytes
+            return values
+
+        assumed = subject.image
+        spacing = {
+            new: assumed.spacing[old]
+            for old, new in zip(assumed.axes, axes, strict=True)
+            if old in assumed.spacing
+        }
+        image = replace(assumed, pixels=replace(pixels, read=read), axes=distinct(axes), spacing=spacing)
+        kept = "".join(letter for letter in image.axes if letter in "YX" or image.size(letter) > 1)
+        image = replace(image, pixels=image.arranged(kept), axes=kept)
+        source = Source("layer", [], [image])
+        # Of the two, only OME-TIFF has the step along Z and T.
+        fits_ome = set(kept) <= set("TCZYXS") and image.dtype.name in OmeTiffWriter.dtypes
+        writer = (OmeTiffWriter if fits_ome and spacing.keys() & set("ZT") else TiffWriter)(source, path)
+        writer.finish([[image.pixels]], "")
+        return writer.layout(image)[0]
+
+    def _call(self, words: list[str]) -> tuple[int, list[str]]:
+        """The exit status, and all that the command said but for its progress bar."""
+        messages = []
+        self.stage, self.percent = "measuring the noise", 0
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", *words],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | {"TQDM_MININTERVAL": "0.1", "PYTHONIOENCODING": "utf-8"},
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        ) as process:
+            self._process = process
+            if self._is_cancelled.is_set():
+                process.kill()
+            for line in filter(None, map(str.strip, process.stdout or ())):
+                if bar := _BAR.match(line):
+                    self.stage, self.percent = bar["stage"], int(bar["percent"])
+                else:
+                    messages.append(line)
+        return process.returncode, messages
