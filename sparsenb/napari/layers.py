@@ -5,17 +5,20 @@ have it look again as the rest arrives. To everyone else their data is a Dask ar
 """
 
 import functools
+import logging
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
 from typing import Any, Self
 
 import dask.array
 import napari
 from napari.layers import Image
-from napari.utils.notifications import show_error
+from napari.utils.notifications import show_error, show_info
 from qtpy.QtCore import QCoreApplication, QTimer
 
 from sparsenb.geometry.tiling import Window
@@ -27,6 +30,7 @@ from sparsenb.napari.tiles import WHOLE_SIDE, Canvas, Tiles
 _PATIENCE_SECONDS = 0.04
 
 _this_thread = threading.local()
+_messages = SimpleQueue[logging.LogRecord]()
 _painters: "weakref.WeakKeyDictionary[Image, Painter]" = weakref.WeakKeyDictionary()
 
 
@@ -45,7 +49,7 @@ class _Level(dask.array.Array):
         if (painter := getattr(_this_thread, "painter", None)) is None:
             return super().__getitem__(key)
         ready = functools.partial(painter.ready, self.tiles)
-        return Sliceable(replace(self.tiles.pixels, read=ready))[key]
+        return Sliceable(replace(self.tiles.pixels, read=ready))[dask.array.slicing.normalize_index(key, self.shape)]
 
 
 class Painter:
@@ -133,11 +137,14 @@ def _stop_work(event: Any) -> None:
 
 @functools.cache
 def _start_timer() -> None:
+    logging.getLogger("sparsenb").addHandler(QueueHandler(_messages))  # such as the one about compiling
     timer = QTimer(QCoreApplication.instance())
     timer.timeout.connect(_catch_up)
     timer.start(POLL_MILLISECONDS)
 
 
 def _catch_up() -> None:
+    while not _messages.empty():
+        show_info(_messages.get().getMessage())
     for layer, painter in list(_painters.items()):
         painter.catch_up(layer)

@@ -25,7 +25,7 @@ _AXES_HELP = (
     "One letter for each axis. Y and X are the plane. Along Z or T, neighbouring planes help each other.\n"
     "S holds colours or bands, denoised together, and C channels, each alone. N holds unrelated images."
 )
-_MEASURING = "Measuring the noise… The first run on a computer takes about a minute more."
+_MEASURING = "Measuring the noise…"
 _MEANINGS = {
     "Y": "rows",
     "X": "columns",
@@ -117,7 +117,7 @@ class Panel(widgets.Container):
         layer = self.layer.value
         if self._subject and self._subject.layer == layer:
             return
-        self._subject, self._problem = None, ""
+        self._subject, self._problem, self.saved.text = None, "", ""
         self._awaited.pop(self._take_subject, None)
         if layer is not None:
             self._awaited[self._take_subject] = in_background(lambda: Subject.of(layer))
@@ -199,10 +199,10 @@ class Panel(widgets.Container):
         for take, future in list(self._awaited.items()):
             if future.done():
                 del self._awaited[take]
-                if error := future.exception():
-                    self._problem = one_line(error)
-                else:
+                try:
                     take(future.result())
+                except Exception as error:
+                    self._problem = one_line(error)
         if self._saving:
             self._follow_saving(self._saving)
         result = self._shown.result_of(self.layer.value)

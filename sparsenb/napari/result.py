@@ -57,16 +57,19 @@ class Result:
         axes = subject.origin.letters(plan.job.axes)
         if not {"Y", "X"} <= set(axes):
             raise InputError("the channels, each of which is a layer, cannot be Y or X")
-        denoised = Tiles(subject.origin.picked(whole), _kept_bytes())
+        pixels, levels = subject.origin.picked(whole), levels_of(subject.layer)
+        # napari takes colours that are not bytes to run from 0 to 1.
+        is_photograph = subject.layer.rgb and subject.layer.dtype == np.uint8
+        denoised = Tiles(_as_bytes(pixels) if is_photograph else pixels, _kept_bytes())
         image = Image("", denoised.pixels, axes, rgb=subject.layer.rgb, nodata=plan.job.settings.nodata)
-        inputs = [_as_type(pixels_of(level), whole.dtype) for level in levels_of(subject.layer)]
+        inputs = [_as_type(pixels_of(level), image.dtype) for level in levels]
 
         def read_removed(window: Window) -> Array:
             with np.errstate(invalid="ignore"):
-                return inputs[0].read(window) - denoised.pixels.read(window)
+                return np.subtract(inputs[0].read(window), denoised.pixels.read(window), dtype=whole.dtype)
 
         tile = plane_tile(image, *(denoised.pixels.chunks[axes.index(letter)] for letter in "YX"))
-        removed = Tiles(replace(denoised.pixels, read=read_removed, chunks=tile))
+        removed = Tiles(replace(pixels, read=read_removed, chunks=tile))
         if len(inputs) == 1 and longest_side(image.shape, axes) <= WHOLE_SIDE:
             return cls(subject, plan, [denoised], [removed])
         near, near_removed = (
@@ -77,7 +80,7 @@ class Result:
         far = [
             level for level in pyramid(image, inputs) if longest_side(level.pixels.shape, axes) < 0.75 * side
         ]
-        nothing = [Tiles(_zeros_like(level.pixels)) for level in far]
+        nothing = [Tiles(_zeros_like(replace(level.pixels, dtype=whole.dtype))) for level in far]
         return cls(subject, plan, near + far, near_removed + nothing)
 
     @cached_property
@@ -123,6 +126,11 @@ def _tile(job: Job) -> Shape:
 
 def _as_type(pixels: Pixels, dtype: np.dtype) -> Pixels:
     return replace(pixels, dtype=dtype, read=lambda window: pixels.read(window).astype(dtype))
+
+
+def _as_bytes(pixels: Pixels) -> Pixels:
+    rounded = replace(pixels, read=lambda window: np.rint(pixels.read(window)).clip(0, 255))
+    return _as_type(rounded, np.dtype(np.uint8))
 
 
 def _zeros_like(pixels: Pixels) -> Pixels:
