@@ -14,7 +14,12 @@ MACRO_NAME = "Denoise_with_sparsenb.ijm"  # ImageJ makes a command of a name wit
 
 def macro() -> str:
     """The macro, which names this Python because ImageJ seldom has it on its PATH."""
-    return files("sparsenb.cli").joinpath(MACRO_NAME).read_text("ascii").replace('"PYTHON"', json.dumps(sys.executable))
+    return (
+        files("sparsenb.cli")
+        .joinpath(MACRO_NAME)
+        .read_text("ascii")
+        .replace('"PYTHON"', json.dumps(sys.executable))
+    )
 
 
 @click.command(short_help="Print or install a macro for ImageJ and Fiji.")

@@ -10,6 +10,7 @@ import click
 
 from sparsenb.cli.demo import demo
 from sparsenb.cli.denoise import denoise
+from sparsenb.cli.imagej import imagej
 from sparsenb.cli.inspect import inspect
 from sparsenb.cli.learn import learn
 from sparsenb.cli.view import view
@@ -21,7 +22,8 @@ logger = logging.getLogger("sparsenb")
 
 
 @click.group(
-    commands=[denoise, inspect, demo, learn, view], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[denoise, inspect, demo, learn, view, imagej],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparsenb")
 def program() -> None:

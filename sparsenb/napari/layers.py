@@ -49,7 +49,9 @@ class _Level(dask.array.Array):
         if (painter := getattr(_this_thread, "painter", None)) is None:
             return super().__getitem__(key)
         ready = functools.partial(painter.ready, self.tiles)
-        return Sliceable(replace(self.tiles.pixels, read=ready))[dask.array.slicing.normalize_index(key, self.shape)]
+        return Sliceable(replace(self.tiles.pixels, read=ready))[
+            dask.array.slicing.normalize_index(key, self.shape)
+        ]
 
 
 class Painter:
