@@ -4,7 +4,7 @@ A glimpse of a few frames says whether to look closer. Only then are runs of who
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -15,18 +15,13 @@ from sparsenb.engine.plan import BandPlan, Plan
 from sparsenb.engine.sampling import frame_runs, glimpse_windows
 from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.devices import CPU
-from sparsenb.noise import ChannelNoise
 from sparsenb.noise.frame_sums import FrameSums
 from sparsenb.noise.pixel_maps import PixelMaps
-from sparsenb.patterns.fixed.bad_pixels import bad_pixels
-from sparsenb.patterns.fixed.grain import Grain, blocks_in, grain_in
-from sparsenb.support.array_types import Array, Doubles, Floats, Mask
-
-DenoisePlane = Callable[[Floats, ChannelNoise], Floats]  # NaN stays
+from sparsenb.patterns.fixed.findings import DenoisePlane, Findings, findings_in
+from sparsenb.patterns.fixed.grain import blocks_in
+from sparsenb.support.array_types import Array, Floats, Mask
 
 _GLIMPSED_DOUBT = 2  # standard errors
-_QUIETEST_PLACE = 0.3  # of the grain's sigma
-_MOST_GAIN_ERROR = 0.5
 
 
 def windows_to_survey(job: Job) -> tuple[list[Window], list[Window]]:
@@ -54,53 +49,19 @@ class _Tally(NamedTuple):
             if missing is not None:
                 frame[missing[at]] = np.nan
             sums.add(frame)
-            blocks = blocks_in(frame[None])[0]
+            blocks = blocks_in(frame)
             of_run = of_run or FrameSums.empty(blocks.shape)
             of_run.add(blocks)
         assert of_run is not None
         blocks = np.where(of_run.count > 0, of_run.mean, np.float32(np.nan))
         return self._replace(sums=sums, blocks=(*self.blocks, blocks), run_length=len(pixels))
 
-    def findings(self, doubt: float = 0.0) -> tuple[Floats, Grain, Mask | None] | None:
-        """The mean, its grain and its bad pixels, if there is a fixed grain or a bad pixel."""
-        grain, sums = grain_in(self.blocks, self.run_length, doubt), self.sums
-        if grain is None or sums is None or not grain.changing.any():  # without noise, it is a drawing
-            return None
-        mean = np.where(2 * sums.count > sums.count.max(), sums.mean, np.float32(np.nan))
-        bad = bad_pixels(sums, mean, grain)
-        return None if bad is None and grain.fixed is None else (mean, grain, bad)
+    def findings(self, doubt: float = 0.0) -> Findings | None:
+        return self.sums and findings_in(self.sums, self.blocks, self.run_length, doubt)
 
     def maps(self, denoise: DenoisePlane) -> PixelMaps | None:
-        if (found := self.findings()) is None:
-            return None
-        mean, grain, bad = found
-        if grain.fixed is None:
-            return PixelMaps(bad=bad)
-        if bad is not None:
-            mean[bad] = np.nan
-
-        def at_each_pixel(values: Doubles) -> Floats:
-            return np.interp(scene, grain.brightness, values).astype(np.float32)
-
-        white = grain.fixed + grain.changing
-        scene = denoise(mean, _noise_through(grain.brightness, white))
-        offset = np.nan_to_num((mean - scene) * at_each_pixel(grain.fixed / white))
-        gain = None
-        if grain.growth.any():
-            excess = np.nan_to_num(offset * at_each_pixel(grain.growth)).clip(
-                -_MOST_GAIN_ERROR, _MOST_GAIN_ERROR
-            )
-            offset -= np.nan_to_num(excess * scene)
-            gain = 1 + excess
-        return PixelMaps(self.band.typical, offset * np.float32(self.unit), gain, bad=bad)
-
-
-def _noise_through(brightness: Doubles, variance: Doubles) -> ChannelNoise:
-    """A curve that is level beyond its ends."""
-    signal, first = np.unique(brightness, return_index=True)
-    margin = np.ptp(signal) + variance.max() ** 0.5
-    points = np.r_[signal[0] - margin, signal, signal[-1] + margin], np.pad(variance[first], 1, "edge")
-    return ChannelNoise(*map(tuple, points), levels=(_QUIETEST_PLACE, 1))
+        found = self.findings()
+        return found and found.maps(denoise, self.band.typical, self.unit)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from sparsenb.noise.channel import ChannelNoise
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.noise.pixel_maps import PixelMaps, at_pixels, trusted
 from sparsenb.patterns.correction import Margin, Slab
+from sparsenb.patterns.neighbours import DISTANCE, places_around
 from sparsenb.support.array_types import Array, ArrayModule, Floats, Mask
 
-_DOWN, _ACROSS = np.delete(np.indices((5, 5)).reshape(2, -1) - 2, 12, 1)[..., None]
 # The four nearest decide, and the others count where those are bad too.
-_NEARNESS = ((_DOWN**2 + _ACROSS**2) ** -3.0).astype(np.float32)
+_NEARNESS = (DISTANCE**-6).astype(np.float32)[:, None]
 _FEWEST_PHOTONS = 0.2  # that darkness is taken to have, so that a lone photon is not taken for read noise
 _PLAUSIBLE = 4  # sigmas. What a pixel has beyond them is light, and is not scaled
 
@@ -97,9 +97,7 @@ def _repair(values: Array, bad: Mask, missing: Mask | None, xp: ArrayModule) -> 
     rows, columns = np.nonzero(bad)
     if not len(rows):
         return
-    y, x = rows + _DOWN, columns + _ACROSS
-    inside = (y >= 0) & (y < bad.shape[0]) & (x >= 0) & (x < bad.shape[1])
-    y, x = np.where(inside, y, rows), np.where(inside, x, columns)
+    y, x = places_around(rows, columns, bad.shape)
     weights = xp.asarray(_NEARNESS * ~bad[y, x])[None]
     y, x, rows, columns = map(xp.asarray, (y, x, rows, columns))
     if missing is not None:

@@ -3,89 +3,109 @@
 Light always spills into a pixel's neighbours, and a fault does not. The frames' mean shows even a little.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from sparsenb.noise.frame_sums import FrameSums
 from sparsenb.patterns.fixed.grain import Grain
-from sparsenb.support.array_types import Floats, Integers, Mask
+from sparsenb.patterns.neighbours import DISTANCE, places_around
+from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
 
-_DOWN, _ACROSS = np.delete(np.indices((5, 5)).reshape(2, -1) - 2, 12, 1)
-_DISTANCE = np.hypot(_DOWN, _ACROSS)
-_BESIDE, _TOUCHING, _BEYOND = _DISTANCE == 1, _DISTANCE < 2, _DISTANCE == 2
+_BESIDE, _TOUCHING, _NEXT, _OUTER = DISTANCE == 1, DISTANCE < 2, DISTANCE == 2, DISTANCE >= 2
 
-_STANDS_OUT = 6.0  # sigmas of the mean
-# Shares of a pixel's height. A spot of s.d. 0.6 px spills 0.25 or more, and one of 0.4 px 0.04.
-_MOST_SPILL, _NO_SPILL = 0.125, 0.03
-_CLEAR = 0.4  # by which it must top all its neighbours but one
-_FEWEST_SURE, _SURE_SHARE = 4, 0.1
+# In sigmas of the mean: the least height of a bad pixel, and of one that proves the sensor to have any.
+_STANDS_OUT, _PLAINLY = 6.0, 8.0
+# Shares of a peak's height. A spot of s.d. 0.6 px spills 0.25 or more, and one of 0.4 px 0.04.
+_BEADS_SPILL, _MOST_SPILL, _NO_SPILL = 0.2, 0.125, 0.03
+_FLAT, _LEVEL = 0.06, 0.12  # by which the ground around a point scatters, and any one neighbour differs
+_HIGHEST_NEIGHBOUR = 0.6
+_MOSTLY = 2 / 3
+FEWEST_SURE, _SURE_SHARE = 4, 0.1
 _MOST_BAD = 0.02  # of all pixels. More are a scene
+
+
+@dataclass(frozen=True)
+class _Peaks:
+    """Pixels that stand out of every frame, either way. `around` is turned so that each is a height."""
+
+    places: Integers  # in the flattened plane
+    neighbours: Integers
+    height: Floats  # above the four pixels beside it
+    around: Floats  # (peaks, 24), above those too
+    noise: Doubles
+
+    @classmethod
+    def of(cls, sums: FrameSums, mean: Floats, grain: Grain) -> Self:
+        places = _standing_out(mean, _STANDS_OUT * float(grain.total.min()) ** 0.5)
+        neighbours = np.ravel_multi_index(
+            places_around(*np.unravel_index(places, mean.shape), mean.shape), mean.shape
+        ).T
+        around = np.where(neighbours == places[:, None], np.float32(np.nan), mean.take(neighbours))
+        ground = _middle(around[:, _BESIDE])
+        rise = mean.take(places) - ground
+        own, beside = (sums.squares.take(at) / sums.count.take(at) for at in (places, neighbours[:, _BESIDE]))
+        # What shows in only some frames varies by as much as it adds to the mean.
+        kept = (own - np.fmax.reduce(beside, 1) < rise**2 / 2) & (np.isfinite(around[:, _BESIDE]).sum(1) > 1)
+        variance = np.fmax(
+            np.interp(ground, grain.brightness, grain.total), _middle(beside) / sums.count.max()
+        )
+        around = np.nan_to_num(around - ground[:, None]) * np.sign(rise)[:, None]
+        return cls(*(values[kept] for values in (places, neighbours, abs(rise), around, np.sqrt(variance))))
+
+    def sure(self) -> Mask:
+        """The points on flat ground that spill nothing, if most do so. Otherwise the optics are that sharp."""
+        height, noise, outer = self.height, self.noise, self.around[:, _OUTER]
+        inner = self.around - np.median(outer, 1, keepdims=True)
+        spill = inner[:, _BESIDE].mean(1)
+        # The multiples of the noise are those that nine bad pixels in ten, or more, stay within.
+        points = (height > _PLAINLY * noise) & (spill < _BEADS_SPILL * height)
+        points &= outer.std(1) < np.maximum(_FLAT * height, 1.4 * noise)
+        sure = points & (abs(spill) < np.maximum(_NO_SPILL * height, 1.2 * noise))
+        sure &= abs(inner[:, _TOUCHING]).max(1) < np.maximum(_LEVEL * height, 3.3 * noise)
+        return sure & (sure.sum() >= _MOSTLY * points.sum())
+
+    def likely(self) -> Mask:
+        """Those that are sharper than a bead, on any ground."""
+        height, touching = self.height, self.around[:, _TOUCHING]
+        *_, second, highest = np.sort(touching, 1).T
+        likely = (height > _STANDS_OUT * self.noise) & (second < _HIGHEST_NEIGHBOUR * height)
+        likely &= -_middle(self.around[:, _NEXT]) < _MOST_SPILL * height
+        # Two bad pixels may touch, but the end of a thin line is not one.
+        partner = self.neighbours[:, _TOUCHING][np.arange(len(height)), touching.argmax(1)]
+        return likely & (np.isin(partner, self.places[likely]) | (highest < _HIGHEST_NEIGHBOUR * height))
 
 
 def bad_pixels(sums: FrameSums, mean: Floats, grain: Grain) -> Mask | None:
     """`mean` is that of the sums, with NaN where it is unknown.
 
-    A lone pixel amid flat ones is surely bad. If the sensor has some such, then those amid detail count too.
+    If some pixels are surely bad, then the likely ones of about their height count too.
     """
-    rows, columns = _peaks(mean, _STANDS_OUT * float(grain.total.min()) ** 0.5)
-    around = _around(mean, rows, columns)
-    surrounded = np.isfinite(around[:, _BESIDE]).sum(1) >= 2
-    if not surrounded.any():
-        return None
-    rows, columns, around = rows[surrounded], columns[surrounded], around[surrounded]
-    ground = _middle(around[:, _BESIDE])
-    rise = mean[rows, columns] - ground
-    height = abs(rise)
-    around = np.nan_to_num(around - ground[:, None]) * np.sign(rise)[:, None]
-
-    variances = _around(sums.squares, rows, columns)[:, _BESIDE] / sums.count[rows, columns, None]
-    own_variance = sums.squares[rows, columns] / sums.count[rows, columns]
-    always = own_variance - np.fmax.reduce(variances, 1) < height**2 / 2
-    noise = np.sqrt(
-        np.maximum(np.interp(ground, grain.brightness, grain.total), _middle(variances) / sums.count.max())
-    )
-    spill = -_middle(around[:, _BEYOND])
-    *_, second, highest = np.sort(around[:, _TOUCHING], 1).T
-    likely = always & (height > _STANDS_OUT * noise) & (spill < _MOST_SPILL * height)
-    likely &= second < (1 - _CLEAR) * height
-    # Two bad pixels may touch, but the end of a thin line is not one.
-    partner = np.flatnonzero(_TOUCHING)[around[:, _TOUCHING].argmax(1)]
-    places = rows * mean.shape[1] + columns
-    has_partner = np.isin(places + _DOWN[partner] * mean.shape[1] + _ACROSS[partner], places[likely])
-    likely &= has_partner | (highest < (1 - _CLEAR) * height)
-
-    sure = likely & (abs(around[:, _DISTANCE <= 2]).max(1) < np.maximum(_NO_SPILL * height, 3.5 * noise))
-    sure &= spill < np.maximum(_NO_SPILL * height, noise)
-    chosen = sure
-    if np.count_nonzero(sure) >= _FEWEST_SURE:
-        as_high = likely & (height > np.quantile(height[sure], 0.1) / 2)
-        if np.count_nonzero(sure) >= _SURE_SHARE * np.count_nonzero(as_high):
-            chosen = sure | as_high
-    if not 0 < np.count_nonzero(chosen) <= _MOST_BAD * mean.size:
+    peaks = _Peaks.of(sums, mean, grain)
+    chosen = peaks.sure()
+    if chosen.sum() >= FEWEST_SURE:
+        as_high = peaks.likely() & (peaks.height > np.quantile(peaks.height[chosen], 0.1) / 2)
+        if chosen.sum() >= _SURE_SHARE * as_high.sum():
+            chosen |= as_high
+    if not 0 < chosen.sum() <= _MOST_BAD * mean.size:
         return None
     bad = np.zeros(mean.shape, bool)
-    bad[rows[chosen], columns[chosen]] = True
+    bad.put(peaks.places[chosen], True)
     return bad
 
 
-def _peaks(mean: Floats, least: float) -> tuple[Integers, Integers]:
-    """The pixels that lie well above, or below, the lines through them. Missing neighbours do not count."""
+def _standing_out(mean: Floats, least: float) -> Integers:
+    """The pixels that lie well above, or below, all four lines through them. Broken lines do not count."""
     padded, (height, width) = np.pad(mean, 1, "reflect"), mean.shape
     lowest, highest = np.full((2, height, width), np.nan, np.float32)
     for y, x in ((0, 1), (1, 0), (0, 0), (0, 2)):
         sides = padded[y : y + height, x : x + width] + padded[2 - y :, 2 - x :][:height, :width]
         np.fmin(lowest, sides, out=lowest)
         np.fmax(highest, sides, out=highest)
-    # The pixel must lie further outside the lines' levels than about half their range.
+    # Four times the height above the nearest line, less about the range of the lines.
     outside = abs(4 * mean - (lowest + highest)) - 1.5 * (highest - lowest)
-    rows, columns = np.nonzero(outside > least)
-    return rows, columns
-
-
-def _around(values: Floats, rows: Integers, columns: Integers) -> Floats:
-    """Each pixel's 24 neighbours, with NaN beyond the edges."""
-    y, x = rows[:, None] + _DOWN, columns[:, None] + _ACROSS
-    inside = (y >= 0) & (y < values.shape[0]) & (x >= 0) & (x < values.shape[1])
-    return np.where(inside, values[y * inside, x * inside], np.float32(np.nan))
+    return np.flatnonzero(outside > 2 * least)
 
 
 def _middle(values: Floats) -> Floats:

@@ -5,33 +5,32 @@ others. A sensor's grain is white, and everywhere. Both repeat from frame to fra
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cells import CELL
+from sparsenb.kernels.cells import CELL, cell_view
 from sparsenb.noise.estimate.blocks import COSINES, FREQUENCY, mixed
-from sparsenb.support.array_types import Doubles, Floats, Integers
+from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
 
-FEWEST_BLOCKS = 32
-_MOST_BLOCKS = 2048
+_FEWEST_BLOCKS, _MOST_BLOCKS = 32, 2048
+_FEWEST_RUNS = 3
 _MOST_BINS, _SMALLEST_BIN = 8, 64  # of like brightness; in blocks
 
 # Frequencies along one axis alone are left out, since offsets of rows and columns lie there.
-_OFF_AXES = np.outer(*[np.arange(CELL) > 0] * 2).ravel()
-_RINGS = [
-    np.flatnonzero(_OFF_AXES & (a <= FREQUENCY) & (b >= FREQUENCY)) for a, b in ((2, 6), (7, 9), (10, 14))
-]
-_BASIS = np.kron(COSINES, COSINES)[np.concatenate(_RINGS)]
-_COARSE, _FINE = np.s_[: len(_RINGS[0])], np.s_[len(_RINGS[0]) :]
-_MIDDLE, _FINEST = np.s_[len(_RINGS[0]) : -len(_RINGS[2])], np.s_[-len(_RINGS[2]) :]
+_OFF_AXES = np.flatnonzero(np.outer(*[np.arange(CELL) > 0] * 2))
+_BY_FREQUENCY = _OFF_AXES[np.argsort(FREQUENCY[_OFF_AXES], kind="stable")]
+_BASIS = np.kron(COSINES, COSINES)[_BY_FREQUENCY]
+_COARSE, _MIDDLE, _FINEST, _FINE = np.s_[:15], np.s_[15:34], np.s_[34:], np.s_[15:]
+_MEDIANS_ERROR = 1.25 / 15**0.5  # of the finest frequencies, over that of one
 
-_WHITE = 1.25  # the most that one frequency's energy may be of another's. A blur of 0.4 px makes it 1.25
+_WHITE = 1.15  # the most that one frequency's energy may be of another's. A blur of 0.4 px makes it 1.23
 _EVERYWHERE = 0.5  # the quietest tenth of the blocks over their mean, at least. In noise it is 0.7
+_MOST_DETAIL = 3.0  # over the grain, in three blocks of four. In noise it is 1.15
 # Shares of the frames' noise. A fainter grain is as often a photograph's, and a louder one a fine texture.
 _FAINTEST, _LOUDEST = 0.2, 1.5
-_MOST_GAIN = 0.04  # by which a sensor's pixels differ
+MOST_GAIN = 0.04  # by which a sensor's pixels differ
 _BEYOND_CHANCE = 4  # standard errors
 
 
@@ -42,28 +41,30 @@ class Grain:
     brightness: Doubles
     total: Doubles  # the variance of all of it, in the flatter places
     changing: Doubles  # that of the frames' own noise, which averaging has left
-    fixed: Doubles | None  # that of the sensor's grain, if there is one
-    growth: Doubles  # the share by which a pixel's grain grows with each unit of signal
+    fixed: Doubles | None = None  # that of the sensor's grain, if there is one
+    is_in_doubt: bool = False  # it may be a sharp picture's own, which shows only in its flattest parts
+    darkest: float = 0.0  # of the blocks in any run
+    of_gain: Doubles | None = None  # the share of the grain that fades as the light falls to `darkest`
 
 
-def blocks_in(frames: Floats) -> Floats:
-    """(frames, 64, blocks) pixels, from places all over the frames that follow from their shape."""
-    count, height, width = frames.shape
-    rows, columns = height // CELL, width // CELL
+class _Spectra(NamedTuple):
+    """Of blocks, along the last axis."""
+
+    levels: Doubles  # (runs, blocks)
+    of_runs: Floats  # (runs, frequencies, blocks)
+    total: Floats  # (frequencies, blocks): the energy in the runs' mean
+    changing: Floats  # and what their differences explain of it
+
+    def of(self, blocks: Integers) -> "_Spectra":
+        return _Spectra(*(values.take(blocks, -1) for values in self))
+
+
+def blocks_in(frame: Floats) -> Floats:
+    """(64, blocks) pixels, from places all over the frame that follow from its shape."""
+    rows, columns = (side // CELL for side in frame.shape)
     chosen = np.linspace(0, rows * columns - 1, min(rows * columns, _MOST_BLOCKS)).astype(int)
-    cells = frames[:, : rows * CELL, : columns * CELL].reshape(count, rows, CELL, columns, CELL)
-    return cells[:, chosen // columns, :, chosen % columns].reshape(-1, count, CELL**2).transpose(1, 2, 0)
-
-
-class _Bin(NamedTuple):
-    brightness: float
-    total: float
-    changing: float
-    still: float
-    error: float  # of `still`
-    is_white: bool
-    growth: float
-    blocks: int
+    (cells,) = cell_view(frame[None, : rows * CELL, : columns * CELL])
+    return cells[chosen // columns, :, chosen % columns].reshape(-1, CELL**2).T
 
 
 def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Grain | None:
@@ -71,30 +72,54 @@ def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Gra
 
     A grain may miss a test by `doubt` standard errors.
     """
-    pixels = np.array([run for run in runs if not np.isnan(run).all()])
-    if len(pixels) < 3 or (pixels := pixels[..., np.isfinite(pixels).all((0, 1))]).shape[2] < FEWEST_BLOCKS:
+    if (spectra := _spectra_of(runs)) is None:
         return None
-    levels = pixels.mean(1, dtype=float)
-    spectra = np.array([mixed(_BASIS, run - run[0]) for run in pixels], float)
-    mean = spectra.mean(0)
-    changing = np.square(spectra - mean).sum(0) / (len(spectra) * (len(spectra) - 1))
-    total = np.square(mean)
-    coarse = total[_COARSE].mean(0)
+    bins, coarse = _by_brightness(spectra.levels.mean(0)), spectra.total[_COARSE].mean(0)
+    # White grain is as strong where coarser detail happens to be weak, and a scene is weaker there.
+    flat = [
+        spectra.of(members[np.argsort(coarse[members], kind="stable")[: len(members) // 2]])
+        for members in bins
+    ]
+    brightness, total, changing, still, error, is_white = np.array(
+        [_measured(part, doubt) for part in flat]
+    ).T
+    frame_noise = changing * len(spectra.levels) * run_length
+    faintest, sizes = _FAINTEST**2 * frame_noise, np.array(list(map(len, bins)))
+    without = Grain(brightness, total, changing)
 
-    bins = []
-    for members in _by_brightness(levels.mean(0)):
-        flat = members[np.argsort(coarse[members], kind="stable")[: len(members) // 2]]
-        growth = _growth(spectra[:, _FINE][..., flat], levels[:, flat])
-        bins.append(_measured(total[:, flat], changing[:, flat], levels[:, flat].mean(), growth, doubt))
-    found = _Bin(*map(np.array, zip(*bins, strict=True)))
-    frame_noise = found.changing * len(spectra) * run_length
-    fixed = _sensors_part(found, frame_noise, _scene_moves(total, changing, len(spectra)), doubt)
-    growth = np.zeros(len(bins))
-    if fixed is not None:
-        growth = np.minimum(
-            found.growth / found.still, _MOST_GAIN / np.sqrt(fixed), where=fixed > 0, out=growth
-        )
-    return Grain(found.brightness, found.total, found.changing, fixed, growth)
+    sound = (is_white > 0) & _is_as_even_as_a_sensor(brightness, still, error)
+    plain = sound & (still + doubt * error > faintest)
+    is_common = 3 * sizes[plain].sum() >= sizes.sum()
+    if not is_common or (still / error)[plain].sum() < _BEYOND_CHANCE * plain.sum() ** 0.5:
+        return without
+    quietest = np.argmin(still + error)
+    if still[quietest] > _LOUDEST**2 * frame_noise[quietest] and not _scene_moves(spectra):
+        return without
+    fixed = np.minimum(still, np.interp(brightness, brightness[sound], still[sound]))
+    detail = (spectra.total[_FINE] - spectra.changing[_FINE]).mean(0)[np.concatenate(bins)]
+    most_detail = np.repeat(_MOST_DETAIL * np.maximum(fixed, faintest) + doubt * changing / 4, sizes)
+    darkest = float(spectra.levels.min())
+    of_gain = np.array(list(map(_growth, flat))) * (brightness - darkest) / np.maximum(still, error)
+    return replace(
+        without,
+        fixed=fixed,
+        is_in_doubt=bool(np.mean(detail > most_detail) > 1 / 4),
+        darkest=darkest,
+        of_gain=np.nan_to_num(of_gain).clip(0, 1) if (of_gain > 0).any() else None,
+    )
+
+
+def _spectra_of(runs: Sequence[Floats]) -> _Spectra | None:
+    pixels = np.array([run for run in runs if not np.isnan(run).all()])
+    if (count := len(pixels)) < _FEWEST_RUNS:
+        return None
+    pixels = pixels.compress(np.isfinite(pixels).all((0, 1)), 2)
+    if pixels.shape[2] < _FEWEST_BLOCKS:
+        return None
+    of_runs = np.array([mixed(_BASIS, run - run[0]) for run in pixels])
+    mean = of_runs.mean(0)
+    changing = np.square(of_runs - mean).sum(0) / (count * (count - 1))
+    return _Spectra(pixels.mean(1, dtype=float), of_runs, np.square(mean), changing)
 
 
 def _by_brightness(brightness: Doubles) -> list[Integers]:
@@ -109,59 +134,48 @@ def _by_brightness(brightness: Doubles) -> list[Integers]:
     return np.split(order, edges[1:])
 
 
-def _measured(total: Doubles, changing: Doubles, brightness: float, growth: float, doubt: float) -> _Bin:
-    """From the (frequencies, blocks) energies of the mean. Medians over frequencies overlook a grating."""
-    count = total.shape[1]
-    spectrum, noise = total.mean(1), changing.mean(1)
-    still = spectrum - noise
-    finest, middle, whole = (
-        float(np.median(part)) for part in (still[_FINEST], still[_MIDDLE], spectrum[_FINEST])
-    )
-    each_error = whole * (2 / count) ** 0.5
-    error = 1.25 * each_error / len(_RINGS[2]) ** 0.5
+def _measured(flat: _Spectra, doubt: float) -> tuple[float, float, float, float, float, bool]:
+    """The brightness; the total, changing and still variance; the last one's error, and whether it is white.
+
+    Medians over frequencies overlook a grating.
+    """
+    count = flat.total.shape[1]
+    spectrum, changing = flat.total.mean(1), flat.changing.mean(1)
+    still = spectrum - changing
+    finest, middle, total = map(_median, (still[_FINEST], still[_MIDDLE], spectrum[_FINEST]))
+    error = total * (2 / count) ** 0.5  # of one frequency
     low, high = np.sort(still[_FINE])[[8, -9]]
-    energies = np.sort(total[_FINE].mean(0))
     is_white = (
-        max(finest, middle) < _WHITE * min(finest, middle) + (1 + doubt) * error
-        and high < _WHITE * low + (2 + doubt) * each_error
-        and energies[count // 10] > _EVERYWHERE * whole
+        max(finest, middle) < _WHITE * min(finest, middle) + (1 + doubt) * _MEDIANS_ERROR * error
+        and high < _WHITE * low + (2 + doubt) * error
+        and np.sort(flat.total[_FINE].mean(0))[count // 10] > _EVERYWHERE * total
     )
-    level = float(np.median(still[_FINE])) if is_white else finest
-    return _Bin(
-        brightness, whole, float(noise[_FINEST].mean()), max(level, 0), error, is_white, growth, count
-    )
+    level = max(_median(still[_FINE]) if is_white else finest, 0)
+    return flat.levels.mean(), total, changing[_FINEST].mean(), level, _MEDIANS_ERROR * error, is_white
 
 
-def _growth(spectra: Doubles, levels: Doubles) -> float:
+def _median(values: Floats) -> float:
+    return sorted(values.tolist())[len(values) // 2]
+
+
+def _is_as_even_as_a_sensor(brightness: Doubles, still: Doubles, error: Doubles) -> Mask:
+    """Offsets are about the same at every brightness, and gains add a small share of the light."""
+    return np.sqrt(still) <= 2 * (still + error).min() ** 0.5 + MOST_GAIN * (brightness - brightness.min())
+
+
+def _growth(flat: _Spectra) -> float:
     """How much more detail a run shares with the others, for each unit by which its block is brighter."""
-    runs = len(spectra)
-    shared = (spectra * (spectra.sum(0) - spectra)).mean(1) / (runs - 2)
-    shared, rise = shared - shared.mean(0), levels - levels.mean(0)
-    if not (spread := np.square(rise).sum()):
-        return 0.0
+    fine = flat.of_runs[:, _FINE]
+    shared = (fine * (fine.sum(0) - fine)).mean(1, dtype=float) / (len(fine) - 2)
+    shared, rise = shared - shared.mean(0), flat.levels - flat.levels.mean(0)
+    spread = np.square(rise).sum()
     slope = (shared * rise).sum() / spread
     error = np.square((shared - slope * rise) * rise).sum() ** 0.5 / spread
     return float(slope) if slope > _BEYOND_CHANCE * error else 0.0
 
 
-def _scene_moves(total: Doubles, changing: Doubles, runs: int) -> bool:
+def _scene_moves(spectra: _Spectra) -> bool:
     """Whether the runs share little of their coarser detail, so that what they do share is not the scene."""
-    still = total - changing
-    moved, kept = (part[_COARSE].mean() - part[_FINEST].mean() for part in (runs * changing, still))
+    still, changing = spectra.total - spectra.changing, len(spectra.levels) * spectra.changing
+    moved, kept = (part[_COARSE].mean() - part[_FINEST].mean() for part in (changing, still))
     return bool(moved > max(2 * kept, still[_FINEST].mean()))
-
-
-def _sensors_part(bins: _Bin, frame_noise: Doubles, scene_moves: bool, doubt: float) -> Doubles | None:
-    """The variance of the grain in each of the `bins`, whose fields are arrays; None if there is none."""
-    still, quietest = np.asarray(bins.still), np.argmin(np.asarray(bins.still) + bins.error)
-    least = still[quietest] + np.asarray(bins.error)[quietest]
-    if not scene_moves and still[quietest] > _LOUDEST**2 * frame_noise[quietest]:
-        return None
-    by_gain = _MOST_GAIN * (bins.brightness - np.min(bins.brightness))
-    sound = bins.is_white & (np.sqrt(still) <= 2 * least**0.5 + by_gain)
-    plain = sound & (still + doubt * bins.error > _FAINTEST**2 * frame_noise)
-    if 3 * np.sum(bins.blocks, where=plain) < np.sum(bins.blocks):
-        return None
-    if np.sum(still / bins.error, where=plain) < _BEYOND_CHANCE * np.count_nonzero(plain) ** 0.5:
-        return None
-    return np.minimum(still, np.interp(bins.brightness, np.asarray(bins.brightness)[sound], still[sound]))
