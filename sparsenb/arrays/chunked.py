@@ -15,11 +15,13 @@ from sparsenb.arrays.in_memory import is_masked
 from sparsenb.arrays.messages import announce
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
-from sparsenb.engine.plan import Plan
+from sparsenb.engine.movies.means import stretch_means
+from sparsenb.engine.plan import Plan, ReadWindow
 from sparsenb.engine.planning import after_survey, plan_from_sample, windows_to_plan
 from sparsenb.engine.survey import Survey, windows_to_survey
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
+from sparsenb.geometry.runs import Runs
 from sparsenb.geometry.tiling import Window
 from sparsenb.noise import NoiseModel
 from sparsenb.support import allocation
@@ -83,19 +85,12 @@ def stacked(arrays: Sequence[AnyArray]) -> da.Array:
 
 
 def denoise_array(job: Job, array: da.Array, plan: Delayed) -> da.Array:
-    # Chunks that were loaded before the plan was ready would all wait in memory, so load them after it.
     threads = allocation.cpu_count() if job.device == "cpu" else 1
-    tiles = bind(array, plan, seed=plan.key).rechunk(sizing.tile_chunks(job, array.chunks, threads))
-    depths = [
-        reach if len(chunks) > 1 else 0
-        for reach, chunks in zip(sizing.overlap_depths(job), tiles.chunks, strict=True)
-    ]
-    padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
-    edges = [(0, *itertools.accumulate(chunks)) for chunks in tiles.chunks]
+    chunks = sizing.tile_chunks(job, array.chunks, threads)
+    padded, places = _padded(array, chunks, sizing.overlap_depths(job), plan, "frames")
+    means = [_means_for_each_tile(job, job.runs, array, chunks, plan)] if job.runs else []
     meta = da.utils.meta_from_array(array).astype(job.result_dtype)
-    result = padded.map_blocks(
-        _denoise_chunk, plan, _TileEdges(edges, depths), chunks=tiles.chunks, meta=meta
-    )
+    result = da.map_blocks(_denoise_chunk, padded, plan, places, *means, chunks=chunks, meta=meta)
     return result.rechunk(array.chunks)
 
 
@@ -105,12 +100,70 @@ class _TileEdges:
     def __init__(self, edges: list[tuple[int, ...]], depths: list[int]) -> None:
         self.edges, self.depths = edges, depths
 
+    def core(self, block_id: Sequence[int]) -> Window:
+        return tuple(
+            slice(*edges[index : index + 2]) for edges, index in zip(self.edges, block_id, strict=True)
+        )
+
+    def reader(self, padded: np.ndarray, block_id: Sequence[int]) -> ReadWindow:
+        shape = [edges[-1] for edges in self.edges]
+        held = tiling.grow(self.core(block_id), self.depths, [1] * len(shape), shape)
+        return lambda window: padded[tiling.within(window, held)]
+
+
+def _padded(
+    array: da.Array, chunks: sizing.Chunks, reaches: Sequence[int], plan: Delayed, purpose: str
+) -> tuple[da.Array, _TileEdges]:
+    """The array is loaded anew for each purpose, after the plan, or all of it would wait in memory."""
+    tiles = bind(array, plan, seed=(plan.key, purpose)).rechunk(chunks)
+    depths = [reach if len(sizes) > 1 else 0 for reach, sizes in zip(reaches, chunks, strict=True)]
+    padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
+    return padded, _TileEdges([(0, *itertools.accumulate(sizes)) for sizes in chunks], depths)
+
 
 def _denoise_chunk(
+    padded: np.ndarray,
+    plan: Plan,
+    places: _TileEdges,
+    means: np.ndarray | None = None,
+    block_id: Sequence[int] = (),
+) -> np.ndarray:
+    read_means = None if means is None else lambda _: means
+    return denoise_tile(plan, places.reader(padded, block_id), places.core(block_id), read_means=read_means)
+
+
+def _means_for_each_tile(
+    job: Job, runs: Runs, array: da.Array, tiles: sizing.Chunks, plan: Delayed
+) -> da.Array:
+    """A block for each tile, with the means of its run on its window. A run's tiles share theirs."""
+    stretch = runs.frames // runs.stretch_count
+    counts = tiling.split_chunks(
+        [runs.stretches_each] * runs.count, max(max(tiles[runs.axis]) // stretch, 1), 1
+    )
+    groups = itertools.pairwise((0, *itertools.accumulate(counts)))
+    frames, reaches = list(tiles), list(sizing.overlap_depths(job))
+    frames[runs.axis], reaches[runs.axis] = tuple(len(runs.frames_of(range(*ends))) for ends in groups), 0
+    padded, places = _padded(array, tuple(frames), reaches, plan, "means")
+
+    def window_sides(axis: int) -> tuple[int, ...]:
+        block_ids = (
+            [index * (other == axis) for other in range(array.ndim)] for index in range(len(tiles[axis]))
+        )
+        return tuple(tiling.shape_of(job.window(places.core(block_id)))[axis] for block_id in block_ids)
+
+    chunks = [counts if axis == runs.axis else window_sides(axis) for axis in range(array.ndim)]
+    meta = np.empty((0,) * array.ndim, job.result_dtype)
+    means = da.map_blocks(_means_of_chunk, padded, plan, places, chunks=chunks, meta=meta)
+    starts = (0, *itertools.accumulate(tiles[runs.axis][:-1]))
+    run_numbers = [runs.stretch_at(start) // runs.stretches_each for start in starts]
+    return means.rechunk({runs.axis: runs.stretches_each}).blocks[(*[slice(None)] * runs.axis, run_numbers)]
+
+
+def _means_of_chunk(
     padded: np.ndarray, plan: Plan, places: _TileEdges, block_id: Sequence[int] = ()
 ) -> np.ndarray:
-    core = tuple(
-        slice(*edges[index : index + 2]) for edges, index in zip(places.edges, block_id, strict=True)
-    )
-    held = tiling.grow(core, places.depths, [1] * len(core), plan.job.shape)
-    return denoise_tile(plan, lambda window: padded[tiling.within(window, held)], core)
+    runs, core = plan.job.runs, places.core(block_id)
+    assert runs is not None
+    frames = core[runs.axis]
+    stretches = range(runs.stretch_at(frames.start), runs.stretch_at(frames.stop - 1) + 1)
+    return stretch_means(plan, places.reader(padded, block_id), runs.during(stretches, plan.job.window(core)))

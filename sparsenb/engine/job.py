@@ -12,11 +12,13 @@ from numpy.typing import DTypeLike
 from sparsenb.engine.calm_region import CalmRegion
 from sparsenb.engine.corrections import most_reach
 from sparsenb.engine.missing import FILL_REACH
+from sparsenb.engine.movies.fit import FIT_REACH
 from sparsenb.engine.settings import Settings, Stated, unknown_name
 from sparsenb.engine.spectral.basis import FEW_BANDS
 from sparsenb.errors import InputError
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout, resolve_axes
+from sparsenb.geometry.runs import Runs
 from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
@@ -174,6 +176,12 @@ class Job:
         return self.layout.from_canonical((1, self.flux_spacing, self.flux_spacing), 1)
 
     @cached_property
+    def runs(self) -> Runs | None:
+        """Those of a movie whose still part is denoised apart. In a cube, the bands do that work."""
+        is_cube = self.layout.size_of("S") > FEW_BANDS
+        return Runs.of(self.layout) if self.method.takes_changes and not is_cube else None
+
+    @cached_property
     def reach(self) -> Reach:
         return self.method.reach(self.layout.stacked)
 
@@ -188,8 +196,19 @@ class Job:
         grid = math.gcd(spacing, margin)
         inner = [margin + halo + (step - 1) * (grid % step > 0) for halo, step in zip(*reach, strict=True)]
         around = max(tiling.round_up(max(inner[1:]), CELL) + LOCAL_REACH, replicated.HALO + _WIDEST_PILOT)
-        in_plane = (spacing + around + _HOLE_REACH + side for side in corrections)
-        return self.layout.from_canonical((reach.halo[0] + reach.alignment[0] - 1, *in_plane), 0)
+        in_plane = (spacing + around + self.fit_reach + _HOLE_REACH + side for side in corrections)
+        planes = reach.halo[0] + reach.alignment[0] - 1
+        halo = self.layout.from_canonical((planes, *in_plane), 0)
+        if self.runs:  # a volume's still part is a stack, even if its frames are denoised along T
+            return tuple(
+                planes if letter == "Z" else side for letter, side in zip(self.axes, halo, strict=True)
+            )
+        return halo
+
+    @property
+    def fit_reach(self) -> int:
+        """How far away the pixels lie that decide how much of a frame is still."""
+        return FIT_REACH if self.runs else 0
 
     def window(self, core: Window, corrections: Margin | None = None) -> Window:
         """The most that `core` reads, if its pixels' corrections reach so far, or else whatever they are."""
@@ -205,7 +224,7 @@ class Job:
     ) -> Regions:
         """The windows around a (planes, Y, X) core, for bands that are denoised together."""
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
-        mapping = max(map(_mapping_reach, noises))
+        mapping = max(map(_mapping_reach, noises)) + self.fit_reach
         denoised = tiling.grow(core, (0, spacing, spacing), (1, spacing, spacing), shape)
         margin = JOINT_MARGIN if len(noises) > FEW_BANDS else 0
         estimated = tiling.grow(denoised, (0, margin, margin), (1, 1, 1), shape)

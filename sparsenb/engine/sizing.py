@@ -26,6 +26,7 @@ _USUAL_READ_PER_PIXEL = 1.5
 _PLANE_WORK_BYTES, _WORK_BYTES = 110 * 2**20, 480 * 2**20  # for a piece: of single planes, and of the rest
 # Below this many pixels, most of the work would go to the halo.
 _USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
+_STILL_BYTES = 64  # for each pixel of one frame or volume of a movie
 _SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
 _BUSY_SHARE = 0.9
 _READING_COST = 0.1  # of a pixel, over the cost of denoising it
@@ -33,6 +34,7 @@ _TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of th
 
 _DASK_SIDE = 1024  # below this, a third or more of a task's time goes to its halo
 _SMALLEST_DASK_TILE, _LARGEST_DASK_TILE = 2**18, 2**26  # elements, for merging chunks
+_DASK_FRAMES = 128  # with fewer, much of a task would go to the still part of a movie
 _DASK_TASK_BYTES = 2**30  # for a chunk that is cut. The user's own may take three times as much
 
 
@@ -60,9 +62,13 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     sides = zip(estimated, job.reach.halo, shape, strict=True)
     block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
     held = job.method.working_bytes(block, estimated, job.layout.stacked, job.device)
-    prepared = (min(side + 2 * LOCAL_REACH, most) for side, most in zip(block[1:], shape[1:], strict=True))
+    margin = 2 * (LOCAL_REACH + job.fit_reach)
+    prepared = [min(side + margin, most) for side, most in zip(block[1:], shape[1:], strict=True)]
     held += 16 * math.prod(prepared)  # one plane at a time
     held += 4 * bands * math.prod(denoised)  # each pixel's sigma
+    if job.runs:
+        depth = block[0] if job.layout.planes_are("Z") else job.layout.size_of("Z")
+        held += _STILL_BYTES * bands * depth * math.prod(prepared)
     if bands > 1:
         components, few = min(bands, MAX_COMPONENTS), min(bands, BANDS_AT_ONCE)
         denoising = (components + few + 2) * math.prod(block) + 2 * components * math.prod(estimated)
@@ -77,6 +83,9 @@ def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) ->
     read = window * (job.dtype.itemsize + 1)  # with a mask
     if storage:  # decoded chunks are kept for the next window. Far larger ones are unpacked to disk instead.
         read += 2 * min(math.prod(storage.read), 3 * window) * job.dtype.itemsize
+    if runs := job.runs:
+        frame = window // window_shape(job, tile)[runs.axis]
+        read += runs.stretches_each * frame * job.result_dtype.itemsize
     result = math.prod(tile) * job.result_dtype.itemsize
     # The result is converted and halved once the work's memory is free.
     return read + result + max(work_bytes(job, piece_shape(job, tile)), result)
@@ -144,10 +153,10 @@ def tile_chunks(job: Job, chunks: Chunks, threads: int) -> Chunks:
     merged = _merged(job, chunks)
     largest = tuple(map(max, merged))
     is_too_large = task_bytes(job, largest) > 3 * _DASK_TASK_BYTES
-    if not is_too_large and _shares_out(math.prod(map(len, merged)), threads):
-        return merged
-    tile = tile_shape(job, _DASK_TASK_BYTES, threads, within=largest)
-    return tuple(map(tiling.split_chunks, merged, tile, overlap_depths(job)))
+    if is_too_large or not _shares_out(math.prod(map(len, merged)), threads):
+        tile = tile_shape(job, _DASK_TASK_BYTES, threads, within=largest)
+        return tuple(map(tiling.split_chunks, merged, tile, overlap_depths(job)))
+    return merged
 
 
 def overlap_depths(job: Job) -> Shape:
@@ -171,6 +180,10 @@ def _merged(job: Job, chunks: Chunks) -> Chunks:
             side = max(4 * overlap_depths(job)[axis], _SMALLEST_DASK_TILE // across)
         side = min(side, _LARGEST_DASK_TILE // across)
         merged[axis] = tiling.merge_chunks(chunks[axis], max(side, depths[axis]))
+    if runs := job.runs:  # no tile lies in two runs
+        across = math.prod(max(sizes) for axis, sizes in enumerate(merged) if axis != runs.axis)
+        frames = max(*merged[runs.axis], min(_DASK_FRAMES, _LARGEST_DASK_TILE // 2 // across))
+        merged[runs.axis] = tiling.split_chunks(runs.lengths, frames, depths[runs.axis])
     return tuple(merged)
 
 
@@ -239,7 +252,10 @@ def _with_all_bands(job: Job, steps: Shape) -> Shape:
 def _costly_halo(job: Job) -> Shape:
     """The part of the halo that costs time. The rest is only read, or worked on at a coarse scale."""
     in_plane = job.flux_spacing + 28
-    return job.layout.from_canonical((3 if job.layout.stacked else 0, in_plane, in_plane), 0)
+    costly = job.layout.from_canonical((3 if job.layout.stacked else 0, in_plane, in_plane), 0)
+    if job.runs:  # each piece denoises the still part once
+        return tuple(side + (letter in "TZ") for letter, side in zip(job.axes, costly, strict=True))
+    return costly
 
 
 def _work_cost(job: Job, piece: Shape) -> float:

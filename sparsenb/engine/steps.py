@@ -6,6 +6,7 @@ import numpy as np
 
 from sparsenb.engine.band_pixels import BandPixels, some_planes
 from sparsenb.engine.job import Job, Regions
+from sparsenb.engine.movies.still import Still
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.devices import CPU, choose
@@ -23,13 +24,21 @@ class BandSteps:
     """
 
     def __init__(
-        self, job: Job, plan: BandPlan, regions: Regions, pixels: Array, mask: Mask | None, in_cube: bool
+        self,
+        job: Job,
+        plan: BandPlan,
+        regions: Regions,
+        pixels: Array,
+        mask: Mask | None,
+        in_cube: bool,
+        still: Still | None,
     ) -> None:
         device = choose(job.device)
         self._job, self._plan, self._regions = job, plan, regions
         self._ops, self._xp = device.kernels("ops"), device.arrays
         self.stabiliser = plan.stabiliser(job)
         self._local_check, self._in_cube = plan.local_check(job), in_cube
+        self._still = still
         self.shape = shape_of(regions.block)
 
         self._pixels = BandPixels(job, plan, regions.read, pixels, mask)
@@ -45,10 +54,13 @@ class BandSteps:
         )
 
     def prepare(self, planes: slice) -> Floats:
-        """Planes of the block, with unit noise and their holes patched."""
+        """Planes of the block, with unit noise and their holes patched, and without a movie's still part."""
         xp, mapped = self._xp, some_planes(self._regions.mapped, planes)
         slab = self._pixels.corrected(mapped)
-        stable, scale = self.stabiliser.stabilise(slab.pixels, slab.missing, self._ops)
+        if self._still is None:
+            stable, scale = self.stabiliser.stabilise(slab.pixels, slab.missing, self._ops)
+        else:
+            stable, scale = self._still.changes(slab)
         if self._pixels.is_corrected:
             self._keep(slab.pixels, slab.window, self._corrected)
         if self._stable is not None:
@@ -107,6 +119,8 @@ class BandSteps:
         removed, variance = self.stabiliser.removed(
             pixels, _planes_of(self._stable, planes), noise, self._ops
         )
+        if self._still is not None:
+            removed += self._still.noise(some_planes(self._regions.denoised, planes)[0])
         if scale is not None:
             scale *= scale
             variance = scale if variance is None else variance * scale

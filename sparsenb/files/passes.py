@@ -1,12 +1,14 @@
 """The tasks. A pass writes a store's tiles, one for each call, and can be pickled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
-from sparsenb.engine.plan import Plan
+from sparsenb.engine.movies.means import RecentMeans
+from sparsenb.engine.plan import Plan, ReadWindow
 from sparsenb.engine.tile import denoise_tile, window_to_read
 from sparsenb.engine.variables import stacked_pixels
 from sparsenb.files.inputs import Input
@@ -92,16 +94,14 @@ class Denoise:
     plan: Plan
     copied_bands: Array | None
     halvings: tuple[Halve, ...]
+    means: RecentMeans = field(default_factory=RecentMeans, compare=False)
 
     def __call__(self, core: Window) -> None:
         self.save(core, self._denoised(core))
 
     def _denoised(self, core: Window) -> Array:
-        window = window_to_read(self.plan, core)
-        pixels = self.input.to_denoise(self.unpacked).read_masked(window)
-        return self.stored(
-            core, denoise_tile(self.plan, lambda _: pixels, core), pixels[within(core, window)]
-        )
+        read = self.input.to_denoise(self.unpacked).read_masked
+        return self.stored(core, *_denoised_and_original(self.plan, read, self.means, core))
 
     def stored(self, core: Window, result: Array, original: Array) -> Array:
         return stored_as(result, original, core, self.input.image(), self.store.dtype, self.copied_bands)
@@ -130,6 +130,7 @@ class DenoiseTogether:
     sources: tuple[tuple[Input, TileStore | None], ...]
     writes: tuple[tuple[int, Denoise], ...]
     follows: bool
+    means: RecentMeans = field(default_factory=RecentMeans, compare=False)
 
     @property
     def store(self) -> TileStore:
@@ -138,13 +139,22 @@ class DenoiseTogether:
     def __call__(self, core: Window) -> None:
         images = [input.to_denoise(unpacked) for input, unpacked in self.sources]
         of_all = (slice(0, len(images)), *core)
-        window = window_to_read(self.plan, of_all)
-        pixels = read_together(images, window)
-        results, originals = denoise_tile(self.plan, lambda _: pixels, of_all), pixels[within(of_all, window)]
+        results, originals = _denoised_and_original(
+            self.plan, partial(read_together, images), self.means, of_all
+        )
         for place, own in self.writes:
             result = results[place].astype(own.plan.job.result_dtype, copy=False)
             original = np.ma.getdata(originals)[place].astype(images[place].dtype, copy=False)
             own.save(core, own.stored(core, result, original))
+
+
+def _denoised_and_original(
+    plan: Plan, read: ReadWindow, means: RecentMeans, core: Window
+) -> tuple[Array, Array]:
+    window = window_to_read(plan, core)
+    pixels = read(window)
+    result = denoise_tile(plan, lambda _: pixels, core, read_means=means.reader(plan, read))
+    return result, pixels[within(core, window)]
 
 
 def read_together(images: Sequence[Image], window: Window) -> Array:

@@ -22,6 +22,7 @@ _NAMES = {
 }
 _LETTERS = {name: letter for letter, names in _NAMES.items() for name in names}
 _MOST_COLOURS = 4
+_DEEP = 8  # fewer planes usually lie far apart, so in a movie the next frame helps more than the next plane
 
 
 def resolve_axes(shape: Sequence[int], axes: str | None = None, channel_axis: int | None = None) -> str:
@@ -76,14 +77,26 @@ class Layout:
 
     shape: tuple[int, ...]
     axes: str
+    along: str | None = None  # the letter that is to count the planes, if not the usual one
+
+    def size_of(self, letter: str) -> int:
+        return self.shape[self.axes.index(letter)] if letter in self.axes else 1
+
+    def planes_are(self, letter: str) -> bool:
+        return self._plane_axis is not None and self.axes[self._plane_axis] == letter
 
     @cached_property
     def _plane_axis(self) -> int | None:
         """The stack's axis or, without one, the longest axis of independent images."""
+        if self.along is not None:
+            return self.axes.index(self.along) if self.along in self.axes else None
         free = [
             axis for axis, letter in enumerate(self.axes) if letter not in "YXCS" and self.shape[axis] > 1
         ]
-        stacks = [axis for letter in "ZT" for axis in free if self.axes[axis] == letter]
+        is_shallow = self.size_of("Z") < min(_DEEP, self.size_of("T"))
+        stacks = [
+            axis for letter in ("TZ" if is_shallow else "ZT") for axis in free if self.axes[axis] == letter
+        ]
         return stacks[0] if stacks else max(free, key=self.shape.__getitem__, default=None)
 
     @property

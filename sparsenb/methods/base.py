@@ -90,6 +90,11 @@ class Method(ABC):
         """Whether the model gives zero a meaning, so that no offset may be taken from the pixels."""
         return False
 
+    @property
+    def takes_changes(self) -> bool:
+        """Whether it may be given a movie's frames less their still part, which is then denoised apart."""
+        return False
+
     @abstractmethod
     def reach(self, stacked: bool) -> Reach:
         """The halo and alignment. Along the planes they are 0 and 1 unless `stacked`."""

@@ -70,11 +70,28 @@ class Stabiliser(ABC):
 
 
 @dataclass(frozen=True)
-class Constant(Stabiliser):
+class Linear(Stabiliser):
+    """Stable values are linear in the noise, so frames may be averaged before they are stabilised."""
+
+    def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, Floats | None]:
+        return self.stable_from(self.patched(pixels, missing, ops), ops)
+
+    def patched(self, pixels: Array, missing: Mask | None, ops: Kernels) -> Floats:
+        """The plain values, with holes patched."""
+        return _patched(self.plain(pixels, ops.xp), missing, self.typical, ops)
+
+    @abstractmethod
+    def stable_from(
+        self, plain: Floats, ops: Kernels, expected: Floats | None = None
+    ) -> tuple[Floats, Floats | None]:
+        """As `stabilise`. `expected` is what is known of the plain values' signal."""
+
+
+@dataclass(frozen=True)
+class Constant(Linear):
     """For noise of one sigma at every signal."""
 
-    def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, None]:
-        plain = _patched(self.plain(pixels, ops.xp), missing, self.typical, ops)
+    def stable_from(self, plain: Floats, ops: Kernels, expected: Floats | None = None) -> tuple[Floats, None]:
         return ops.apply_curve(plain, np.array([self.unit / self.sigma], np.float32)), None
 
     def removed(
@@ -85,7 +102,7 @@ class Constant(Stabiliser):
 
 
 @dataclass(frozen=True)
-class Tangent(Stabiliser):
+class Tangent(Linear):
     """For noise that follows the signal: z = F(p) + (y - p) / σ(p), with F = ∫ dx/σ and a blurred pilot p.
 
     F(y) itself would bend the noise, and make pits of its dark tail. This is linear in the noise.
@@ -95,9 +112,10 @@ class Tangent(Stabiliser):
     slopes: Floats
     step: Step
 
-    def stabilise(self, pixels: Array, missing: Mask | None, ops: Kernels) -> tuple[Floats, Floats]:
-        plain = _patched(self.plain(pixels, ops.xp), missing, self.typical, ops)
-        return ops.linearise(plain, self.curve, self.slopes, self.step)
+    def stable_from(
+        self, plain: Floats, ops: Kernels, expected: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        return ops.linearise(plain, self.curve, self.slopes, self.step, expected)
 
     def removed(
         self, pixels: Array, stable: Floats | None, noise: Floats, ops: Kernels

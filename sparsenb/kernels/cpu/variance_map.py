@@ -25,11 +25,20 @@ from sparsenb.support.array_types import Array, Floats
 _ONE, _TWO, _THREE, _FOUR = np.array([1, 2, 3, 4], np.float32)
 
 
-def linearise(plain: Floats, curve: Floats, slopes: Floats, step: Step) -> tuple[Floats, Floats]:
-    """Values with unit noise, and the sigma of each. `curve` and `slopes` tabulate ∫ dx/σ and 1/σ."""
+def linearise(
+    plain: Floats, curve: Floats, slopes: Floats, step: Step, expected: Floats | None = None
+) -> tuple[Floats, Floats]:
+    """Values with unit noise, and the sigma of each. `curve` and `slopes` tabulate ∫ dx/σ and 1/σ.
+
+    The pilot blurs only what differs from `expected`, which may have one plane for all.
+    """
     stable, sigma = np.empty_like(plain), np.empty_like(plain)
     lines = np.empty((4, plain.shape[2] + 2 * PILOT_RADIUS * step[1]), np.float32)
-    _linearise(plain, curve, slopes, step, lines, stable, sigma)
+    if expected is None:
+        expected = np.zeros((1, 1, plain.shape[2]), np.float32)
+    else:
+        plain, expected = plain - expected, np.ascontiguousarray(expected)
+    _linearise(plain, expected, curve, slopes, step, lines, stable, sigma)
     return stable, sigma
 
 
@@ -52,14 +61,21 @@ def _blur(taps: tuple, near: Floats, wide: Floats, width: int) -> None:
 
 @kernel
 def _linearise(
-    plain: Floats, curve: Floats, slopes: Floats, step: Step, lines: Floats, stable: Floats, sigma: Floats
+    changes: Floats,
+    expected: Floats,
+    curve: Floats,
+    slopes: Floats,
+    step: Step,
+    lines: Floats,
+    stable: Floats,
+    sigma: Floats,
 ) -> None:
-    planes, height, width = plain.shape
+    planes, height, width = changes.shape
     down, across = step
     margin = PILOT_RADIUS * across
     near_columns, wide_columns, near, wide = lines[0], lines[1], lines[2], lines[3]
     for plane in range(planes):
-        image = plain[plane]
+        image = changes[plane]
         for y in range(height):
             above, pixels, below = image[mirror(y - down, height)], image[y], image[mirror(y + down, height)]
             rows = (
@@ -87,19 +103,27 @@ def _linearise(
                 near_columns[4 * across :],
             )
             _blur(columns, near, wide, width)
-            _linearise_row(pixels, near, wide, curve, slopes, stable[plane, y], sigma[plane, y])
+            base = expected[plane % len(expected), y % expected.shape[1]]
+            _linearise_row(pixels, base, near, wide, curve, slopes, stable[plane, y], sigma[plane, y])
 
 
 @helper
 def _linearise_row(
-    pixels: Floats, near: Floats, wide: Floats, curve: Floats, slopes: Floats, stable: Floats, sigma: Floats
+    pixels: Floats,
+    base: Floats,
+    near: Floats,
+    wide: Floats,
+    curve: Floats,
+    slopes: Floats,
+    stable: Floats,
+    sigma: Floats,
 ) -> None:
     """`near` and `wide` come as sums. The loops are apart, so that the first and the last are vectorised."""
     width = len(pixels)
     for x in range(width):
-        stable[x] = bounded(pixels[x])
-        near[x] = bounded(near[x] * PER_NEAR)
-        wide[x] = bounded(wide[x] * PER_WIDE)
+        stable[x] = bounded(base[x] + pixels[x])
+        near[x] = bounded(base[x] + near[x] * PER_NEAR)
+        wide[x] = bounded(base[x] + wide[x] * PER_WIDE)
     for x in range(width):
         pixel, pilot = stable[x], wide[x]
         value, slope = look_up_both(curve, slopes, pilot)

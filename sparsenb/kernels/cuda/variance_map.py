@@ -26,30 +26,43 @@ _fine_detail = from_formula(variance_map.fine_detail)
 _evened = from_formula(variance_map.evened)
 
 
-def linearise(plain: Floats, curve: Floats, slopes: Floats, step: Step) -> tuple[Floats, Floats]:
+def linearise(
+    plain: Floats, curve: Floats, slopes: Floats, step: Step, expected: Floats | None = None
+) -> tuple[Floats, Floats]:
     stable, sigma = arrays.empty(plain.shape, "float32"), arrays.empty(plain.shape, "float32")
-    launch_each(
-        _linearise, plain.size, plain, arrays.asarray(curve), arrays.asarray(slopes), step, stable, sigma
-    )
+    if expected is None:
+        expected = arrays.zeros((1, 1, plain.shape[2]), "float32")
+    else:
+        plain, expected = plain - expected, arrays.ascontiguousarray(expected)
+    tables = arrays.asarray(curve), arrays.asarray(slopes)
+    launch_each(_linearise, plain.size, plain, expected, *tables, step, stable, sigma)
     return stable, sigma
 
 
 @kernel
 def _linearise(
-    count: int, plain: Floats, curve: Floats, slopes: Floats, step: Step, stable: Floats, sigma: Floats
+    count: int,
+    changes: Floats,
+    expected: Floats,
+    curve: Floats,
+    slopes: Floats,
+    step: Step,
+    stable: Floats,
+    sigma: Floats,
 ) -> None:
     if cuda.grid(1) < count:
-        plane, y, x = unravel(cuda.grid(1), plain.shape)
+        plane, y, x = unravel(cuda.grid(1), changes.shape)
         near = wide = ZERO
         for down in range(-PILOT_RADIUS, PILOT_RADIUS + 1):
-            row = plain[plane, _mirror(y + down * step[0], plain.shape[1])]
+            row = changes[plane, _mirror(y + down * step[0], changes.shape[1])]
             for across in range(-PILOT_RADIUS, PILOT_RADIUS + 1):
-                value = row[_mirror(x + across * step[1], plain.shape[2])]
+                value = row[_mirror(x + across * step[1], changes.shape[2])]
                 wide += float32((4 - abs(down)) * (4 - abs(across))) * value
                 if abs(down) < 2 and abs(across) < 2:
                     near += float32((2 - abs(down)) * (2 - abs(across))) * value
-        pixel, pilot = _bounded(plain[plane, y, x]), _bounded(wide * PER_WIDE)
-        pilot = _drawn_to(_bounded(near * PER_NEAR), pilot, _look_up(slopes, pilot), NEAR_LIMIT)
+        base = expected[plane % len(expected), y % expected.shape[1], x]
+        pixel, pilot = _bounded(base + changes[plane, y, x]), _bounded(base + wide * PER_WIDE)
+        pilot = _drawn_to(_bounded(base + near * PER_NEAR), pilot, _look_up(slopes, pilot), NEAR_LIMIT)
         pilot = _drawn_to(pixel, pilot, _look_up(slopes, pilot), PIXEL_LIMIT)
         slope = _look_up(slopes, pilot)
         stable[plane, y, x] = _on_tangent(pixel, pilot, _look_up(curve, pilot), slope)

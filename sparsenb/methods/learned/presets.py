@@ -27,6 +27,10 @@ class Learned(Method):
     def describe(self) -> dict[str, Any]:
         return {"name": self.preset}
 
+    @property
+    def takes_changes(self) -> bool:
+        return True
+
     def reach(self, stacked: bool) -> Reach:
         return wavefront.reach(self._weights_name(stacked))
 

@@ -1,0 +1,103 @@
+"""Which mean fits each place of a movie. Arrays are (planes, Y, X), and start on a cell's corner."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sparsenb.kernels import Kernels
+from sparsenb.kernels.cells import CELL, nearby
+from sparsenb.methods.learned.weights import at_half_size
+from sparsenb.support.array_types import ArrayModule, Doubles, Floats
+
+# Cells: 2 around the one that is judged, and 1 to interpolate. Once for spans, and once, with 1 for the
+# pilot, for each frame.
+FIT_REACH = 7 * CELL
+
+_CLEARLY_BETTER = 1.02, 1.05  # ratios of costs over which a shorter span takes over
+_NO_BETTER = 1.06, 1.12  # and no span at all
+_HARM = 1.1, 1.35  # ratios of a frame's detail, after and before its still part is taken out
+_REPEATED = 0.1  # a frame with less noise than this share left had its noise in the mean
+
+
+def spans_around(stretch: int, run: range) -> list[range]:
+    """The spans of stretches that may stand for one of them, longest first."""
+    spans, parts = [run], 4
+    while len(run) >= 3 * parts:
+        part = ((stretch - run.start + 1) * parts - 1) // len(run)
+        spans.append(run[part * len(run) // parts : (part + 1) * len(run) // parts])
+        parts *= 4
+    pairs = (range(first, first + 2) for first in (stretch - 1, stretch))  # on either side of a cut
+    return spans + [pair for pair in pairs if pair[0] in run and pair[1] in run]
+
+
+def detail_variance(lags: Doubles) -> float:
+    """What noise of this autocovariance gives to `detail_energy`."""
+    half = at_half_size(lags)
+    return max(float(4 * (half[7, 7] - half[8, 8])), 1e-3)
+
+
+def detail_energy(halved: Floats, ops: Kernels) -> Floats:
+    """Around each cell, the mean square of the steps between pixels of an image at half size."""
+    xp, (_, height, width) = ops.xp, halved.shape
+    if height % 2 or width % 2:
+        halved = xp.pad(halved, [(0, 0), (0, height % 2), (0, width % 2)], "reflect")
+    falling, rising = halved[:, ::2, ::2] - halved[:, 1::2, 1::2], halved[:, 1::2, ::2] - halved[:, ::2, 1::2]
+    return _mean_nearby(ops.halve(xp.ascontiguousarray(falling * falling + rising * rising)), xp)
+
+
+def span_weights(own: Floats, misfits: Sequence[Floats], xp: ArrayModule) -> list[Floats]:
+    """Each span's share in each cell. They add up to less than one where none fits.
+
+    A misfit is the detail of a stretch that the rest of a span does not predict, and `own` is all its detail.
+    Both are in units of the stretch's noise, which is why a short span must fit clearly better to be chosen.
+    """
+    best, *costs = (_cost(misfit, xp) for misfit in misfits)
+    weights = [xp.ones(best.shape, np.float32)]
+    for cost in costs:
+        share = _ramp(best / cost, *_CLEARLY_BETTER)
+        weights = [weight * (1 - share) for weight in weights] + [share]
+        best = best + share * (cost - best)
+    # A span must predict most of the detail. Otherwise the scene moves, and the method follows it better.
+    fits = 1 - _ramp(best / xp.sqrt(_cost(own, xp)), *_NO_BETTER)
+    return [weight * fits for weight in weights]
+
+
+def frame_weight(before: Floats, after: Floats, xp: ArrayModule) -> Floats:
+    """1 unless taking out the still part adds detail to a frame, as beside a cut or in a dark frame."""
+    before, after = (_mean_nearby(energy, xp) + np.float32(1e-6) for energy in (before, after))
+    noise_left = _ramp(after / xp.minimum(before, 1), _REPEATED, 2 * _REPEATED)
+    return (1 - _ramp(after / before, *_HARM)) * noise_left
+
+
+def at_pixels(cells: Floats, shape: Sequence[int], ops: Kernels) -> Floats:
+    """One value for each cell, interpolated smoothly."""
+    for level in (2, 1, 0):
+        planes, height, width = len(cells), *(-(-side >> level) for side in shape[1:])
+        finer = ops.empty(planes, height, width)
+        ops.double(ops.xp.ascontiguousarray(cells), finer, range(planes), range(height), range(width))
+        cells = finer
+    return cells
+
+
+def weighted(values: Floats, weights: Floats, ops: Kernels) -> Floats:
+    """`values`, times a weight for each cell."""
+    return values if (weights == 1).all() else values * at_pixels(weights, values.shape, ops)
+
+
+def without_background(stable: Floats, ops: Kernels) -> Floats:
+    """The background stays in the frames, since the steps that follow judge a place by its brightness."""
+    cells = ops.halve(ops.halve(ops.halve(stable)))
+    return stable - at_pixels(_mean_nearby(cells, ops.xp), stable.shape, ops)
+
+
+def _cost(energy: Floats, xp: ArrayModule) -> Floats:
+    """The fourth root lets a few busy cells count for less than many that are a little off."""
+    return _mean_nearby(xp.sqrt(xp.sqrt(energy + np.float32(1e-6))), xp)
+
+
+def _mean_nearby(cells: Floats, xp: ArrayModule) -> Floats:
+    return nearby(cells, 1, xp.add, xp) / np.float32(9)
+
+
+def _ramp(values: Floats, start: float, stop: float) -> Floats:
+    return ((values - np.float32(start)) / np.float32(stop - start)).clip(0, 1)

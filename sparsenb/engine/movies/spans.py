@@ -1,0 +1,99 @@
+"""The means of long spans of frames, and the noise that is left in them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sparsenb.engine.missing import MissingRule
+from sparsenb.engine.movies.means import RunMeans, holes_of, mean_of
+from sparsenb.engine.plan import Group, Plan, ReadWindow
+from sparsenb.geometry import tiling
+from sparsenb.geometry.axes import Layout
+from sparsenb.geometry.runs import Runs
+from sparsenb.geometry.tiling import Window, within
+from sparsenb.kernels.devices import choose
+from sparsenb.noise import ChannelNoise
+from sparsenb.support.array_types import Array
+
+Denoise = Callable[[Plan, ReadWindow, Window], Array]
+
+# Every run's mean would lose the same faint detail, which the mean of a longer movie shows. So the noise of
+# this many frames' mean stays in it.
+_FRAMES_LEFT = 1024
+_NO_TIME = range(1)
+
+
+class Spans:
+    """For a piece with one index on all axes but T, Z, S, Y and X. Results are (Z, Y, X), on the device."""
+
+    def __init__(self, plan: Plan, means: RunMeans, piece: Window, denoise: Denoise) -> None:
+        job, runs = plan.job, means.runs
+        self.runs, self.run = runs, means.run
+        self._plan, self._denoise, self._put = plan, denoise, choose(job.device).put
+        self._layout = Layout(job.shape, job.axes, along="Z")
+        window = runs.during(self.run, job.window(piece))
+        self._stretches = np.moveaxis(means.means[within(window, means.window)], runs.axis, 0)
+        self._window = runs.during(_NO_TIME, window)
+        margin = job.layout.from_canonical((job.flux_spacing, job.flux_spacing), 0)
+        self._core = runs.during(_NO_TIME, tiling.grow(piece, margin, job.alignment, job.shape))
+        self._means: dict[range, np.ndarray] = {}
+        self._noises: dict[range, np.ndarray] = {}
+
+    def mean(self, span: range, band: int, region: Window) -> Array:
+        return self._cut(self._mean(span), self._window, band, region)
+
+    def noise(self, span: range, band: int, region: Window) -> Array:
+        """What denoising takes from the span's mean, in the data's units."""
+        if span not in self._noises:
+            mean, plan = self._mean(span), _plan_for_mean(self._plan, self.runs, span)
+            denoised = self._denoise(plan, lambda window: mean[within(window, self._window)], self._core)
+            self._noises[span] = np.nan_to_num(mean[within(self._core, self._window)] - denoised)
+        return self._cut(self._noises[span], self._core, band, region)
+
+    def _mean(self, span: range) -> np.ndarray:
+        stretches = self._stretches[span.start - self.run.start : span.stop - self.run.start]
+        if len(span) == 1:
+            return np.expand_dims(stretches[0], self.runs.axis)
+        if span not in self._means:
+            mean = mean_of(stretches, holes_of(stretches, np), np).astype(stretches.dtype)
+            self._means = {other: kept for other, kept in self._means.items() if other.stop >= span.start}
+            self._means[span] = np.expand_dims(mean, self.runs.axis)
+        return self._means[span]
+
+    def _cut(self, values: np.ndarray, window: Window, band: int, region: Window) -> Array:
+        held = self._layout.to_canonical(window, slice(0, 1))[-4:]
+        volumes = self._layout.view(values)
+        volumes = volumes[(0,) * (volumes.ndim - 4)]
+        return self._put(volumes[band - held[0].start][within(region, held[1:])])
+
+
+def _plan_for_mean(plan: Plan, runs: Runs, span: range) -> Plan:
+    """For the image without time. Its bands still help each other, and so do its planes."""
+    job, frames = plan.job, len(runs.frames_of(span))
+    variance_share = max(1 / frames - (1 - 1 / runs.count) / _FRAMES_LEFT, 0.1 / frames)
+    shape = tiling.shape_of(runs.during(_NO_TIME, tiling.whole(job.shape)))
+    uncorrected = replace(job.settings, patterns=False, stripes=None, hot_pixels=False)  # that has been done
+    still_job = replace(job, layout=Layout(shape, job.axes), dtype=job.result_dtype, settings=uncorrected)
+    bands = tuple(
+        replace(band, noise=_scaled(band.noise, variance_share), missing=MissingRule(), maps=None)
+        for band in plan.bands
+    )
+
+    def rescaled(group: Group) -> Group:
+        if group.basis is None:
+            return group
+        mean = group.basis.mean / np.float32(variance_share**0.5)
+        return replace(group, basis=replace(group.basis, mean=mean))
+
+    groups = tuple(tuple(map(rescaled, channel)) for channel in plan.groups)
+    return replace(plan, job=still_job, bands=bands, groups=groups)
+
+
+def _scaled(noise: ChannelNoise, share: float) -> ChannelNoise:
+    return replace(
+        noise,
+        variance=tuple(share * each for each in noise.variance),
+        least_variance=share * noise.least_variance,
+        most_variance=noise.most_variance and share * noise.most_variance,
+    )
