@@ -1,0 +1,60 @@
+"""Takes the offsets of rows and columns out of a band's pixels."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from sparsenb.kernels.cells import CELL
+from sparsenb.kernels.cpu import ops as cpu_ops
+from sparsenb.geometry.tiling import whole
+from sparsenb.noise.channel import ChannelNoise
+from sparsenb.noise.estimate.sample import Sample
+from sparsenb.noise.stabiliser import stabiliser_for
+from sparsenb.patterns.correction import Margin, Slab
+from sparsenb.patterns.lines.offsets import REACH, column_offsets
+from sparsenb.patterns.lines.strips import strips_of
+from sparsenb.support.array_types import Array, Mask
+
+_FARTHEST = 1e8  # offsets' sigmas from the typical pixel, so that float32 holds the fourth power
+
+
+@dataclass(frozen=True)
+class LineRemoval:
+    """Neither kind of offset disturbs the other's estimate, so both come from the same pixels."""
+
+    reach: ClassVar[Margin] = REACH, REACH
+    row_sigma: float
+    column_sigma: float
+    typical: float
+    ceiling: float | None
+
+    @property
+    def name(self) -> str:
+        sigmas = {"row": self.row_sigma, "column": self.column_sigma}
+        return f"{' and '.join(kind for kind, sigma in sigmas.items() if sigma)} offsets"
+
+    def corrected(self, slab: Slab) -> Array:
+        xp, result = slab.ops.xp, slab.as_floats()
+        valid = xp.ones(result.shape, bool) if slab.missing is None else ~slab.missing
+        if self.ceiling is not None:  # saturated pixels show no offset
+            valid &= slab.pixels != self.ceiling
+        for axis, sigma in ((1, self.column_sigma), (2, self.row_sigma)):
+            if sigma:
+                xp.subtract(result, self._offsets(slab, valid, axis, sigma, result.dtype), out=result)
+        return result
+
+    def _offsets(self, slab: Slab, valid: Mask, along: int, sigma: float, dtype: np.dtype) -> Array:
+        """Each pixel's, of the lines that run `along` an axis."""
+        xp = slab.ops.xp
+        stabiliser = stabiliser_for(ChannelNoise((0,), (sigma**2,)), self.typical, 1, False)
+        values = stabiliser.stabilise(slab.pixels, None, slab.ops)[0].clip(-_FARTHEST, _FARTHEST) * valid
+        turned = (xp.ascontiguousarray(array.swapaxes(1, along)) for array in (values, valid))
+        top, left = slab.window[along].start, slab.window[3 - along].start
+        offsets = column_offsets(strips_of(*turned, xp), top, left, slab.ops).astype(dtype) * sigma
+        return offsets.repeat(CELL, 1)[:, : valid.shape[along]].swapaxes(1, along) * valid
+
+    def from_sample(self, sample: Sample) -> Sample:
+        """The sample without its offsets, so that they do not count as noise."""
+        slab = Slab(sample.pixels, sample.missing, whole(sample.pixels.shape), cpu_ops)
+        return replace(sample, pixels=self.corrected(slab))
