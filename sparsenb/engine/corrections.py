@@ -15,6 +15,7 @@ from sparsenb.noise.channel import MAX_COPIES
 from sparsenb.noise.hot_pixels import HOT_PIXEL_REACH, repair_hot_pixels
 from sparsenb.noise.stabiliser import Stabiliser
 from sparsenb.patterns.correction import Correction, Margin, Slab
+from sparsenb.patterns.lines.removal import LineRemoval
 from sparsenb.patterns.sensor import SensorCorrection
 from sparsenb.support.array_types import Array
 
@@ -46,6 +47,8 @@ def corrections_of(job: "Job", band: "BandPlan") -> list[Correction]:
     corrections: list[Correction] = []
     if band.maps:
         corrections.append(SensorCorrection(band.maps, band.ceiling, band.noise))
+    if band.noise.lines and "lines" in job.settings.patterns:
+        corrections.append(LineRemoval(band.noise.lines, band.typical, band.ceiling))
     if job.settings.hot_pixels:
         corrections.append(_Spikes(band.stabiliser(job), band.roughness))
     return corrections
@@ -56,6 +59,8 @@ def most_reach(settings: Settings) -> Margin:
     reaches: list[Margin] = []
     if "fixed" in settings.patterns or settings.stated_noises:  # a lazy model may turn out to have maps
         reaches.append(SensorCorrection.reach)
+    if "lines" in settings.patterns:
+        reaches.append(LineRemoval.reach)
     if settings.hot_pixels:
         reaches.append(_Spikes.reach)
     return _total(reaches)

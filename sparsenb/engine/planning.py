@@ -25,6 +25,8 @@ from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.noise.model import NoiseModel
 from sparsenb.noise.pixel_maps import PixelMaps
+from sparsenb.patterns.lines.measuring import line_sigmas
+from sparsenb.patterns.lines.removal import LineRemoval
 from sparsenb.patterns.sensor import corrected_sample
 from sparsenb.support.array_types import Array, Floats, Integers
 
@@ -83,6 +85,7 @@ def plan_from_sample(
             band.with_maps(job.stated_maps(index) or (fixed_patterns or {}).get(index))
             for index, band in enumerate(sampled)
         ]
+        sampled = [band.with_lines(_lines_in(job, index, band)) for index, band in enumerate(sampled)]
         noises = [noise for indices in channel_indices for noise in _noises(job, sampled, indices)]
         if job.settings.calm:
             noises = _measured_on_calm(job, sampled, noises, windows[len(places) :])
@@ -99,15 +102,23 @@ class _SampledBand(NamedTuple):
     classes: bool
     ceiling: float | None
     maps: PixelMaps | None = None
+    lines: LineRemoval | None = None
 
     def with_maps(self, maps: PixelMaps | None) -> "_SampledBand":
-        band = self._replace(maps=maps)
-        return band._replace(
-            sample=band.corrected(self.sample), following=list(map(band.corrected, self.following))
-        )
+        return self._changed(self._replace(maps=maps).corrected)._replace(maps=maps)
+
+    def with_lines(self, sigmas: Mapping[str, float]) -> "_SampledBand":
+        if not sigmas:
+            return self
+        lines = LineRemoval(sigmas, self.sample.quantile(0.5), self.ceiling)
+        return self._changed(lines.from_sample)._replace(lines=lines)
+
+    def _changed(self, change: Callable[[Sample], Sample]) -> "_SampledBand":
+        return self._replace(sample=change(self.sample), following=list(map(change, self.following)))
 
     def corrected(self, sample: Sample) -> Sample:
-        return sample if self.maps is None else corrected_sample(sample, self.maps, self.ceiling)
+        sample = sample if self.maps is None else corrected_sample(sample, self.maps, self.ceiling)
+        return sample if self.lines is None else self.lines.from_sample(sample)
 
 
 def _by_band(job: Job, windows: Sequence[Array]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
@@ -148,6 +159,14 @@ def _sample_bands(job: Job, windows: Sequence[Array], places: Sequence[Window]) 
         return _SampledBand(first, following, rule, holds_classes(with_fill), first.ceiling)
 
     return [sample_band(index, *band) for index, band in enumerate(_by_band(job, windows))]
+
+
+def _lines_in(job: Job, index: int, band: _SampledBand) -> Mapping[str, float]:
+    """The offsets that the given model states, or else those that the sample shows."""
+    stated = job.stated_noise(index)
+    if "lines" not in job.settings.patterns or not job.is_chosen(index) or band.classes:
+        return {}
+    return (isinstance(stated, ChannelNoise) and stated.lines) or line_sigmas(band.sample)
 
 
 def _is_estimated(job: Job, sampled: Sequence[_SampledBand], index: int) -> bool:
@@ -198,5 +217,7 @@ def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) ->
         rule = replace(rule, guess_fill=False)
     if band.maps and band.maps.is_uneven and not (noise.levels or noise.replication):
         noise = replace(noise, levels=_ANY_LEVEL)  # the maps say which
+    if band.lines and not noise.is_radar and noise.kind != "none":
+        noise = replace(noise, **{f"{kind}_sigma": sigma for kind, sigma in band.lines.sigmas.items()})
     roughness = sample.roughness if job.settings.hot_pixels else 0.0
     return BandPlan(noise, rule, sample.quantile(0.5), ceiling, band.classes, roughness, band.maps)

@@ -1,5 +1,5 @@
 """Offsets of whole rows and columns: `measuring` finds them in a sample, and `removal` takes them out.
 
-The other modules speak of columns, with the offsets' standard deviation as their unit. Rows are the columns of
-a transposed plane.
+The others speak of columns, with the offsets' standard deviation as their unit. Rows are the columns
+of a transposed plane.
 """

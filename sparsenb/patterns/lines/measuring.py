@@ -11,6 +11,7 @@ import numpy as np
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.support.array_types import Doubles, Mask
 
+ALONG = {"row": 2, "column": 1}  # the axis of (planes, Y, X) along which each runs
 _SIDE, _SHORTEST = 96, 24  # of a tile
 _STRIPS = 6  # in a tile
 _FEWEST_COLUMNS = 48  # in all tiles together
@@ -39,17 +40,16 @@ class _Level(NamedTuple):
     chance: float  # its standard error if there were no offsets
 
 
-def line_sigmas(sample: Sample) -> tuple[float, float]:
-    """The standard deviations of the rows' offsets and of the columns', each 0 unless beyond doubt."""
+def line_sigmas(sample: Sample) -> dict[str, float]:
+    """What is beyond doubt, as `ChannelNoise.lines`."""
     if min(sample.pixels.shape[1:]) < _SHORTEST or not len(sample.values):
-        return 0.0, 0.0
+        return {}
     unit = sample.quantile(0.9) - sample.quantile(0.1) or sample.quantile(1) - sample.quantile(0)
     if not 1e-140 < unit < 1e140:
-        return 0.0, 0.0
+        return {}
     values = sample.pixels if sample.missing is None else np.where(sample.missing, 0, sample.pixels)
-    halves = (_halves(values, sample.missing, along, unit) for along in (2, 1))
-    rows, columns = (unit * _variance(*pair) ** 0.5 for pair in halves)
-    return rows, columns
+    variances = {kind: _variance(*_halves(values, sample.missing, ALONG[kind], unit)) for kind in ALONG}
+    return {kind: unit * variance**0.5 for kind, variance in variances.items() if variance}
 
 
 def _strip_means(values: np.ndarray, along: int) -> Doubles:

@@ -1,8 +1,8 @@
 """Estimates each column's offset from the rows around it.
 
-At each Haar scale across the columns, a run of strips shares one detail of the offsets, and each strip adds its
-own scene and noise. The strips are averaged with weights that favour flat places, and the mean is shrunk as a
-Wiener filter would. So offsets are found up to a period of about 100 px, where some rows are flat that far.
+At each Haar scale across the columns, a run of strips shares one detail of the offsets, and each strip adds
+its own scene and noise. The strips are averaged with weights that favour flat places, and the mean is shrunk
+as a Wiener filter would. So offsets are found up to a period of about 100 px, if some rows are flat that far.
 """
 
 from collections.abc import Sequence

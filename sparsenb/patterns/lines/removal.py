@@ -1,17 +1,19 @@
 """Takes the offsets of rows and columns out of a band's pixels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
+from sparsenb.geometry.tiling import whole
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.cpu import ops as cpu_ops
-from sparsenb.geometry.tiling import whole
 from sparsenb.noise.channel import ChannelNoise
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.noise.stabiliser import stabiliser_for
 from sparsenb.patterns.correction import Margin, Slab
+from sparsenb.patterns.lines.measuring import ALONG
 from sparsenb.patterns.lines.offsets import REACH, column_offsets
 from sparsenb.patterns.lines.strips import strips_of
 from sparsenb.support.array_types import Array, Mask
@@ -24,24 +26,21 @@ class LineRemoval:
     """Neither kind of offset disturbs the other's estimate, so both come from the same pixels."""
 
     reach: ClassVar[Margin] = REACH, REACH
-    row_sigma: float
-    column_sigma: float
+    sigmas: Mapping[str, float]  # as `ChannelNoise.lines`
     typical: float
     ceiling: float | None
 
     @property
     def name(self) -> str:
-        sigmas = {"row": self.row_sigma, "column": self.column_sigma}
-        return f"{' and '.join(kind for kind, sigma in sigmas.items() if sigma)} offsets"
+        return f"{' and '.join(self.sigmas)} offsets"
 
     def corrected(self, slab: Slab) -> Array:
         xp, result = slab.ops.xp, slab.as_floats()
         valid = xp.ones(result.shape, bool) if slab.missing is None else ~slab.missing
         if self.ceiling is not None:  # saturated pixels show no offset
             valid &= slab.pixels != self.ceiling
-        for axis, sigma in ((1, self.column_sigma), (2, self.row_sigma)):
-            if sigma:
-                xp.subtract(result, self._offsets(slab, valid, axis, sigma, result.dtype), out=result)
+        for kind, sigma in self.sigmas.items():
+            result -= self._offsets(slab, valid, ALONG[kind], sigma, result.dtype)
         return result
 
     def _offsets(self, slab: Slab, valid: Mask, along: int, sigma: float, dtype: np.dtype) -> Array:
