@@ -25,8 +25,12 @@ _MOST_CHANNELS = 10
 _SPECTRUM_SIDE = 32
 
 
-def comparison(noisy: AnyArray, denoised: AnyArray, *, axs: AxesRow | None = None) -> AxesRow:
+def comparison(
+    noisy: AnyArray, denoised: AnyArray, *, pattern: AnyArray | None = None, axs: AxesRow | None = None
+) -> AxesRow:
     """One plane before and after, on the same grey scale, and what was removed. Missing pixels are blue.
+
+    `pattern`, the part of what was removed that the detector added, gets a fourth picture.
 
     Examples
     --------
@@ -39,10 +43,14 @@ def comparison(noisy: AnyArray, denoised: AnyArray, *, axs: AxesRow | None = Non
     if before.shape != after.shape:
         raise InputError(f"the two images differ in shape: {before.shape} and {after.shape}")
     aspect = np.clip(before.shape[0] / before.shape[1], 0.3, 1.5)
-    axs = _new_axes(3, (12, 0.5 + 3.4 * aspect), sharex=True, sharey=True) if axs is None else axs
-    greys = require("matplotlib", extra="plot", purpose="Plotting").colormaps["gray"]
     shown = {"Noisy": before, "Denoised": after, "Removed": before - after}
-    for ax, (title, values), limits in zip(axs, shown.items(), grey_limits(before, after), strict=True):
+    ranges = grey_limits(before, after)
+    if pattern is not None:
+        shown["Of that, pattern"], ranges = _plane(pattern), [*ranges, ranges[-1]]
+    if axs is None:
+        axs = _new_axes(len(shown), (4 * len(shown), 0.5 + 3.4 * aspect), sharex=True, sharey=True)
+    greys = require("matplotlib", extra="plot", purpose="Plotting").colormaps["gray"]
+    for ax, (title, values), limits in zip(axs, shown.items(), ranges, strict=True):
         picture = ax.imshow(values, greys.with_extremes(bad=MISSING_COLOUR), clim=limits)
         ax.set(title=title, xticks=[], yticks=[])
         if title != "Noisy":

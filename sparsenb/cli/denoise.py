@@ -55,13 +55,15 @@ def denoise(inputs: tuple[str, ...], output: str, report: str | None, quiet: boo
             raise click.UsageError("--report takes one input and one output")
         convert_files(inputs, output, request, run)
     elif report:
+        from sparsenb.files.command import denoise_command
         from sparsenb.report.page import check_file_report, write_file_report
 
         check_file_report(inputs[0], request, run)
+        command = denoise_command(inputs[0], output, **options, dtype=run.dtype, format=run.format)
         page = OutputPath.of(report)
         convert_file(inputs[0], output, request, run, also_written=[page])
         with page.as_local_file() as file:
-            write_file_report(file, inputs[0], request)
+            write_file_report(file, inputs[0], output, request, run, command)
     else:
         convert_file(inputs[0], output, request, run)
 

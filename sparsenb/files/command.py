@@ -1,10 +1,11 @@
-"""The `sparsenb denoise` command line that does what a call of `denoise_file` does."""
+"""The command line, or the Python call, that repeats a run."""
 
+import math
 import numbers
 import os
 import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -79,3 +80,41 @@ def _item(name: str, value: object) -> str:
     if isinstance(value, str | os.PathLike) and "," not in os.fspath(value):
         return os.fspath(value)
     raise InputError(f"the command line has no way to pass this {name}")
+
+
+def denoise_call(is_labelled: bool, **options: Any) -> str:
+    """The call on an array named `data`. What is no plain value stands as a variable named after its option.
+
+    Examples
+    --------
+    >>> print(denoise_call(False, sigma={"red": 3}, calm=np.s_[:50, 9:70], mask=np.eye(3)))
+    sparsenb.denoise(data, sigma={'red': 3}, calm=[slice(None, 50), slice(9, 70)], mask=mask)
+    """
+    arguments = [f"{name}={_literal(value) or name}" for name, value in options.items()]
+    if is_labelled:
+        return f"data.sparsenb.denoise({', '.join(arguments)})"
+    return f"sparsenb.denoise({', '.join(['data', *arguments])})"
+
+
+def _literal(value: object) -> str:
+    """Python source, or nothing."""
+
+    def joined(items: Iterable[object], form: str) -> str:
+        texts = list(map(_literal, items))
+        return form.format(", ".join(texts)) if all(texts) else ""
+
+    if isinstance(value, Mapping):
+        texts = {key: _literal(item) for key, item in value.items()}
+        return (
+            "{" + ", ".join(f"{key!r}: {text}" for key, text in texts.items()) + "}"
+            if all(texts.values())
+            else ""
+        )
+    if isinstance(value, list | tuple):
+        return joined(value, "[{}]")
+    if isinstance(value, slice) and value.step is None:
+        return joined((value.start, value.stop), "slice({})")
+    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    return repr(value) if isinstance(value, str | int | float | None) else ""

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,22 +11,32 @@ from typing import Any
 
 import jinja2
 import numpy as np
+import xarray as xr
 
 from sparsenb import plot
 from sparsenb.engine.notes import notes_on
+from sparsenb.engine.pattern import corrected_bands
 from sparsenb.errors import require
+from sparsenb.files import stacks
+from sparsenb.files.command import denoise_call
+from sparsenb.files.conversion import Conversion
 from sparsenb.files.guard import Guard, check_file
 from sparsenb.files.inputs import Request
+from sparsenb.files.marks import MEANINGS
 from sparsenb.files.memory import memory_bytes, require_room
 from sparsenb.files.options import RunOptions
-from sparsenb.files.preview import Preview
+from sparsenb.files.preview import Preview, team_reader
 from sparsenb.files.running import releasing_files
+from sparsenb.files.written import written_pixels
 from sparsenb.io.location import Location, PathLike, is_url
 from sparsenb.io.output_path import OutputPath
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.report.measures import Crop, Measures, measure, measuring_bytes, shown_channels
-from sparsenb.report.wording import methods_paragraph
+from sparsenb.report.result import Result
+from sparsenb.report.totals import is_read_whole
+from sparsenb.report.wording import methods_paragraph, warnings_on
 from sparsenb.support.array_types import AnyArray
+from sparsenb.support.secrets import without_secrets
 from sparsenb.version import __version__
 
 MOST_IMAGES = 8
@@ -49,7 +60,10 @@ def write_report(image: AnyArray, path: PathLike, *, overwrite: bool = False, **
     page = OutputPath.of(path)
     check_file(page, Guard(_files_behind(image) + _files_behind(options.get("mask"))), overwrite)
     with page.as_local_file() as file:
-        _write(file, [Preview.of_array(image, **options)])
+        call = denoise_call(isinstance(image, xr.DataArray), **options)
+        mask = options.get("mask")
+        given = {} if mask is None else {"mask": mask if isinstance(mask, str) else "an array"}
+        _write(file, [Result(Preview.of_array(image, **options), options=given)], call)
     return page.for_caller()
 
 
@@ -63,10 +77,26 @@ def check_file_report(input: PathLike, request: Request, options: RunOptions) ->
     require_room(_DRAWING_BYTES + needed, memory_bytes(options.memory), "the report")
 
 
-def write_file_report(path: Path, input: PathLike, request: Request) -> None:
-    """The same for what `denoise_file` does. The caller has checked `path`."""
+def write_file_report(
+    path: Path, input: PathLike, output: PathLike, request: Request, options: RunOptions, command: str
+) -> None:
+    """The same for the output of `command`, as it is read back. The caller has checked `path`."""
+    given = {
+        "mask": request.mask and without_secrets(os.fspath(request.mask)),
+        "series": request.series,
+        "dtype": options.dtype_name,
+        "format": options.format,
+    }
     with releasing_files():
-        _write(path, Preview.of_file(input, request))
+        conversion = Conversion.of(input, OutputPath.of(output), request, options)
+        written, results = written_pixels(conversion), []
+        for team in stacks.teams([part for part in conversion.parts if part.job]):
+            pixels = [written[part.input.index] for part in team]
+            is_of_complex = conversion.source.images[team[0].input.index].dtype.kind == "c"
+            read, dtype = team_reader([one.read for one in pixels]), pixels[0].dtype
+            results.append(Result(Preview.of_team(team), read, dtype.newbyteorder("="), is_of_complex, given))
+        copied = [part.image.name for part in conversion.parts if not part.job]
+        _write(path, results, command, output=conversion.output.name, copied=copied)
 
 
 def _files_behind(image: AnyArray) -> list[Location]:
@@ -75,43 +105,54 @@ def _files_behind(image: AnyArray) -> list[Location]:
     return [Location.of(path)] if path and not is_url(path) else []
 
 
-def _write(path: Path, previews: Sequence[Preview]) -> None:
+def _write(path: Path, results: Sequence[Result], call: str, **about_the_file: object) -> None:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("sparsenb", "report"), autoescape=True)
-    images = [_image_section(preview) for preview in previews[:MOST_IMAGES]]
-    page = templates.get_template("page.html").render(images=images, total=len(previews), version=__version__)
+    images = [_image_section(result) for result in results[:MOST_IMAGES]]
+    page = templates.get_template("page.html").render(
+        images=images, total=len(results), call=call, version=__version__, **about_the_file
+    )
     path.write_text(page, "utf-8")
 
 
-def _image_section(preview: Preview) -> dict[str, Any]:
+def _image_section(result: Result) -> dict[str, Any]:
+    plan = result.preview.plan
+    found = {index: measure(result, index) for index in shown_channels(plan)}
+    described = plan.describe()
     return {
-        "name": preview.name,
-        "plan": preview.plan,
-        "channels": [_channel_section(preview, index) for index in shown_channels(preview)],
-        "notes": notes_on(preview.plan),
-        "methods": methods_paragraph(preview.plan),
-        "settings": json.dumps(preview.job.settings.describe(), indent=1),
+        "name": result.preview.name,
+        "plan": plan,
+        "dtype": result.dtype,
+        "has_pattern": bool(corrected_bands(plan)),
+        "is_read_whole": is_read_whole(result),
+        "channels": [_channel_section(result, *each) for each in found.items()],
+        "notes": notes_on(plan, fill_rules=False),
+        "methods": methods_paragraph(result, found),
+        "settings": json.dumps(described["settings"] | result.options, indent=1, ensure_ascii=False),
+        "noise": json.dumps(described["noise"]),
     }
 
 
-def _channel_section(preview: Preview, index: int) -> dict[str, Any]:
-    found = measure(preview, index)
+def _channel_section(result: Result, index: int, found: Measures | None) -> dict[str, Any]:
+    preview = result.preview
     noise = replace(preview.plan.bands[index].noise, note="")  # the plan's notes have it
     section: dict[str, Any] = {"name": preview.channel_name(index), "noise": noise, "found": found}
     if found:
-        crops = sorted(found.crops, key=lambda crop: -np.nanstd(crop.pixels.denoised, dtype=float))
+        crops = sorted(found.crops, key=lambda crop: -np.nanstd(crop.pixels.blanked()[1], dtype=float))
         shown = {"Most contrast": crops[0]} | ({"Typical": crops[len(crops) // 2]} if len(crops) > 1 else {})
         section["crops"] = [_crop_picture(preview, kind, crop) for kind, crop in shown.items()]
         section["plots"] = _noise_picture(noise, found)
+        section["warnings"] = list(warnings_on(result, index, found))
     return section
 
 
 def _crop_picture(preview: Preview, kind: str, crop: Crop) -> dict[str, str]:
-    figure = _figure_class()((11, 3.6), layout="constrained")
-    plot.comparison(*crop.pixels, axs=figure.subplots(1, 3))
-    place = ", ".join(
-        f"{dim} {part.start}:{part.stop}" for dim, part in zip(preview.dims, crop.core, strict=True)
-    )
-    return {"caption": f"{kind}: {place}", "uri": _data_uri(figure)}
+    count = 3 if crop.pattern is None else 4
+    figure = _figure_class()((11, 10.8 / count), layout="constrained")
+    plot.comparison(*crop.pixels.blanked(), pattern=crop.pattern, axs=figure.subplots(1, count))
+    caption = f"{kind}: {preview.place_of(crop.core)}."
+    if marks := [MEANINGS[mark] for mark in MEANINGS if (crop.pixels.marks == mark).any()]:
+        caption += f" Blue pixels are {', or '.join(marks)}."
+    return {"caption": caption, "uri": _data_uri(figure)}
 
 
 def _noise_picture(noise: ChannelNoise, found: Measures) -> str:
