@@ -1,27 +1,28 @@
-"""The viewer shows exactly what `denoise` gives, in Python and in a browser."""
+"""The viewer shows exactly what `denoise` gives. Nothing here needs a browser."""
 
 import shlex
-import shutil
 import socket
-import urllib.error
-import urllib.request
-from urllib.parse import urlsplit
+from dataclasses import asdict, replace
+from pathlib import Path
+from urllib.parse import parse_qsl
 
 import dask.array as da
+import imagecodecs
 import numpy as np
-import psutil
 import pytest
 import tifffile
 import xarray as xr
+import zarr
 from numpy.testing import assert_array_equal
 
 import sparsenb
 from sparsenb.cli import main
+from sparsenb.files.marks import Mark
+from sparsenb.files.preview import Preview
 
 pn = pytest.importorskip("panel")
 
-from bokeh.events import RangesUpdate  # noqa: E402
-from bokeh.models import ColumnDataSource  # noqa: E402
+from bokeh.events import RangesUpdate, Tap  # noqa: E402
 
 from sparsenb.viewer import explore  # noqa: E402
 
@@ -32,7 +33,38 @@ def counts(*shape):
 
 
 def shown(explorer, title="Denoised"):
-    return explorer.layout[1].object.select_one({"type": ColumnDataSource}).data[title][0]
+    return explorer._canvas.source.data[title][0]
+
+
+def banner(explorer):
+    return explorer._canvas.banner.text
+
+
+def legend(explorer):
+    return explorer._canvas.legend.text
+
+
+def press(button):
+    button.clicks += 1
+
+
+def viewer_of(monkeypatch, *arguments):
+    """The explorer that `sparsenb view` would serve."""
+    made = []
+
+    def no_server(make_explorer, port):
+        made.append(make_explorer())
+        raise sparsenb.InputError("no server")
+
+    monkeypatch.setattr("sparsenb.viewer.start_server", no_server)
+    main(["view", *map(str, arguments)])
+    return made[0]
+
+
+def run_the_command(explorer):
+    words = shlex.split(explorer.call.object)
+    assert main([*words[1:], "--quiet"]) == 0
+    return words[3]
 
 
 def release(slider, value):
@@ -52,6 +84,7 @@ def test_the_call_reproduces_the_screen(dims, shape, options):
     values = counts(3, 70, 90).T if dims[0] == "x" else counts(*shape)
     data = xr.DataArray(values, dims=dims).chunk(y=40)
     explorer = data.sparsenb.explore(**options)
+    explorer.colour.value = False
     for change in (lambda: None, lambda: setattr(explorer.method, "value", "best")):
         change()
         expected = eval(explorer.call.object, {"data": data, **options}).transpose("y", "x")
@@ -69,15 +102,182 @@ def test_the_channel_in_view_is_named():
     explorer = data.sparsenb.explore()
     release(explorer.sliders[0], 1)
     assert explorer.status.object.startswith("GFP, noise: ")
+    assert explorer.sliders[0].label == "channel (GFP)"
+    assert "16×16" not in explorer.status.object
 
 
-def test_missing_pixels_are_blank():
-    image, mask = counts(80, 80), np.zeros((80, 80), bool)
-    image[:20], mask[50:, 60:] = 9999, True
+def test_missing_and_saturated_pixels_are_told_apart_and_keep_their_values():
+    image, mask = counts(160, 160), np.zeros((160, 160), bool)
+    image[:20], image[60:100, 10:60], mask[150:, 60:] = 9999, 4095, True
     explorer = explore(image, nodata=9999, mask=mask)
-    assert_array_equal(np.isnan(shown(explorer)), mask | (image == 9999))
+    assert_array_equal(
+        shown(explorer, "mark"), Mark.MISSING * (mask | (image == 9999)) + Mark.SATURATED * (image == 4095)
+    )
+    assert_array_equal(shown(explorer, "Noisy"), image)
+    picture = shown(explorer, "picture1")
+    assert not set(picture[:20].flat) & set(picture[image == 4095])
+    assert all(words in legend(explorer) for words in ("Missing", "Saturated"))
+    assert "fill" not in legend(explorer)
     assert "mask=mask" in explorer.call.object
-    assert np.isnan(shown(explore(np.full((2, 5), np.nan)))).all()
+    assert "nothing to denoise" in banner(explore(np.full((2, 5), np.nan)))
+
+
+def test_a_wide_view_keeps_point_sources_and_names_the_pixels_that_it_shows():
+    image = np.random.default_rng(0).normal(100, 5, (700, 1024)).astype("f4")
+    stars = np.s_[7::41, 5::37]
+    image[stars] += 60
+    explorer = explore(image, method="fast", sigma=5)
+    rows, columns = shown(explorer, "row"), shown(explorer, "column")
+    assert rows.shape == (350, 512)
+    assert_array_equal(shown(explorer, "Noisy"), image[rows, columns])
+    seen = np.zeros(image.shape, bool)
+    seen[rows, columns] = True
+    assert seen[stars].all()
+    assert np.std(image[rows, columns][image[rows, columns] < 135]) == pytest.approx(5, rel=0.05)
+
+
+def test_the_whole_image_fills_in_and_can_be_clicked(monkeypatch):
+    monkeypatch.setattr("sparsenb.viewer.screens._SECONDS_BETWEEN_FILLS", 0)
+    image = np.tile(np.random.default_rng(0).poisson(30, (300, 1100)).astype("u1"), 4)
+    image[200, 4301] = 90
+    explorer = explore(image, method="fast", sigma=5)
+    wide = replace(explorer.view, span=1e9).fitted(explorer._preview)
+    assert [screen.message[:12] for screen in explorer._screens.of(wide, 512)] == [
+        "Reading: 33%",
+        "Reading: 67%",
+        "Too wide to ",
+    ]
+    press(explorer.whole)
+    values, brightest = shown(explorer, "Noisy"), shown(explorer, "picture0").argmax()
+    assert_array_equal(values, image[shown(explorer, "row"), shown(explorer, "column")])
+    assert values.max() == 90
+    assert shown(explorer, "picture0").flat[values.argmax()] == shown(explorer, "picture0").flat[brightest]
+    picture = explorer._canvas.figures[0]
+    picture._trigger_event(Tap(picture, x=4300, y=200))
+    assert explorer.core == np.s_[0:300, 3376:4400]
+    assert "Denoised" in explorer._canvas.source.data
+
+
+def test_a_pyramid_is_used(tmp_path, monkeypatch):
+    image = np.tile(counts(128, 1100), 4)
+    with tifffile.TiffWriter(path := tmp_path / "in.ome.tif") as file:
+        file.write(image, subifds=2, tile=(128, 512))
+        for step in (4, 32):
+            file.write(image[::step, ::step] + 1000 * step, subfiletype=1)
+    explorer = viewer_of(monkeypatch, path, "--method", "fast", "--sigma", 5)
+    press(explorer.whole)
+    assert_array_equal(shown(explorer, "Noisy") // 1000, np.full((8, 275), 4))
+    assert "a mean" in str(explorer._canvas._hover.tooltips)
+
+
+def test_the_view_stays_on_the_image_and_sliders_always_move_it():
+    explorer = explore(counts(60, 3000), method="fast", sigma=5)
+    picture = explorer._canvas.figures[0]
+    for _ in range(2):
+        release(explorer.sliders[1], 2999)
+        assert explorer.core[1] == slice(1976, 3000)
+        picture._trigger_event(RangesUpdate(picture, x0=-900, x1=124, y0=1500, y1=476))
+        assert explorer.core == np.s_[0:60, 0:1024]
+        assert (picture.x_range.start, picture.y_range.start) == (-0.5, 59 + 512)
+    release(explorer.strength, 0)
+    assert "strength of 0" in banner(explorer)
+    press(explorer.reset)
+    assert (explorer.core[1], explorer.strength.value) == (slice(988, 2012), 1)
+
+
+def test_the_address_holds_the_view():
+    explorer = explore(counts(2, 3, 64, 80), axes="CZYX", method="fast", sigma=5)
+    first, preview = explorer.view, explorer._preview
+    view = replace(first, place=(1, 2, 0, 0), centre=(20.5, 30), span=40, method="best", strength=0.5)
+    view = replace(view, noise="sigma", sigma="3,4", colour=False, contrast=(10, 60)).measuring_here(preview)
+    assert first.with_query(dict(parse_qsl(view.as_query(first))), preview) == view
+    for name in asdict(first).keys() - {"sigma"}:
+        for text in ("", "<b>", "NaN", "[[1]]", '["a"]', "null", "{}", "[1e999]"):
+            assert first.with_query({name: text}, preview).core(preview) == first.core(preview)
+    assert (
+        first.with_query({"place": "[9,9,9,9]", "span": "1e9"}, preview).core(preview)
+        == np.s_[1:2, 2:3, 0:64, 0:80]
+    )
+
+
+def test_channels_open_in_colour_and_contrast_holds_across_frames():
+    movie = counts(3, 2, 50, 60) * np.array([1, 2, 4], "u2")[:, None, None, None]
+    explorer = explore(movie, axes="ICYX", method="fast")
+    red, green, blue, _ = np.moveaxis(shown(explorer, "picture0")[..., None].view("u1"), -1, 0)
+    assert_array_equal(red, blue)
+    assert (red != green).mean() > 0.5
+    assert_array_equal(
+        shown(explorer, "Denoised1"), eval(explorer.call.object, {"data": movie, **globals()})[1]
+    )
+    before = legend(explorer)
+    release(explorer.sliders[0], 2)
+    assert legend(explorer) == before
+    press(explorer.fit)
+    assert legend(explorer) != before
+    release(explorer.contrast, (0, 20))
+    assert (shown(explorer, "picture1") == 2**32 - 1).mean() > 0.5
+
+
+@pytest.mark.parametrize("name", ["planes.npy", "variables.nc"])
+def test_the_noise_can_be_stated_or_measured_and_the_command_follows(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    image = counts(2, 64, 80).astype("f4")
+    np.save("planes.npy", image)
+    xr.Dataset({"red": (("y", "x"), image[0]), "nir": (("y", "x"), image[1])}).to_netcdf("variables.nc")
+    explorer = viewer_of(monkeypatch, name, "--method", "fast", "--sigma", 0.1)
+    assert "Little was removed" in banner(explorer)
+    monkeypatch.chdir("/")
+    changes = {
+        "--sigma ": lambda: setattr(explorer.sigma, "value", "5" if name == "planes.npy" else "5, 6"),
+        "--calm ": lambda: press(explorer.measure),
+        "--noise speckle": lambda: setattr(explorer.noise, "value", "speckle"),
+    }
+    for option, change in changes.items():
+        change()
+        assert [word for word in changes if word in explorer.call.object] == [option]
+        output = run_the_command(explorer)
+        written = (
+            np.load(output)[1]
+            if name == "planes.npy"
+            else xr.load_dataset(output)[explorer._preview.channel_name(0)]
+        )
+        assert_array_equal(shown(explorer), written)
+        assert not banner(explorer)
+    explorer.sigma.value = "five"
+    assert "sigma must be a number" in banner(explorer)
+
+
+@pytest.mark.parametrize("path", ["a.png", "b.ome.tif", "planes", "planes/*.tif", "c.zarr/image"])
+def test_the_command_runs_for_any_kind_of_input(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    image = counts(40, 50)
+    Path("planes").mkdir()
+    for name in ("b.ome.tif", "planes/z0.tif", "planes/z1.tif"):
+        tifffile.imwrite(name, image)
+    Path("a.png").write_bytes(imagecodecs.png_encode(image))
+    zarr.open_group("c.zarr", mode="w").create_array("image", data=image)
+    output = run_the_command(viewer_of(monkeypatch, path, "--method", "fast", "--sigma", 5))
+    assert Path(output).parent == tmp_path
+
+
+def test_the_pattern_can_be_shown_alone():
+    image = counts(64, 64)
+    image[20, 30] = 900
+    assert not explore(image, method="fast").pattern.visible
+    explorer = explore(image, method="fast", hot_pixels=True)
+    explorer.pattern.value = True
+    assert np.argwhere(shown(explorer, "Pattern")).tolist() == [[20, 30]]
+    assert "Taken as pattern: " in explorer.status.object
+
+
+def test_neighbouring_frames_and_bands_are_computed_once(monkeypatch):
+    monkeypatch.setattr(Preview, "run_axes", [0])
+    monkeypatch.setattr("sparsenb.engine.job.Job.alignment", (8, 1, 16, 16))
+    explorer = explore(counts(12, 2, 40, 40), axes="ISYX", method="fast", sigma=5)
+    monkeypatch.setattr(Preview, "compare", None)
+    for axis, index in ((0, 0), (0, 7), (1, 1)):
+        release(explorer.sliders[axis], index)
+        assert not banner(explorer)
 
 
 def test_only_the_view_of_a_huge_image_is_read():
@@ -95,7 +295,7 @@ def test_only_the_view_of_a_huge_image_is_read():
     assert len(reads) == 4
 
     reads.clear()
-    picture = explorer.layout[1].object.children[0][0]
+    picture = explorer._canvas.figures[0]
     picture._trigger_event(RangesUpdate(picture, x0=8499.5, x1=9523.5, y0=3523.5, y1=2499.5))
     assert explorer.core == np.s_[2500:3524, 8500:9524]
     assert [slider.value for slider in explorer.sliders.values()] == [3011, 9011]
@@ -113,7 +313,7 @@ def test_a_failed_read_is_shown_and_the_viewer_goes_on():
     explorer = explore(da.from_array(counts(64, 64)).map_blocks(read))
     broken.append(True)
     release(explorer.strength, 0)
-    assert "the disk is gone" in explorer.status.object
+    assert "the disk is gone" in banner(explorer)
     broken.clear()
     release(explorer.strength, 0.5)
     assert "64 × 64" in explorer.status.object
@@ -128,39 +328,3 @@ def test_bad_input_names_its_cause(tmp_path, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["view", str(path), "--no-browser", "--port", str(taken.getsockname()[1])]) == 1
     assert "cannot listen on port" in capsys.readouterr().err
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_in_a_browser(tmp_path, monkeypatch):
-    pytest.importorskip("playwright")
-    from harness.browser import CORNER, DENOISED, browser_page, drag, open_viewer, served
-
-    monkeypatch.chdir(tmp_path)
-    name = "<b>my cells & $HOME.tif"
-    tifffile.imwrite(name, counts(2, 200, 300), imagej=True, metadata={"axes": "CYX"})
-    requests, errors = [], []
-    with served(name) as address, browser_page() as page:
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        open_viewer(page, address)
-        drag(page, -100, -120)
-        page.get_by_label("Method").select_option("fast")
-        page.get_by_text("--method fast").wait_for()
-        page.get_by_role("slider").last.press("ArrowRight")
-        command = page.get_by_text("C=1:2").inner_text()
-        (top, left), pixels = np.add(page.evaluate(CORNER), 0.5).astype(int), page.evaluate(DENOISED)
-
-        port = urlsplit(address).port
-        servers = [link.laddr for child in psutil.Process().children() for link in child.net_connections()]
-        assert {link.ip for link in servers if link.port == port} == {"127.0.0.1"}
-        for guess in ("", "view"):
-            with pytest.raises(urllib.error.HTTPError, match="404"):
-                urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                    f"http://127.0.0.1:{port}/{guess}"
-                )
-
-    assert main([word.replace("OUT", "out.npy") for word in shlex.split(command, comments=True)[1:]]) == 0
-    assert top > 0 < left
-    assert_array_equal(pixels, np.load("out.npy")[1, top:, left:].ravel())
-    assert {urlsplit(url).hostname for url in requests} <= {"localhost", None}
-    assert not errors

@@ -1,33 +1,34 @@
-"""The viewer's controls and pictures, and how they follow each other."""
+"""The viewer's controls, and how the pictures follow them."""
 
-import math
-import time
+import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
+from threading import Thread
 from typing import Any
 
-import numpy as np
-
-from sparsenb.engine.notes import notes_on
+from sparsenb.engine.pattern import corrected_bands
 from sparsenb.engine.settings import METHODS
 from sparsenb.errors import SparsenbError, require
-from sparsenb.files.preview import Pair, Preview
 from sparsenb.geometry.tiling import Window
-from sparsenb.plot import MISSING_COLOUR, grey_limits
+from sparsenb.support.secrets import without_secrets
+from sparsenb.viewer.canvas import Canvas, Ends
+from sparsenb.viewer.colours import MOST_COLOURS
+from sparsenb.viewer.screens import Screen, Screens
+from sparsenb.viewer.view import CONTRAST_ENDS, FIRST_SIDE, WIDEST_SIDE, View, bounds
 
 pn = require("panel", extra="viewer", purpose="The viewer")
-models = require("bokeh.models", extra="viewer", purpose="The viewer")
-plotting = require("bokeh.plotting", extra="viewer", purpose="The viewer")
+logger = logging.getLogger(__name__)
 
-FIRST_SIDE = 1024
-WIDEST_SIDE = 2048  # zooming further out would have to denoise what cannot be seen
-_PICTURE_SIDE = 500
-_TITLES = ("Noisy", "Denoised", "Removed")
-_YOUR_METHOD = "as configured"
+Deliver = Callable[[Callable[[], None]], object]  # has a function called where the page may be changed
 
-DescribeCall = Callable[[dict[str, Any], Window], str]
+_AXIS_NAMES = {"C": "Channel", "S": "Band", "T": "Frame", "Z": "Plane"}
+_CALM = "calm"
+_MOST_SIGMAS = 8
+_COPY = "navigator.clipboard.writeText(button.tags[0])"
+_WRAPPED = ["pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: 0 }"]
 
 
 class Explorer:
@@ -37,174 +38,253 @@ class Explorer:
     ----------
     layout
         The Panel object, to place in a dashboard.
-    sliders, method, strength
+    sliders, method, strength, noise, sigma, colour, channels, contrast, pattern
         The controls. `sliders` maps the position of each axis that can move to its slider.
     core
         The window on screen.
     """
 
-    def __init__(self, preview: Preview, describe_call: DescribeCall) -> None:
-        self._preview, self._describe_call = preview, describe_call
-        self._plan = lru_cache(8)(preview.plan_with)
-        job = preview.job
-        self._plane_axes = job.axes.index("Y"), job.axes.index("X")
-        self._sides = [job.shape[axis] for axis in self._plane_axes]
-        self._span: float = min(max(self._sides), FIRST_SIDE)
-        self._shown: Any = None
-        self._moving_sliders = False
-
-        self.sliders = {
-            axis: self._slider(axis)
-            for axis, side in enumerate(job.shape)
-            if side > (FIRST_SIDE if axis in self._plane_axes else 1)
-        }
-        self._first_method = next(
-            (name for name, method in METHODS.items() if method == job.method), _YOUR_METHOD
+    def __init__(self, screens: Screens) -> None:
+        self._screens, self._preview = screens, screens.preview
+        self.view = screens.first_view
+        self._wanted: object = None
+        self._is_syncing = False
+        self._canvas = Canvas(bounds(self._preview))
+        self._document = pn.state.curdoc if pn.state.curdoc and pn.state.curdoc.session_context else None
+        if self._document:
+            query = {
+                name: values[0].decode(errors="replace") for name, values in pn.state.session_args.items()
+            }
+            self.view = self.view.with_query(query, self._preview)
+            self._canvas.serve_in(self._document)
+            self._document.on_session_destroyed(lambda _: setattr(self, "_wanted", None))
+        self.call, self.status = (
+            pn.pane.Str(sizing_mode="stretch_width", margin=(6, 10), stylesheets=_WRAPPED) for _ in range(2)
         )
-        choices = list(dict.fromkeys([*METHODS, self._first_method]))
-        self.method = pn.widgets.Select(label="Method", options=choices, value=self._first_method, width=130)
-        self.strength = pn.widgets.FloatSlider(
-            label="Strength",
-            value=job.settings.strength,
-            start=0,
-            end=max(2, job.settings.strength),
-            step=0.05,
-            width=180,
-        )
-        self.call, self.status = (pn.pane.Str(sizing_mode="stretch_width", margin=(2, 10)) for _ in range(2))
-        self._source = models.ColumnDataSource()
-        self._greys = [
-            models.LinearColorMapper(palette="Greys256", nan_color=MISSING_COLOUR) for _ in _TITLES
-        ]
-        self._pictures = self._draw_pictures()
-        self._centre_on([(side - 1) / 2 for side in self._sides])
-
-        self.method.param.watch(lambda _: self._refresh(), "value")
-        # Dragging a slider would queue a view for every value that it passes.
-        self.strength.param.watch(lambda _: self._refresh(), "value_throttled")
-        for axis, slider in self.sliders.items():
-            follow = self._jump if axis in self._plane_axes else self._refresh
-            slider.param.watch(lambda _, follow=follow: follow(), "value_throttled")
-        self._pictures[0].on_event(
-            "rangesupdate", lambda event: self._look_at((event.y1, event.y0), (event.x0, event.x1))
-        )
-        grid = plotting.gridplot([self._pictures], sizing_mode="scale_width", toolbar_options={"logo": None})
+        self._copy = pn.widgets.Button(label="Copy", width=60)
+        self._copy.js_on_click(args={"button": self._copy}, code=_COPY)
+        self._pane = pn.pane.Bokeh(self._canvas.model, sizing_mode="stretch_width")
         self.layout = pn.Column(
-            pn.FlexBox(self.method, self.strength, *self.sliders.values()),
-            pn.pane.Bokeh(grid, sizing_mode="scale_width"),
-            self.call,
+            pn.FlexBox(*self._denoising_controls(), align_items="flex-end"),
+            pn.FlexBox(*self._looking_controls(), align_items="flex-end"),
+            self._pane,
+            pn.Row(self._copy, self.call, sizing_mode="stretch_width"),
             self.status,
             sizing_mode="stretch_width",
         )
+        self._canvas.follow(self._pan, self._click, partial(self._refresh, is_stale=False))
+        self._canvas.look_at(self.view.ends())
+        self._sync()
+        self._refresh(at_once=not self._document)
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:
         return self.layout._repr_mimebundle_(include, exclude)
 
-    def _slider(self, axis: int) -> Any:
-        job = self._preview.job
-        start = 0 if job.axes[axis] in "CS" else job.shape[axis] // 2
-        return pn.widgets.IntSlider(
-            label=self._preview.dims[axis], value=start, end=job.shape[axis] - 1, width=220
-        )
-
-    def _draw_pictures(self) -> list[Any]:
-        widest = min(1.5 * max(self._sides), WIDEST_SIDE)
-        y_range, x_range = (models.Range1d(max_interval=widest, min_interval=1) for _ in range(2))
-        tips = [("y, x", "$y{0}, $x{0}"), *((title, f"@{title}") for title in _TITLES)]
-        pictures = []
-        for title, greys in zip(_TITLES, self._greys, strict=True):
-            picture = plotting.figure(
-                title=title,
-                x_range=x_range,
-                y_range=y_range,
-                width=_PICTURE_SIDE,
-                height=_PICTURE_SIDE,
-                tools="pan,wheel_zoom",
-                active_scroll="wheel_zoom",
-                tooltips=tips,
-                background_fill_color="#e8e8e8",
-            )
-            picture.image(title, "x", "y", "width", "height", source=self._source, color_mapper=greys)
-            picture.grid.visible = False
-            pictures.append(picture)
-        return pictures
-
-    def _jump(self) -> None:
-        """Move to where the Y and X sliders point."""
-        if self._moving_sliders:
-            return
-        places = zip(self._plane_axes, self._box, strict=True)
-        self._centre_on(
-            [self.sliders[axis].value if axis in self.sliders else sum(ends) / 2 for axis, ends in places]
-        )
-
-    def _centre_on(self, centre: list[float]) -> None:
-        rows, columns = ((middle - self._span / 2, middle + self._span / 2) for middle in centre)
-        self._pictures[0].y_range.update(start=rows[1], end=rows[0])
-        self._pictures[0].x_range.update(start=columns[0], end=columns[1])
-        self._look_at(rows, columns)
-
-    def _look_at(self, rows: tuple[float, float], columns: tuple[float, float]) -> None:
-        """Compute the pixels within these ranges, in which pixels' centres are whole numbers."""
-        self._box, self._span = (rows, columns), columns[1] - columns[0]
-        self._moving_sliders = True  # each would otherwise ask for a view of its own
-        for axis, ends in zip(self._plane_axes, self._box, strict=True):
-            if slider := self.sliders.get(axis):
-                slider.value = int(np.clip(sum(ends) / 2, 0, slider.end))
-        self._moving_sliders = False
-        self._refresh()
-
     @property
     def core(self) -> Window:
-        starts = [
-            self.sliders[axis].value if axis in self.sliders else 0 for axis in range(len(self._preview.dims))
-        ]
-        core = [slice(start, start + 1) for start in starts]
-        for axis, side, (low, high) in zip(self._plane_axes, self._sides, self._box, strict=True):
-            start = min(max(math.floor(low + 0.5), 0), side - 1)
-            core[axis] = slice(
-                start, min(max(math.ceil(high + 0.5), start + 1), side, start + WIDEST_SIDE + 1)
-            )
-        return tuple(core)
+        return self.view.core(self._preview)
 
-    def _refresh(self) -> None:
-        core, started = self.core, time.perf_counter()
-        changes: dict[str, Any] = {}
-        if self.method.value != self._first_method:
-            changes["method"] = self.method.value
-        if self.strength.value != self._preview.job.settings.strength:
-            changes["strength"] = round(self.strength.value, 6)
-        if (core, changes) == self._shown:
-            return
+    def _control(self, kind: str, follow: Callable[[Any], None], **options: Any) -> Any:
+        control = getattr(pn.widgets, kind)(**options)
+        control.param.watch(lambda event: self._is_syncing or follow(event.new), "value")
+        return control
+
+    def _button(self, label: str, action: Callable[[], None]) -> Any:
+        return pn.widgets.Button(label=label, on_click=lambda _: action())
+
+    def _denoising_controls(self) -> list[Any]:
+        methods = list(dict.fromkeys([*METHODS, self._screens.first_view.method]))
+        self.method = self._control(
+            "Select", lambda name: self._go(method=name), label="Method", options=methods, width=120
+        )
+        self.strength = self._control(
+            "FloatSlider",
+            lambda value: self._go(strength=round(value, 6)),
+            label="Strength",
+            end=max(2, self.view.strength),
+            step=0.05,
+            width=160,
+        )
+        settings = self._preview.job.settings
+        noises = {
+            "As you gave it" if settings.stated_noises or settings.calm else "Found in the image": "opened",
+            "Of this sigma": "sigma",
+            "Radar speckle": "speckle",
+            "Measured in a view": _CALM,
+        }
+        self.noise = self._control("Select", self._choose_noise, label="Noise", options=noises, width=160)
+        self.sigma = self._control("TextInput", self._give_sigma, label="Sigma", width=120)
+        self.measure = self._button("Measure the noise in this view", partial(self._choose_noise, _CALM))
+        self.pattern = self._control(
+            "Checkbox",
+            lambda value: self._go(pattern=value),
+            label="Show the pattern alone",
+            visible=bool(corrected_bands(self._preview.plan)),
+        )
+        return [self.method, self.strength, self.noise, self.sigma, self.measure, self.pattern]
+
+    def _looking_controls(self) -> list[Any]:
+        preview, job = self._preview, self._preview.job
+        self.sliders = {
+            axis: self._control("IntSlider", partial(self._slide, axis), end=side - 1, width=170)
+            for axis, side in enumerate(job.shape)
+            if side > (FIRST_SIDE if axis in preview.plane_axes else 1)
+        }
+        names = [preview.channel_name(band) for band in range(job.band_count)]
+        labels = {
+            name if names.count(name) == 1 else f"{name} ({band})": band for band, name in enumerate(names)
+        }
+        self.colour = self._control("Checkbox", lambda value: self._go(colour=value), label="Colour")
+        self.channels = self._control(
+            "MultiChoice",
+            lambda bands: self._go(channels=tuple(bands), colour=True),
+            options=labels,
+            max_items=MOST_COLOURS,
+            width=330,
+        )
+        self.contrast = self._control(
+            "RangeSlider",
+            lambda ends: self._go(contrast=ends),
+            label="Contrast, %",
+            start=CONTRAST_ENDS[0],
+            end=CONTRAST_ENDS[1],
+            step=1,
+            width=170,
+        )
+        self.fit = self._button("Fit contrast", self._fit_contrast)
+        self.whole = self._button("Whole image", lambda: self._go(span=max(job.shape)))
+        self.reset = self._button("Reset", self._reset)
+        colours = [self.colour, self.channels] * (job.band_count > 1)
+        return [*self.sliders.values(), *colours, self.contrast, self.fit, self.whole, self.reset]
+
+    def _sync(self, held: int | None = None) -> None:
+        """Make the controls show the view, but for the slider that the user holds."""
+        view, preview = self.view, self._preview
+        self._is_syncing = True
         try:
-            plan = self._plan(**changes)
-            pair = self._preview.compare(plan, core)
-        except (SparsenbError, OSError) as error:  # a server's callback would only log it
-            self.status.object = f"The view could not be updated: {error}"
-            return
-        channel = self._preview.channel_of(core)
-        noise = replace(plan.bands[channel].noise, note="")  # the plan's notes have it
-        heading = f"{self._preview.channel_name(channel)}, noise" if len(plan.bands) > 1 else "Noise"
-        with pn.io.hold():
-            self._show(core, pair)
-            self.call.object = self._describe_call(changes, core)
-            timing = "{} × {} pixels in {:.2f} s".format(*pair.noisy.shape, time.perf_counter() - started)
-            self.status.object = "\n".join(
-                [f"{heading}: {noise}", *notes_on(plan), f"{self._preview.name}: {timing}"]
+            for name in ("method", "strength", "sigma", "colour", "contrast", "pattern"):
+                getattr(self, name).value = getattr(view, name)
+            self.noise.value, self.channels.value = _CALM if view.calm else view.noise, list(view.channels)
+            places = dict(enumerate(view.place)) | dict(
+                zip(preview.plane_axes, map(int, view.centre), strict=True)
             )
-        self._shown = core, changes
+            for axis, slider in self.sliders.items():
+                slider.param.update(
+                    label=self._slider_label(axis), **({} if axis == held else {"value": places[axis]})
+                )
+        finally:
+            self._is_syncing = False
 
-    def _show(self, core: Window, pair: Pair) -> None:
-        """Send the browser no more pixels than it can draw."""
-        screen_side = _PICTURE_SIDE
-        with suppress(ValueError):  # unset until a browser has laid the page out
-            screen_side = max(self._pictures[0].inner_width, screen_side)
-        step = max(max(pair.noisy.shape) // screen_side, 1)
-        noisy, denoised = (np.ascontiguousarray(values[::step, ::step]) for values in pair)
-        top, left = (core[axis].start - 0.5 for axis in self._plane_axes)
-        height, width = step * len(noisy), step * noisy.shape[1]
-        columns: dict[str, Any] = dict(zip(_TITLES, (noisy, denoised, noisy - denoised), strict=True))
-        columns |= {"x": left, "y": top, "width": width, "height": height}
-        self._source.data = {name: [value] for name, value in columns.items()}
-        for greys, (low, high) in zip(self._greys, grey_limits(*pair), strict=True):
-            greys.update(low=low, high=high)
+    def _slider_label(self, axis: int) -> str:
+        preview, letter = self._preview, self._preview.job.axes[axis]
+        label = _AXIS_NAMES.get(letter, letter) if preview.dims[axis] == letter else preview.dims[axis]
+        name = dict(enumerate(preview.job.band_names)).get(preview.channel_of(self.core))
+        return f"{label} ({name})" if letter in "CS" and name else label
+
+    def _go(self, held: int | None = None, **changes: Any) -> None:
+        before, self.view = self.view, replace(self.view, **changes).fitted(self._preview)
+        if self.view != before:
+            if "centre" in changes or "span" in changes:
+                self._canvas.look_at(self.view.ends())
+            self._sync(held)
+            self._refresh(is_stale=bool(changes.keys() - {"centre", "span", "contrast"}))
+
+    def _pan(self, ends: Ends) -> None:
+        (top, bottom), (left, right) = ends
+        moved = replace(self.view, centre=((top + bottom) / 2, (left + right) / 2), span=right - left)
+        self.view = moved.fitted(self._preview)
+        if max(abs(a - b) for a, b in zip(moved.centre, self.view.centre, strict=True)) > 1:
+            self._canvas.look_at(self.view.ends())  # the user may still be zooming, so only if need be
+        self._sync()
+        self._refresh(is_stale=False)
+
+    def _click(self, y: float, x: float) -> None:
+        if self.view.span > WIDEST_SIDE:
+            self._go(centre=(y, x), span=self._screens.first_view.span)
+
+    def _slide(self, axis: int, value: int) -> None:
+        view, plane_axes = self.view, self._preview.plane_axes
+        if axis in plane_axes:
+            self._go(
+                axis,
+                centre=tuple(
+                    value if own == axis else at for own, at in zip(plane_axes, view.centre, strict=True)
+                ),
+            )
+        else:
+            place = tuple(value if own == axis else at for own, at in enumerate(view.place))
+            self._go(axis, place=place, colour=view.colour and self._preview.job.axes[axis] not in "CS")
+
+    def _choose_noise(self, noise: str) -> None:
+        if noise == _CALM:
+            measuring = self.view.measuring_here(self._preview)
+            self._go(noise=measuring.noise, calm=measuring.calm)
+        else:
+            self._go(noise=noise, calm=(), sigma=self.view.sigma or self._likely_sigma() * (noise == "sigma"))
+
+    def _give_sigma(self, text: str) -> None:
+        self._go(noise="sigma" if text.strip() else "opened", sigma=text, calm=())
+
+    def _likely_sigma(self) -> str:
+        """To start from."""
+        bands = self._preview.plan.bands
+        sigmas = [band.noise.plausible_sigma or float(band.noise.sigma_at(band.typical)) for band in bands]
+        return ",".join(
+            f"{sigma:.3g}"
+            for sigma in (sigmas if len(bands) <= _MOST_SIGMAS else [sorted(sigmas)[len(bands) // 2]])
+        )
+
+    def _fit_contrast(self) -> None:
+        self._screens.contrast.forget()
+        self.view = replace(self.view, contrast=self._screens.first_view.contrast)
+        self._sync()
+        self._refresh(is_stale=False)
+
+    def _reset(self) -> None:
+        self.view = self._screens.first_view
+        self._canvas.look_at(self.view.ends())
+        self._fit_contrast()
+
+    def _refresh(self, *, is_stale: bool = True, at_once: bool = False) -> None:
+        """Where there is a page to keep alive, a thread does the work, and only for the latest wish."""
+        self._wanted = wish = object()
+        self._canvas.remember(self.view.as_query(self._screens.first_view))
+        work = partial(self._work, wish, self.view, self._canvas.side)
+        if at_once or (deliver := self._deliverer()) is None:
+            work(lambda change: change())
+            return
+        self._apply(wish, partial(self._canvas.say, "Working…", is_stale=is_stale))
+        Thread(target=work, args=[deliver], daemon=True).start()
+
+    def _deliverer(self) -> Deliver | None:
+        if self._document:
+            return self._document.add_next_tick_callback
+        with suppress(RuntimeError):
+            return asyncio.get_running_loop().call_soon_threadsafe
+        return None
+
+    def _work(self, wish: object, view: View, side: int, deliver: Deliver) -> None:
+        with self._screens.lock:
+            try:
+                for screen in self._screens.of(view, side) if wish is self._wanted else ():
+                    if wish is not self._wanted:
+                        break
+                    deliver(partial(self._apply, wish, partial(self._show, screen)))
+            except Exception as error:  # a thread would only print it, and the page would wait for ever
+                if not isinstance(error, SparsenbError | OSError):
+                    logger.exception("the view could not be updated")
+                text = without_secrets(f"The view could not be updated: {error}")
+                deliver(
+                    partial(self._apply, wish, partial(self._canvas.say, text, is_stale=True, is_error=True))
+                )
+
+    def _apply(self, wish: object, change: Callable[[], None]) -> None:
+        if wish is self._wanted:
+            change()
+            if not self._document:
+                pn.io.push_notebook(self._pane)
+
+    def _show(self, screen: Screen) -> None:
+        self._canvas.show(screen)
+        self.call.object, self._copy.tags = screen.call, [screen.call]
+        self.status.object = "\n".join(screen.notes)

@@ -1,6 +1,5 @@
 """The viewer in a notebook, and behind a server on this machine."""
 
-import numbers
 import secrets
 from collections.abc import Callable
 from functools import partial
@@ -9,10 +8,12 @@ from typing import Any
 import xarray as xr
 
 from sparsenb.errors import InputError
+from sparsenb.files.command import denoise_call
 from sparsenb.files.preview import Preview
 from sparsenb.geometry.tiling import Window
 from sparsenb.support.array_types import AnyArray
 from sparsenb.viewer.explorer import Explorer, pn
+from sparsenb.viewer.screens import Screens
 
 _LOOPBACK = "127.0.0.1"
 
@@ -35,29 +36,16 @@ def explore(data: AnyArray, **options: Any) -> Explorer:
     """
     pn.extension(inline=True)  # a notebook then fetches no script from the network
     preview = Preview.of_array(data, **options)
-    return Explorer(preview, partial(_python_call, isinstance(data, xr.DataArray), preview.job.axes, options))
+    describe_call = partial(_python_call, isinstance(data, xr.DataArray), preview.job.axes)
+    return Explorer(Screens(preview, options, describe_call))
 
 
-def _python_call(
-    labelled: bool, letters: str, options: dict[str, Any], changes: dict[str, Any], core: Window
-) -> str:
-    arguments = [f"{name}={_literal(name, value)}" for name, value in (options | changes).items()]
-    parts = zip(letters, core, strict=True)
+def _python_call(is_labelled: bool, letters: str, options: dict[str, Any], core: Window) -> str:
     index = ", ".join(
-        f"{part.start}:{part.stop}" if letter in "YX" else str(part.start) for letter, part in parts
+        f"{part.start}:{part.stop}" if letter in "YX" or part.stop - part.start > 1 else str(part.start)
+        for letter, part in zip(letters, core, strict=True)
     )
-    if labelled:
-        return f"data.sparsenb.denoise({', '.join(arguments)})[{index}]"
-    return f"sparsenb.denoise({', '.join(['data', *arguments])})[{index}]"
-
-
-def _literal(name: str, value: object) -> str:
-    """Plain values as Python source. Anything else stands as a variable named after its option."""
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(_literal(name, item) for item in value)}]"
-    if isinstance(value, numbers.Real):
-        return str(value)
-    return repr(value) if isinstance(value, str | None) else name
+    return f"{denoise_call(is_labelled, **options)}[{index}]"
 
 
 def start_server(make_explorer: Callable[[], Explorer], port: int = 0) -> tuple[Any, str]:
