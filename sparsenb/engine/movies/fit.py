@@ -13,8 +13,9 @@ from sparsenb.support.array_types import ArrayModule, Doubles, Floats
 # pilot, for each frame.
 FIT_REACH = 7 * CELL
 
-_CLEARLY_BETTER = 1.02, 1.05  # ratios of costs over which a shorter span takes over
-_NO_BETTER = 1.06, 1.12  # and no span at all
+_NEAR_FRAMES, _NEAR_SHARE = 6, 0.5
+_UNSEEN, _CHANCE, _MISFIT = 0.5, 0.4, 2.0
+_CLEARLY_BETTER = 1.0, 1.2
 _HARM = 1.1, 1.35  # ratios of a frame's detail, after and before its still part is taken out
 _REPEATED = 0.1  # a frame with less noise than this share left had its noise in the mean
 
@@ -45,21 +46,27 @@ def detail_energy(halved: Floats, ops: Kernels) -> Floats:
     return _mean_nearby(ops.halve(xp.ascontiguousarray(falling * falling + rising * rising)), xp)
 
 
-def span_weights(own: Floats, misfits: Sequence[Floats], xp: ArrayModule) -> list[Floats]:
-    """Each span's share in each cell. They add up to less than one where none fits.
+def span_weights(stretch: int, own: Floats, spans: Sequence[tuple[int, Floats]], xp: ArrayModule) -> list[Floats]:
+    """Each span's share in each cell. They add up to less than one where it is best to take none.
 
-    A misfit is the detail of a stretch that the rest of a span does not predict, and `own` is all its detail.
-    Both are in units of the stretch's noise, which is why a short span must fit clearly better to be chosen.
+    `own` is the detail of a stretch of so many frames, in units of its noise. Each span has its frames, and
+    the detail of its difference from the stretch. A denoiser's error goes with the root of the detail that it
+    must keep, over that of the frames that it has.
     """
-    best, *costs = (_cost(misfit, xp) for misfit in misfits)
-    weights = [xp.ones(best.shape, np.float32)]
-    for cost in costs:
-        share = _ramp(best / cost, *_CLEARLY_BETTER)
+    near = min(_NEAR_FRAMES, _NEAR_SHARE * spans[0][0])
+    unaided = _root_of(own - 1, xp) + np.float32(_UNSEEN)
+
+    def error_with(frames: int, difference: Floats) -> Floats:
+        others = 1 - stretch / frames  # the stretch is judged by them alone
+        misfit = difference * np.float32(1 / others**2) - np.float32(1 / others + _CHANCE)
+        return unaided * np.float32((near / frames) ** 0.5) + _MISFIT * _root_of(misfit, xp)
+
+    best, weights = error_with(*spans[0]), [xp.ones(own.shape, np.float32)]
+    for error in (*(error_with(*span) for span in spans[1:]), unaided):
+        share = _ramp(best / error, *_CLEARLY_BETTER)
         weights = [weight * (1 - share) for weight in weights] + [share]
-        best = best + share * (cost - best)
-    # A span must predict most of the detail. Otherwise the scene moves, and the method follows it better.
-    fits = 1 - _ramp(best / xp.sqrt(_cost(own, xp)), *_NO_BETTER)
-    return [weight * fits for weight in weights]
+        best = best + share * (error - best)
+    return weights[:-1]
 
 
 def frame_weight(before: Floats, after: Floats, xp: ArrayModule) -> Floats:
@@ -90,9 +97,8 @@ def without_background(stable: Floats, ops: Kernels) -> Floats:
     return stable - at_pixels(_mean_nearby(cells, ops.xp), stable.shape, ops)
 
 
-def _cost(energy: Floats, xp: ArrayModule) -> Floats:
-    """The fourth root lets a few busy cells count for less than many that are a little off."""
-    return _mean_nearby(xp.sqrt(xp.sqrt(energy + np.float32(1e-6))), xp)
+def _root_of(detail: Floats, xp: ArrayModule) -> Floats:
+    return _mean_nearby(xp.sqrt(detail.clip(0, None)), xp)
 
 
 def _mean_nearby(cells: Floats, xp: ArrayModule) -> Floats:

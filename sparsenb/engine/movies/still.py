@@ -89,13 +89,11 @@ class StillParts:
             self._halved = {span: kept[span] if span in kept else self._halved_mean(span) for span in spans}
             frames, halved = self._frames(own), self._halved_mean(own)
 
-            def energy(halved: Floats, factor: float = 1) -> Floats:
-                return fit.detail_energy(halved, ops) * np.float32(factor**2 * frames / self.noise_energy)
+            def energy(halved: Floats) -> Floats:
+                return fit.detail_energy(halved, ops) * np.float32(frames / self.noise_energy)
 
-            misfits = [
-                energy(halved - self._halved[span], 1 / (1 - frames / self._frames(span))) for span in spans
-            ]
-            weights = zip(spans, fit.span_weights(energy(halved), misfits, ops.xp), strict=True)
+            differences = [(self._frames(span), energy(halved - self._halved[span])) for span in spans]
+            weights = zip(spans, fit.span_weights(frames, energy(halved), differences, ops.xp), strict=True)
             self._weights[stretch] = {span: shares for span, shares in weights if shares.any()}
         return self._weights[stretch]
 
