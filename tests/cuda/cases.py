@@ -17,6 +17,14 @@ def scene(*shape):
     return (20 + step + np.random.default_rng(0).normal(0, 2, shape)).astype(np.float32)
 
 
+def moving(planes, *shape):
+    """Waves that move by 1.5 pixels a plane along both axes, until a cut before the last."""
+    z, y, x = np.indices((planes, *shape))
+    waves = np.sin((y + 1.5 * z) / 2) + np.sin((x - 1.5 * z) / 3)
+    waves[-1] = np.sin(y[0] / 7 + x[0])
+    return (20 * waves + np.random.default_rng(0).normal(0, 2, waves.shape)).astype(np.float32)
+
+
 def _changed(image, where, value):
     image[where] = value
     return image
@@ -59,6 +67,7 @@ TOO_LARGE_TO_SIMULATE = {
     ),
     "noise floor": (scene(40, 50) - 20, _noise(signal=(), variance=(), looks=4, floor=10)),
     "radar dates": (scene(6, 24, 30), _noise(signal=(), variance=(), looks=4) | {"axes": "TYX"}),
+    "motion and a cut": (moving(5, 50, 60), {"sigma": 2, "axes": "ZYX"}),
     "colour stack": (scene(4, 20, 30, 3), {"sigma": 2, "axes": "ZYXS"}),
     "channels": (scene(2, 5, 20, 30), {"sigma": 2, "axes": "CZYX", "bands": [1]}),
 }

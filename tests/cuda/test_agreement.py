@@ -10,7 +10,8 @@ import sparsenb
 from sparsenb import Global, Ista
 from sparsenb.dictionaries import dct
 from sparsenb.kernels import devices
-from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, scene
+from sparsenb.kernels.formulas.motion import CLEAR, LOST
+from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, moving, scene
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
@@ -95,6 +96,32 @@ def test_presets_on_a_stack(preset):
 def test_a_stack_deeper_than_the_rings(monkeypatch):
     monkeypatch.setattr("sparsenb.kernels.cuda.ops.SLAB_PIXELS", 1)
     agree(scene(8, 2, 2), sigma=2, method="fast", axes="ZYX")
+
+
+def test_finding_and_following_motion(cupy):
+    from sparsenb.kernels.cpu import ops as cpu
+    from sparsenb.kernels.cuda import ops
+
+    image = moving(3, 32, 30) / 2
+    expected, found = np.zeros((3, 2, 2, 3), np.int16), cupy.zeros((3, 2, 2, 3), np.int16)
+    cpu.find_motion(image, range(1, 3), 0.075, 7.0, expected)
+    ops.find_motion(cupy.asarray(image), range(1, 3), 0.075, 7.0, found)
+    assert (expected[1:, 0, 0, 2] == (CLEAR, LOST)).all()
+    assert_allclose(found.get(), expected, atol=1)
+
+    for level, pixels in enumerate((image, cpu.halve(image))):
+        noise, bend, on_device = pixels[::-1] / 9, np.zeros_like(pixels), cupy.zeros(pixels.shape, np.float32)
+        arguments = (
+            np.float32([1, 2]),
+            0.7,
+            (range(3), range(10 >> level, 20 >> level), range(pixels.shape[2])),
+            3,
+        )
+        cpu.find_bend(pixels, noise, *arguments, expected, level, bend)
+        ops.find_bend(
+            cupy.asarray(pixels), cupy.asarray(noise), *arguments, cupy.asarray(expected), level, on_device
+        )
+        assert_allclose(on_device.get(), bend, atol=1e-4)
 
 
 def test_several_blocks_of_patches_and_flux_tents():

@@ -43,17 +43,17 @@ class _Scratch(NamedTuple):
 def run_stage(
     image: Floats,
     noise: Floats,
+    bend: Floats,
     carried: Floats,
     new_noise: Floats,
     hidden: Floats,
     weights: StageWeights,
     planes: range,
-    depth: int,
     spans: tuple[Span, Span],
 ) -> None:
-    """Refine `noise` into `new_noise` on `planes` of a stack of `depth`.
+    """Refine `noise` into `new_noise` on `planes`.
 
-    `carried` is `hidden` itself, or the coarser level's.
+    Only a stage for stacks reads `bend`. `carried` is `hidden` itself, or the coarser level's.
     """
     count, width = spans[1].last - spans[1].first + 2, len(weights.bias)
     kinds, pitch = len(weights.direct), (STRIDE * count + 2 * LANES) // LANES * LANES
@@ -72,26 +72,15 @@ def run_stage(
     ]
     scratch = _Scratch(*(aligned_empty(*shape) for shape in shapes))
     coarser = int(carried is not hidden)
-    _sweep(
-        image,
-        noise,
-        carried,
-        coarser,
-        new_noise,
-        hidden,
-        weights,
-        planes.start,
-        planes.stop,
-        depth,
-        *spans,
-        scratch,
-    )
+    arrays = image, noise, bend, carried, coarser, new_noise, hidden
+    _sweep(*arrays, weights, planes.start, planes.stop, *spans, scratch)
 
 
 @kernel
 def _sweep(
     image: Floats,
     noise: Floats,
+    bend: Floats,
     carried: Floats,
     coarser: int,
     new_noise: Floats,
@@ -99,7 +88,6 @@ def _sweep(
     w: StageWeights,
     first_plane: int,
     last_plane: int,
-    depth: int,
     ys: Span,
     xs: Span,
     s: _Scratch,
@@ -107,10 +95,12 @@ def _sweep(
     left, right = max(xs.first - 1, 0), min(xs.last + 1, hidden.shape[2])
     for plane in range(first_plane, last_plane):
         _clear(s.own.reshape(-1))
+        sources = image[plane % len(image)], noise[plane % len(noise)], bend[plane % len(bend)]
         for row in range(max(ys.first - 1, 0), ys.last + 1):
             if row < hidden.shape[1]:
                 top, start = STRIDE * (row - 1) - ys.shift, STRIDE * (left - 1) - xs.shift
-                _gather(image, noise, plane, depth, top, start, STRIDE * (right - left + 1), w, s.lines)
+                for kind in range(len(s.lines)):
+                    _gather(sources[kind], top, start, STRIDE * (right - left + 1), s.lines[kind])
                 above = carried[plane % len(carried), (row + coarser) >> coarser]
                 _analyse(row, left, right, above, coarser, w, s)
             else:
@@ -133,49 +123,19 @@ def _clear(values: Floats) -> None:
 
 
 @helper
-def _gather(
-    image: Floats,
-    noise: Floats,
-    plane: int,
-    depth: int,
-    top: int,
-    start: int,
-    length: int,
-    w: StageWeights,
-    lines: Floats,
-) -> None:
-    """Copy the pixels under a row of patches. In a stack also the bend: neighbours' estimate less ours."""
-    _, height, width = image.shape
-    low, high, reach = max(start, 0), min(start + length, width), len(w.taps)
-    nearest, furthest = max(plane - reach, 0), min(plane + reach + 1, depth)
-    total = np.float32(0)
-    for other in range(nearest, furthest):
-        if other != plane:
-            total += w.taps[abs(other - plane) - 1]
+def _gather(plane: Floats, top: int, start: int, length: int, lines: Floats) -> None:
+    """Copy the pixels under a row of patches."""
+    height, width = plane.shape
+    low, high = max(start, 0), min(start + length, width)
     for line in range(PATCH):
-        y, count = mirror(top + line, height), high - low
-        pixels, removed = lines[0, line, low - start :], lines[1, line, low - start :]
-        source, estimate = image[plane % len(image), y, low:], noise[plane % len(noise), y, low:]
-        for x in range(count):
-            pixels[x] = source[x]
-        for x in range(count):
-            removed[x] = estimate[x]
-        if reach:
-            bend, trust = lines[2, line, low - start :], w.trust[0]
-            for x in range(count):
-                bend[x] = removed[x]
-            for other in range(nearest, furthest):
-                if other != plane:
-                    share = w.taps[abs(other - plane) - 1] / total
-                    source, estimate = image[other % len(image), y, low:], noise[other % len(noise), y, low:]
-                    for x in range(count):
-                        bend[x] += share * (source[x] - pixels[x] - trust * estimate[x])
+        source, target = plane[mirror(top + line, height), low:], lines[line, low - start :]
+        for x in range(high - low):
+            target[x] = source[x]
     for x in range(length - (high - low)):
         to = x if x < low - start else x + high - low
         column = mirror(start + to, width) - start
-        for source_kind in range(len(lines)):
-            for line in range(PATCH):
-                lines[source_kind, line, to] = lines[source_kind, line, column]
+        for line in range(PATCH):
+            lines[line, to] = lines[line, column]
 
 
 @helper

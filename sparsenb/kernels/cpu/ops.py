@@ -3,6 +3,7 @@
 import numpy as xp
 
 from sparsenb.kernels.cpu.cascade import double, halve, run_stage
+from sparsenb.kernels.cpu.motion import find_bend, find_motion
 from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cpu.simd import aligned_empty as empty
 from sparsenb.kernels.cpu.simd import aligned_zeros as zeros
@@ -17,6 +18,8 @@ __all__ = [
     "empty",
     "even_out",
     "fill_holes",
+    "find_bend",
+    "find_motion",
     "halve",
     "linearise",
     "measure_cells",

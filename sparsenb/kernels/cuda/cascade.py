@@ -55,12 +55,12 @@ _squash, _fade, _gate, _noise_step, _mirror = (
 def run_stage(
     image: Floats,
     noise: Floats,
+    bend: Floats,
     carried: Floats,
     new_noise: Floats,
     hidden: Floats,
     weights: StageWeights,
     planes: range,
-    depth: int,
     spans: tuple[Span, Span],
 ) -> None:
     """As on the CPU."""
@@ -82,8 +82,8 @@ def run_stage(
     analyse, synthesise = _kernels(width, kinds)
     floats = max(width, COEFFICIENTS) * (PATCHES + COEFFICIENTS)
 
-    inputs: Any = image, noise, carried, coarser, depth, shift, outer
-    model: Any = w.analysis, w.taps, w.trust, w.blend, w.mix, w.bias, w.carry
+    inputs: Any = image, noise, bend, carried, coarser, shift, outer
+    model: Any = w.analysis, w.blend, w.mix, w.bias, w.carry
     launch(
         analyse, -(-analysed // PATCHES), THREADS, *inputs, *model, coefficients, own, shared_floats=floats
     )
@@ -96,31 +96,15 @@ def run_stage(
 
 
 def _uploaded(w: StageWeights) -> StageWeights:
-    """With the matrices flat, in the order of their use. A kernel takes no empty array, so there is a tap."""
+    """With the matrices flat, in the order of their use."""
     heads = w.heads.reshape(len(w.heads), -1, COEFFICIENTS).transpose(1, 0, 2).ravel()
     flat = {name: getattr(w, name).ravel() for name in ("analysis", "mix", "synthesis")}
-    return StageWeights(
-        *map(arrays.asarray, w._replace(heads=heads, taps=w.taps if w.taps.size else w.trust, **flat))
-    )
+    return StageWeights(*map(arrays.asarray, w._replace(heads=heads, **flat)))
 
 
 @device_function
 def _inside(index: int, size: int) -> uintp:
     return uintp(index if 0 <= index < size else _mirror(index, size))  # spares nearly every pixel a division
-
-
-@device_function
-def _bend(
-    image: Floats, noise: Floats, taps: Floats, trust: Floats, depth: int, plane: int, y: int, x: int
-) -> Number:
-    """The neighbouring planes' estimate of a pixel, minus this plane's."""
-    total, pull, own = ZERO, ZERO, image[plane % len(image), y, x]
-    for other in range(max(plane - len(taps), 0), min(plane + len(taps) + 1, depth)):
-        if other != plane:
-            tap = taps[abs(other - plane) - 1]
-            pull += tap * (image[other % len(image), y, x] - own - trust * noise[other % len(noise), y, x])
-            total += tap
-    return noise[plane % len(noise), y, x] + (pull / total if total > ZERO else ZERO)
 
 
 @device_function
@@ -149,8 +133,8 @@ def _kernels(width: int, kinds: int) -> tuple[Compiled, Compiled]:
 
     @kernel
     def analyse(  # type: ignore[no-untyped-def]
-        image, noise, carried, coarser, depth, shift, box,
-        analysis, taps, trust, blend, mix, bias, carry,
+        image, noise, bends, carried, coarser, shift, box,
+        analysis, blend, mix, bias, carry,
         coefficients, own,
     ) -> None:  # fmt: skip
         memory, tile = cuda.shared.array(0, float32, ALIGNMENT), cuda.local.array((TILE, _SPAN), float32)
@@ -159,7 +143,8 @@ def _kernels(width: int, kinds: int) -> tuple[Compiled, Compiled]:
         (plane, row, column), patch = place_in(box, number if real else 0), uintp(number)
         top, left = STRIDE * (row - 1) - shift[0], STRIDE * (column - 1) - shift[1]
         for source in range(sources):
-            pixels = image[plane % len(image)] if source == _DATA else noise[plane % len(noise)]
+            ring = image if source == _DATA else noise if source == _REMOVED else bends
+            pixels = ring[plane % len(ring)]
             for step in range(PATCH // _SHARERS if real else 0):
                 line = step * _SHARERS + thread_number() // PATCHES
                 y = _inside(top + line, image.shape[1])
@@ -168,10 +153,7 @@ def _kernels(width: int, kinds: int) -> tuple[Compiled, Compiled]:
                         _inside(left + across, image.shape[2]),
                         uintp((line * PATCH + across) * PATCHES + slot),
                     )
-                    is_bend = stacked and source == _BEND
-                    memory[at] = (
-                        _bend(image, noise, taps, trust[0], depth, plane, y, x) if is_bend else pixels[y, x]
-                    )
+                    memory[at] = pixels[y, x]
             clear(tile)
             add_product(memory, COEFFICIENTS, analysis, 0, patches, tile)
             put_back(tile, memory, 0)

@@ -1,6 +1,7 @@
 """What `sparsenb.kernels.cpu.ops` offers, on a GPU."""
 
 from sparsenb.kernels.cuda.cascade import run_stage
+from sparsenb.kernels.cuda.motion import find_bend, find_motion
 from sparsenb.kernels.cuda.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cuda.pyramid import double, halve
 from sparsenb.kernels.cuda.runtime import arrays as xp
@@ -13,6 +14,8 @@ __all__ = [
     "double",
     "even_out",
     "fill_holes",
+    "find_bend",
+    "find_motion",
     "halve",
     "linearise",
     "measure_cells",

@@ -12,25 +12,37 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsenb.geometry.tiling import within
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cascade_stage import Span
 from sparsenb.kernels.devices import choose
 from sparsenb.kernels.formulas.cascade import STRIDE
 from sparsenb.methods.base import Planes, Reach, slab_depth
+from sparsenb.methods.learned import motion
 from sparsenb.methods.learned.weights import fit_to_noise, load_stages
 from sparsenb.support.array_types import Floats
 
-_ALIGNMENT = 16  # the stride of the coarsest level
+_ALIGNMENT = 16  # the stride of the coarsest level, and the side of a region that is followed
+_FOLLOWING_LEVELS = 2  # at a quarter of the size, motion is slight and following it would widen the halo most
+_ALONE_SHARE = 0.75  # the two sets of weights err differently, so a blend is as good as the better one
+
+
+class _Extent(NamedTuple):
+    """A stage's pixels along one axis of the plane."""
+
+    written: Span
+    analysed: range
+    read: range  # in the neighbouring planes, wherever the scene may have been
 
 
 def _patch_count(side: int) -> int:
     return -(-side // STRIDE) + 2
 
 
-def _trace(name: str, axis: int, start: int, stop: int, side: int) -> list[tuple[Span, range]]:
-    """Back from the core along Y (0) or X (1): what each stage must write, and the pixels that it reads."""
+def _trace(name: str, axis: int, start: int, stop: int, side: int) -> list[_Extent]:
+    """Back from the core along Y (0) or X (1), stage by stage."""
     traced, level = [], 0
-    for stage in reversed(load_stages(name)):
+    for stage, radius in zip(load_stages(name)[::-1], _radii(name)[::-1], strict=True):
         if stage["level"] > level:
             level, side = level + 1, (side + 1) // 2
             start, stop = max((start - 1) // 2, 0), min(stop // 2 + 1, side)
@@ -43,8 +55,10 @@ def _trace(name: str, axis: int, start: int, stop: int, side: int) -> list[tuple
             STRIDE * (max(span.first - 1, 0) - 1) - shift,
             STRIDE * min(last + 1, patches) - shift + STRIDE,
         )
-        start, stop = max(start, 0), min(stop, side)
-        traced.append((span, range(start, stop)))
+        analysed = range(max(start, 0), min(stop, side))
+        margin = motion.margin(radius, level) if _follows(name, level) else 0
+        start, stop = max(start - margin, 0), min(stop + margin, side)
+        traced.append(_Extent(span, analysed, range(start, stop)))
     return traced[::-1]
 
 
@@ -56,16 +70,36 @@ def _radii(name: str) -> list[int]:
     return [len(stage.get("taps", ())) for stage in load_stages(name)]
 
 
+def _follows(name: str, level: int = 0) -> bool:
+    """Whether the stages of a level follow motion. Bands have none."""
+    return name.endswith("-stack") and level < _FOLLOWING_LEVELS
+
+
+def _for_planes(name: str) -> str:
+    return name.replace("-stack", "-plane")
+
+
+def _needed(name: str, axis: int, start: int, stop: int, side: int) -> tuple[int, int]:
+    """The pixels along an axis that the result from `start` to `stop` depends on."""
+    bounds = []
+    for level, extent in zip(_levels(name), _trace(name, axis, start, stop, side), strict=True):
+        bounds += [extent.read.start << level, extent.read.stop << level]
+        if _follows(name, level):
+            bounds += [
+                (extent.analysed.start << level) - motion.REACH,
+                (extent.analysed.stop << level) + motion.REACH,
+            ]
+    return min(bounds), max(bounds)
+
+
 @cache
 def reach(name: str) -> Reach:
-    scale, start, halo = 2 ** _levels(name)[0], 64 * _ALIGNMENT, 0
+    start, halo = 64 * _ALIGNMENT, 0
     for axis in (0, 1):
         for width in range(1, _ALIGNMENT + 1):  # a narrow core at the image's edge mirrors further back
-            halo = max(
-                halo, start - scale * _trace(name, axis, start, start + width, start + width)[0][1].start
-            )
+            halo = max(halo, start - _needed(name, axis, start, start + width, start + width)[0])
         stop = start + _ALIGNMENT
-        halo = max(halo, scale * _trace(name, axis, start, stop, 2 * start)[0][1].stop - stop)
+        halo = max(halo, _needed(name, axis, start, stop, 2 * start)[1] - stop)
     halo = math.ceil(halo / _ALIGNMENT) * _ALIGNMENT  # so that a block's own grid is the global one
     return Reach((sum(_radii(name)), halo, halo), (1, _ALIGNMENT, _ALIGNMENT))
 
@@ -77,6 +111,7 @@ class _Rings(NamedTuple):
     hidden: list[tuple[int, ...]]  # for each level
     outputs: list[tuple[int, ...]]  # for each stage
     enlarged: dict[int, tuple[int, ...]]  # the input of each stage that follows a coarser one
+    bends: list[tuple[int, ...]]  # for each level, in a stack
 
 
 def _rings(name: str, shape: tuple[int, ...], slab: int) -> _Rings:
@@ -94,14 +129,20 @@ def _rings(name: str, shape: tuple[int, ...], slab: int) -> _Rings:
         hidden.append((planes, *map(_patch_count, grid), width))
     outputs = [ring(level, 2 * radius) for level, radius in zip(levels, [*radii[1:], 0], strict=True)]
     finer = [index for index in range(1, len(levels)) if levels[index] != levels[index - 1]]
-    return _Rings(image, hidden, outputs, {index: ring(levels[index], 2 * radii[index]) for index in finer})
+    enlarged = {index: ring(levels[index], 2 * radii[index]) for index in finer}
+    return _Rings(
+        image, hidden, outputs, enlarged, [ring(level, 0) for level in range(len(image)) if any(radii)]
+    )
 
 
 @lru_cache(1024)  # choosing a tile asks again and again
 def ring_bytes(name: str, shape: tuple[int, ...], device: str) -> int:
     """What `run` holds for a block of this shape, beside its result."""
     rings = _rings(name, shape, slab_depth(shape, device))
-    return 4 * sum(map(math.prod, (*rings.image, *rings.hidden, *rings.outputs, *rings.enlarged.values())))
+    shapes = *rings.image, *rings.hidden, *rings.outputs, *rings.enlarged.values(), *rings.bends
+    # Finding motion takes less than denoising planes alone, and never at the same time.
+    alone = ring_bytes(_for_planes(name), rings.bends[0], device) if _follows(name) else 0
+    return 4 * sum(map(math.prod, shapes)) + alone
 
 
 def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.float64], device: str) -> Floats:
@@ -115,6 +156,8 @@ def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.floa
     inputs = [ops.zeros(1, *pyramid[-1].shape[1:]), *outputs[:-1]]
     for index, shape in rings.enlarged.items():
         inputs[index] = ops.empty(*shape)
+    bends = [ops.empty(*shape) for shape in rings.bends]
+    moves = motion.Motion(pyramid[0], depth, lags, ops) if _follows(name) else None
 
     wanted = range(depth)[core[0]]
     result = ops.empty(len(wanted), *(part.stop - part.start for part in core[1:]))
@@ -123,6 +166,8 @@ def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.floa
         if arriving := range(admitted, min(front + slab, end)):
             _admit(image, arriving, pyramid, ops)
             admitted = arriving.stop
+            if moves:
+                moves.extend(arriving)
         for index, level in enumerate(levels):
             margin, first = sum(radii[index + 1 :]), front - sum(radii[: index + 1])
             planes = range(
@@ -130,16 +175,30 @@ def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.floa
             )
             if not planes:
                 continue
+            w, ys, xs, bend = weights[index], rows[index], columns[index], (bends or pyramid)[level]
+            if bends:
+                shifts = moves.shifts if moves and _follows(name, level) else None
+                box = planes, ys.analysed, xs.analysed
+                ops.find_bend(
+                    pyramid[level], inputs[index], w.taps, w.trust[0], box, depth, shifts, level, bend
+                )
             carried = hidden[levels[index - 1] if index else level + 1]
-            spans = rows[index][0], columns[index][0]
-            arrays = pyramid[level], inputs[index], carried, outputs[index], hidden[level]
-            ops.run_stage(*arrays, weights[index], planes, depth, spans)
+            arrays = pyramid[level], inputs[index], bend, carried, outputs[index], hidden[level]
+            ops.run_stage(*arrays, w, planes, (ys.written, xs.written))
             if index + 1 in rings.enlarged:
                 ops.double(
-                    outputs[index], inputs[index + 1], planes, rows[index + 1][1], columns[index + 1][1]
+                    outputs[index], inputs[index + 1], planes, rows[index + 1].read, columns[index + 1].read
                 )
         for plane in planes:
             result[plane - wanted.start] = outputs[-1][plane % len(outputs[-1])][core[1:]]
+        if moves and planes and (alone := moves.unmatched(planes, core[1:])):
+            window, is_alone = alone
+            pixels = pyramid[0][ops.xp.arange(planes.start, planes.stop) % len(pyramid[0])]
+            own = run(_for_planes(name), pixels, (slice(None), *window), lags, device)
+            noise = result[
+                planes.start - wanted.start : planes.stop - wanted.start, *within(window, core[1:])
+            ]
+            ops.xp.copyto(noise, noise + np.float32(_ALONE_SHARE) * (own - noise), where=is_alone)
     return result
 
 

@@ -1,0 +1,220 @@
+"""Finding where each region of a plane went in the next, and following it. A region is 16×16 pixels.
+
+Both planes are blurred. A region's *match* is 16×16 numbers: the cost of each whole shift, from -7 to 7 along
+both axes, and in the last row what noise alone would give. Matches add up, so a sum of them is a window's.
+
+`motion` is a ring of (plane, row, column, 3) integers: the shift from the plane before along Y and X, in
+`PHASES` to a pixel, and the evidence for it. The thresholds come from drawn movies and volumes.
+"""
+
+import math
+
+import numpy as np
+
+from sparsenb.kernels.jit import formula
+from sparsenb.support.array_types import Array, Floats
+
+REGION = 16
+SEARCH = 7  # pixels each way
+SHIFTS = 2 * SEARCH + 1
+STEP = 2  # between the pixels that are compared
+BORDER = 10  # pixels at the plane's edges that are not compared, so that no shift or blur leaves it
+NEAR, WIDE = 1, 3  # regions each way in the two windows
+BLUR = np.array([1, 4, 6, 4, 1], np.float32) / 16
+
+# The evidence. A stage follows a region where it adds up to `CLEAR` over the planes that the stage reads.
+# Something that blinks may look like a move in the near window, but seldom twice in a row.
+LOST, UNCLEAR, LOCAL, CLEAR = -1, 0, 1, 2
+
+PHASES, TAPS = 32, 6
+BEFORE = TAPS // 2 - 1  # taps that come before the pixel at or below a place
+_DISTANCES = np.arange(TAPS) - BEFORE - np.arange(PHASES)[:, None] / PHASES
+_WINDOWED = np.sinc(_DISTANCES) * np.sinc(_DISTANCES / (TAPS // 2))
+LANCZOS = (_WINDOWED / _WINDOWED.sum(1, keepdims=True)).astype(np.float32)  # (phase, tap)
+
+# A match's last row: how many pixels were compared, and how many of them differ at rest; the earlier plane's
+# energy beyond its noise; the cost of noise alone; the least cost; and that cost's variance.
+_COUNT, _APART, _DETAIL, _FLOOR, _LEFT, _SCATTER = range(6)
+
+_ZERO, _QUARTER, _HALF, _ONE, _TWO = map(np.float32, (0, 0.25, 0.5, 1, 2))
+_VOTE = np.float32(0.03)  # no region weighs more than one whose contrast has 1 / 0.03 of the noise's energy
+_STIFFNESS = np.float32(0.05)  # the price of a shift of 1 px, in sigmas. It stops sliding along edges
+_LARGEST_FRACTION = np.float32(0.75)
+_WIDE_SIGMAS, _NEAR_SIGMAS, _REFINING_SIGMAS = map(np.float32, (3, 4, 2))
+_FOUND_BELOW, _LOST_ABOVE = map(np.float32, (0.5, 0.9))  # shares of a window's detail that stay unexplained
+_APART_VARIANCES = np.float32(2 * 3**2)  # a difference of 3 sigmas
+_CORRELATION_SPAN = np.float32(4 / math.pi)  # times the area: the squared shift at which costs decorrelate
+
+
+@formula
+def blur(a: float, b: float, c: float, d: float, e: float) -> float:
+    return BLUR[0] * ((a + e) + BLUR[1] / BLUR[0] * (b + d) + BLUR[2] / BLUR[0] * c)
+
+
+@formula
+def compared(region: int, side: int) -> tuple[int, int]:
+    """The start and stop of a region's compared pixels along an axis."""
+    return max(REGION * region, BORDER), min(REGION * (region + 1), side - BORDER)
+
+
+@formula
+def weigh(before: Floats, after: Floats, row: int, column: int, variance: float, match: Floats) -> None:
+    """Finish a match whose costs are in place, given the blurred planes and their noise's variance.
+
+    Dividing by the least cost gives little weight to a region that matches nowhere, such as a flash.
+    """
+    (top, bottom), (left, right) = compared(row, before.shape[0]), compared(column, before.shape[1])
+    count = total = squares = apart = _ZERO
+    for y in range(top, bottom, STEP):
+        for x in range(left, right, STEP):
+            value, change = before[y, x] - before[top, left], after[y, x] - before[y, x]
+            count, total, squares = count + _ONE, total + value, squares + value * value
+            apart += min(change * change / (_APART_VARIANCES * variance), _ONE)
+    for index in range(REGION):
+        match[SHIFTS, index] = _ZERO
+    freedom = max(count - _ONE, _ONE)
+    floor, least, mean = _TWO * variance * freedom, match[0, 0], _ZERO
+    for down in range(SHIFTS):
+        row_least, row_sum = match[down, 0], _ZERO
+        for across in range(SHIFTS):
+            row_least, row_sum = min(row_least, match[down, across]), row_sum + match[down, across]
+        least, mean = min(least, row_least), mean + row_sum / np.float32(SHIFTS**2)
+    least = max(least, floor)
+    weight = freedom / (least + _VOTE * max(mean - least, _ZERO)) if count > _ONE else _ZERO
+    for down in range(SHIFTS):
+        for across in range(REGION):
+            match[down, across] *= weight
+    match[SHIFTS, _COUNT], match[SHIFTS, _APART] = count, apart
+    match[SHIFTS, _DETAIL] = weight * (squares - total * total / max(count, _ONE) - _HALF * floor)
+    match[SHIFTS, _FLOOR], match[SHIFTS, _LEFT] = weight * floor, weight * least
+    match[SHIFTS, _SCATTER] = weight * least * weight * least / freedom
+
+
+@formula
+def _parabola(costs: Floats, y: int, x: int) -> tuple[float, float, float, float, float]:
+    """The slopes and the second derivatives at an entry: y, x, yy, xx and xy."""
+    corners = costs[y + 1, x + 1] + costs[y - 1, x - 1] - costs[y + 1, x - 1] - costs[y - 1, x + 1]
+    return (
+        _HALF * (costs[y + 1, x] - costs[y - 1, x]),
+        _HALF * (costs[y, x + 1] - costs[y, x - 1]),
+        costs[y + 1, x] + costs[y - 1, x] - _TWO * costs[y, x],
+        costs[y, x + 1] + costs[y, x - 1] - _TWO * costs[y, x],
+        _QUARTER * corners,
+    )
+
+
+@formula
+def _cost_at(costs: Floats, dy: float, dx: float) -> float:
+    y = min(max(int(dy + np.float32(SEARCH) + _HALF), 1), SHIFTS - 2)
+    x = min(max(int(dx + np.float32(SEARCH) + _HALF), 1), SHIFTS - 2)
+    slope_y, slope_x, yy, xx, xy = _parabola(costs, y, x)
+    u, v = dy - np.float32(y - SEARCH), dx - np.float32(x - SEARCH)
+    return costs[y, x] + u * (slope_y + _HALF * yy * u + xy * v) + v * (slope_x + _HALF * xx * v)
+
+
+@formula
+def _spread(match: Floats, area: float) -> float:
+    """The standard deviation that noise gives to the difference of two unrelated costs."""
+    return np.float32(math.sqrt(_TWO * match[SHIFTS, _SCATTER] * area / np.float32(STEP**2)))
+
+
+@formula
+def _best_shift(match: Floats, dy: float, dx: float, area: float) -> tuple[float, float]:
+    """The cheapest shift, with a price on the distance from (dy, dx)."""
+    price, least, y, x = _STIFFNESS * _spread(match, area), np.float32(math.inf), SEARCH, SEARCH
+    for down in range(1, SHIFTS - 1):
+        u = np.float32(down - SEARCH) - dy
+        for across in range(1, SHIFTS - 1):
+            v = np.float32(across - SEARCH) - dx
+            cost = match[down, across] + price * (u * u + v * v)
+            if cost < least:
+                least, y, x = cost, down, across
+    whole_y, whole_x = np.float32(y - SEARCH), np.float32(x - SEARCH)
+    slope_y, slope_x, yy, xx, xy = _parabola(match, y, x)
+    slope_y, slope_x = slope_y + _TWO * price * (whole_y - dy), slope_x + _TWO * price * (whole_x - dx)
+    yy, xx = yy + _TWO * price, xx + _TWO * price
+    determinant = yy * xx - xy * xy
+    if not (determinant > _ZERO and yy > _ZERO):
+        return whole_y, whole_x
+    u, v = (xy * slope_x - xx * slope_y) / determinant, (xy * slope_y - yy * slope_x) / determinant
+    most = _LARGEST_FRACTION
+    return whole_y + min(max(u, -most), most), whole_x + min(max(v, -most), most)
+
+
+@formula
+def _is_better(
+    match: Floats, new: tuple[float, float], old: tuple[float, float], area: float, sigmas: float, first: bool
+) -> bool:
+    """Whether the new shift explains most of the detail, and gains more than chance would.
+
+    The `first` move from rest must also explain most of what changed, which it does not in a volume.
+    """
+    cost = _cost_at(match, new[0], new[1])
+    gain, unexplained = _cost_at(match, old[0], old[1]) - cost, cost - match[SHIFTS, _FLOOR]
+    if gain <= _ZERO or (first and gain <= unexplained):
+        return False
+    squared = (new[0] - old[0]) * (new[0] - old[0]) + (new[1] - old[1]) * (new[1] - old[1])
+    # Noise meets noise in the first term, and the scene in the second.
+    chance = squared / (squared + _CORRELATION_SPAN * area) + gain / match[SHIFTS, _LEFT]
+    is_significant = gain > sigmas * _spread(match, area) * np.float32(math.sqrt(chance))
+    return is_significant and unexplained < _FOUND_BELOW * match[SHIFTS, _DETAIL]
+
+
+@formula
+def _is_lost(match: Floats) -> bool:
+    """Whether the planes show different things: neither predicts the other, and most pixels differ."""
+    unexplained = match[SEARCH, SEARCH] - match[SHIFTS, _FLOOR]
+    is_unrelated = unexplained > max(match[SHIFTS, _FLOOR], _LOST_ABOVE * match[SHIFTS, _DETAIL])
+    return is_unrelated and match[SHIFTS, _APART] > _HALF * match[SHIFTS, _COUNT]
+
+
+@formula
+def choose_shift(wide: Floats, near: Floats, area: float, motion: Array) -> None:
+    """Write a region's shift and evidence, from the matches of its two windows.
+
+    `area` is the number of pixels over which the blurred noise is alike.
+    """
+    rest = _ZERO, _ZERO
+    shift, evidence = _best_shift(wide, _ZERO, _ZERO, area) if wide[SHIFTS, _LEFT] > _ZERO else rest, UNCLEAR
+    if _is_better(wide, shift, rest, area, _WIDE_SIGMAS, True):
+        evidence = CLEAR
+        own = _best_shift(near, shift[0], shift[1], area)
+        if _is_better(near, own, shift, area, _REFINING_SIGMAS, False):
+            shift = own
+    else:
+        own = _best_shift(near, _ZERO, _ZERO, area)
+        if _is_better(near, own, rest, area, _NEAR_SIGMAS, True):
+            shift, evidence = own, LOCAL
+        elif _is_lost(wide):
+            evidence = LOST
+    motion[0] = math.floor(shift[0] * np.float32(PHASES) + _HALF)
+    motion[1] = math.floor(shift[1] * np.float32(PHASES) + _HALF)
+    motion[2] = evidence
+
+
+@formula
+def survey(motion: Array, first: int, stop: int, row: int, column: int) -> tuple[bool, bool]:
+    """Whether a region moves among these planes, and whether it is lost between any two of them."""
+    total, is_lost = 0, False
+    for plane in range(first + 1, stop):
+        evidence = motion[plane % len(motion), row, column, 2]
+        total, is_lost = total + max(evidence, UNCLEAR), is_lost or evidence == LOST
+    return total >= CLEAR, is_lost
+
+
+@formula
+def farthest(radius: int) -> int:
+    """The pixels that a region is followed for, over so many planes: 3 a plane, and any single shift."""
+    return max(SEARCH, 3 * radius + 1)
+
+
+@formula
+def follow(
+    motion: Array, plane: int, other: int, row: int, column: int, moves: bool, radius: int, level: int
+) -> tuple[bool, int, int]:
+    """Whether a region of `plane` is found in `other`, and how far away, in phases of that pyramid level."""
+    is_found, dy, dx, sign = True, 0, 0, int(moves) if other > plane else -int(moves)
+    for later in range(min(plane, other) + 1, max(plane, other) + 1):
+        step = motion[later % len(motion), row, column]
+        is_found, dy, dx = is_found and step[2] != LOST, dy + sign * int(step[0]), dx + sign * int(step[1])
+    return is_found and max(abs(dy), abs(dx)) <= PHASES * farthest(radius), dy >> level, dx >> level

@@ -1,0 +1,55 @@
+"""Where the regions of a stack's planes move from one plane to the next."""
+
+import numpy as np
+from scipy import ndimage
+
+from sparsenb.geometry.tiling import Window
+from sparsenb.kernels import Kernels
+from sparsenb.kernels.formulas.motion import BLUR, LOST, REGION, TAPS, WIDE, farthest
+from sparsenb.support.array_types import Doubles, Floats, Mask
+
+REACH = (WIDE + 1) * REGION  # beyond a region, the pixels that decide its shift
+
+
+def margin(radius: int, level: int) -> int:
+    """How far aside neighbours up to `radius` planes away are read, in pixels of a pyramid level."""
+    return -(-farthest.py_func(radius) >> level) + TAPS // 2
+
+
+class Motion:
+    """The shifts in a ring of planes, from a stack of `depth` whose noise has the autocovariance `lags`."""
+
+    def __init__(self, image: Floats, depth: int, lags: Doubles, ops: Kernels) -> None:
+        self._image, self._depth, self._ops, self._has_planes = image, depth, ops, False
+        planes, *sides = image.shape
+        self.shifts = ops.xp.zeros((planes, *(-(-side // REGION) for side in sides), 3), np.int16)
+        for axis in (0, 0, 1, 1):
+            lags = ndimage.convolve1d(lags, BLUR, axis, mode="constant")
+        self._variance, self._area = lags[7, 7], (lags**2).sum() / lags[7, 7] ** 2
+
+    def extend(self, planes: range) -> None:
+        """Take in the next planes, which have just entered the ring."""
+        with_one_before = planes if self._has_planes else planes[1:]
+        self._ops.find_motion(self._image, with_one_before, self._variance, self._area, self.shifts)
+        self._has_planes = True
+
+    def unmatched(self, planes: range, core: Window) -> tuple[Window, Mask] | None:
+        """The (Y, X) window around the pixels of `core` that match neither neighbour, and those pixels."""
+        xp = self._ops.xp
+        later = xp.arange(planes.start, planes.stop + 1)
+        is_lost = self.shifts[later % len(self.shifts), :, :, 2] == LOST
+        is_lost |= ((later == 0) | (later == self._depth))[:, None, None]
+        is_alone = is_lost[:-1] & is_lost[1:]
+        if not is_alone.any():
+            return None
+        rows, columns = (xp.arange(part.start, part.stop) // REGION for part in core)
+        pixels = is_alone.take(rows, 1).take(columns, 2)
+        ys, xs = (xp.flatnonzero(pixels.any(others)) for others in ((0, 2), (0, 1)))
+        if not len(ys):
+            return None
+        inner = [slice(int(places[0]), int(places[-1]) + 1) for places in (ys, xs)]
+        window = tuple(
+            slice(part.start + own.start, part.start + own.stop)
+            for part, own in zip(core, inner, strict=True)
+        )
+        return window, pixels[:, *inner]
