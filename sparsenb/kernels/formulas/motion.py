@@ -14,6 +14,8 @@ import numpy as np
 from sparsenb.kernels.jit import formula
 from sparsenb.support.array_types import Array, Floats
 
+Shift = tuple[float, float]  # pixels along Y and X
+
 REGION = 16
 SEARCH = 7  # pixels each way
 SHIFTS = 2 * SEARCH + 1
@@ -23,8 +25,8 @@ NEAR, WIDE = 1, 3  # regions each way in the two windows
 BLUR = np.array([1, 4, 6, 4, 1], np.float32) / 16
 
 # The evidence. A stage follows a region where it adds up to `CLEAR` over the planes that the stage reads.
-# Something that blinks may look like a move in the near window, but seldom twice in a row.
-LOST, UNCLEAR, LOCAL, CLEAR = -1, 0, 1, 2
+# The near window alone makes a move only likely: what blinks may look like one, but seldom twice in a row.
+LOST, UNCLEAR, LIKELY, CLEAR = -1, 0, 1, 2
 
 PHASES, TAPS = 32, 6
 BEFORE = TAPS // 2 - 1  # taps that come before the pixel at or below a place
@@ -40,7 +42,8 @@ _ZERO, _QUARTER, _HALF, _ONE, _TWO = map(np.float32, (0, 0.25, 0.5, 1, 2))
 _VOTE = np.float32(0.03)  # no region weighs more than one whose contrast has 1 / 0.03 of the noise's energy
 _STIFFNESS = np.float32(0.05)  # the price of a shift of 1 px, in sigmas. It stops sliding along edges
 _LARGEST_FRACTION = np.float32(0.75)
-_WIDE_SIGMAS, _NEAR_SIGMAS, _REFINING_SIGMAS = map(np.float32, (3, 4, 2))
+_CLEAR_SIGMAS, _LIKELY_SIGMAS = np.float32(3.5), np.float32(2.6)
+_OWN_SIGMAS = np.float32(1.8)  # for a moving region to keep its own shift, and not the wide window's
 _FOUND_BELOW, _LOST_ABOVE = map(np.float32, (0.5, 0.9))  # shares of a window's detail that stay unexplained
 _APART_VARIANCES = np.float32(2 * 3**2)  # a difference of 3 sigmas
 _CORRELATION_SPAN = np.float32(4 / math.pi)  # times the area: the squared shift at which costs decorrelate
@@ -104,7 +107,8 @@ def _parabola(costs: Floats, y: int, x: int) -> tuple[float, float, float, float
 
 
 @formula
-def _cost_at(costs: Floats, dy: float, dx: float) -> float:
+def _cost_at(costs: Floats, shift: Shift) -> float:
+    dy, dx = shift
     y = min(max(int(dy + np.float32(SEARCH) + _HALF), 1), SHIFTS - 2)
     x = min(max(int(dx + np.float32(SEARCH) + _HALF), 1), SHIFTS - 2)
     slope_y, slope_x, yy, xx, xy = _parabola(costs, y, x)
@@ -119,9 +123,10 @@ def _spread(match: Floats, area: float) -> float:
 
 
 @formula
-def _best_shift(match: Floats, dy: float, dx: float, area: float) -> tuple[float, float]:
-    """The cheapest shift, with a price on the distance from (dy, dx)."""
-    price, least, y, x = _STIFFNESS * _spread(match, area), np.float32(math.inf), SEARCH, SEARCH
+def _best_shift(match: Floats, start: Shift, area: float) -> Shift:
+    """The cheapest shift, with a price on the distance from `start`."""
+    (dy, dx), price = start, _STIFFNESS * _spread(match, area)
+    least, y, x = match[SEARCH, SEARCH] + price * (dy * dy + dx * dx), SEARCH, SEARCH
     for down in range(1, SHIFTS - 1):
         u = np.float32(down - SEARCH) - dy
         for across in range(1, SHIFTS - 1):
@@ -142,22 +147,23 @@ def _best_shift(match: Floats, dy: float, dx: float, area: float) -> tuple[float
 
 
 @formula
-def _is_better(
-    match: Floats, new: tuple[float, float], old: tuple[float, float], area: float, sigmas: float, first: bool
-) -> bool:
-    """Whether the new shift explains most of the detail, and gains more than chance would.
+def _sigmas_gained(match: Floats, new: Shift, old: Shift, area: float, from_rest: bool) -> float:
+    """How far the new shift beats the old beyond chance, or 0 if it leaves most of the detail unexplained.
 
-    The `first` move from rest must also explain most of what changed, which it does not in a volume.
+    A move from rest must also explain most of what changed, which it does not in a volume.
     """
-    cost = _cost_at(match, new[0], new[1])
-    gain, unexplained = _cost_at(match, old[0], old[1]) - cost, cost - match[SHIFTS, _FLOOR]
-    if gain <= _ZERO or (first and gain <= unexplained):
-        return False
+    cost = _cost_at(match, new)
+    gain, unexplained = _cost_at(match, old) - cost, cost - match[SHIFTS, _FLOOR]
+    if (
+        gain <= max(unexplained if from_rest else _ZERO, _ZERO)
+        or unexplained >= _FOUND_BELOW * match[SHIFTS, _DETAIL]
+    ):
+        return _ZERO
     squared = (new[0] - old[0]) * (new[0] - old[0]) + (new[1] - old[1]) * (new[1] - old[1])
-    # Noise meets noise in the first term, and the scene in the second.
-    chance = squared / (squared + _CORRELATION_SPAN * area) + gain / match[SHIFTS, _LEFT]
-    is_significant = gain > sigmas * _spread(match, area) * np.float32(math.sqrt(chance))
-    return is_significant and unexplained < _FOUND_BELOW * match[SHIFTS, _DETAIL]
+    apart = squared / (squared + _CORRELATION_SPAN * area)
+    # Noise meets noise, which counts double for a far shift, the best of many. It also meets the scene.
+    chance = apart * (_ONE + apart) + gain / match[SHIFTS, _LEFT]
+    return gain / (_spread(match, area) * np.float32(math.sqrt(chance)))
 
 
 @formula
@@ -175,18 +181,15 @@ def choose_shift(wide: Floats, near: Floats, area: float, motion: Array) -> None
     `area` is the number of pixels over which the blurred noise is alike.
     """
     rest = _ZERO, _ZERO
-    shift, evidence = _best_shift(wide, _ZERO, _ZERO, area) if wide[SHIFTS, _LEFT] > _ZERO else rest, UNCLEAR
-    if _is_better(wide, shift, rest, area, _WIDE_SIGMAS, True):
-        evidence = CLEAR
-        own = _best_shift(near, shift[0], shift[1], area)
-        if _is_better(near, own, shift, area, _REFINING_SIGMAS, False):
-            shift = own
-    else:
-        own = _best_shift(near, _ZERO, _ZERO, area)
-        if _is_better(near, own, rest, area, _NEAR_SIGMAS, True):
-            shift, evidence = own, LOCAL
-        elif _is_lost(wide):
-            evidence = LOST
+    shift = _best_shift(wide, rest, area)
+    sigmas = _sigmas_gained(wide, shift, rest, area, True)
+    evidence = CLEAR if sigmas > _CLEAR_SIGMAS else LIKELY if sigmas > _LIKELY_SIGMAS else UNCLEAR
+    start = shift if evidence else rest
+    own = _best_shift(near, start, area)
+    if _sigmas_gained(near, own, start, area, not evidence) > (_OWN_SIGMAS if evidence else _CLEAR_SIGMAS):
+        shift, evidence = own, max(evidence, LIKELY)
+    if not evidence and _is_lost(wide):
+        evidence = LOST
     motion[0] = math.floor(shift[0] * np.float32(PHASES) + _HALF)
     motion[1] = math.floor(shift[1] * np.float32(PHASES) + _HALF)
     motion[2] = evidence
