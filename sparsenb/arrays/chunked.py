@@ -7,6 +7,7 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.array.core import concatenate3
 from dask.delayed import Delayed
 from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
@@ -46,11 +47,23 @@ def plan_for(job: Job, array: da.Array) -> Delayed:
         return plan
     seen = _cut(array, glimpse)
     survey = _delayed(f"{name}-glimpse", (Survey.after_glimpse, name, _keys(seen)), [plan, *seen])
-    # The graph cannot know whether the runs are needed. They are loaded once they can be added or dropped.
-    for number, run in enumerate(_cut(bind(array, survey, seed=survey.key), runs)):
-        survey = _delayed(f"{name}-run-{number}", (Survey.with_run, survey.key, *_keys([run])), [survey, run])
+    # A graph cannot know if the runs are needed. They are loaded once that is known, and dropped if not.
+    later, first = bind(array, survey, seed=survey.key), survey
+    for number, window in enumerate(runs):
+        run = later[window]
+        run = da.map_blocks(_if_surveyed, run, first, meta=run._meta)
+        task = (_with_run, survey.key, run.__dask_keys__())
+        survey = _delayed(f"{name}-run-{number}", task, [survey, run])
     task = (after_survey, name, _keys(windows), survey.key)
     return _delayed(f"{name}-surveyed", task, [plan, survey, *windows])
+
+
+def _if_surveyed(chunk: np.ndarray, survey: Survey) -> np.ndarray | None:
+    return chunk if survey else None
+
+
+def _with_run(survey: Survey, chunks: list[Any]) -> Survey:
+    return survey.with_run(concatenate3(chunks)) if survey else survey
 
 
 def _cut(array: da.Array, windows: Sequence[Window]) -> list[da.Array]:

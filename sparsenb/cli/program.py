@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import click
 
+from sparsenb.cli.calibrate import calibrate
 from sparsenb.cli.demo import demo
 from sparsenb.cli.denoise import denoise
 from sparsenb.cli.imagej import imagej
@@ -22,7 +23,7 @@ logger = logging.getLogger("sparsenb")
 
 
 @click.group(
-    commands=[denoise, inspect, demo, learn, view, imagej],
+    commands=[denoise, inspect, calibrate, demo, learn, view, imagej],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="sparsenb")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +24,13 @@ from sparsenb.noise.estimate.calm import calm_noise
 from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.noise.model import NoiseModel
-from sparsenb.noise.pixel_maps import PixelMaps
+from sparsenb.noise.pixel_maps import MAPPED_LEVELS, PixelMaps
 from sparsenb.patterns.lines.measuring import line_sigmas
 from sparsenb.patterns.lines.removal import LineRemoval
 from sparsenb.patterns.sensor import corrected_sample
 from sparsenb.support.array_types import Array, Floats, Integers
 
 _NOT_CHOSEN = "it was left out when the noise was measured"
-_ANY_LEVEL = (0.01, 100)
 _NOT_CALM = "the calm region shows no noise, so the whole image was measured"
 
 
@@ -62,12 +61,15 @@ def surveyed(
 
 def after_survey(plan: Plan, windows: Sequence[Array], survey: Survey) -> Plan:
     """Plan again if the survey has found a pattern, since the noise is less without it."""
-    found = survey.maps(_denoised_plane)
+    found = survey.maps(partial(_denoised_plane, lines="lines" in plan.job.settings.patterns))
     return plan_from_sample(plan.job, windows, found) if found else plan
 
 
-def _denoised_plane(plane: Floats, noise: ChannelNoise) -> Floats:
-    settings = Settings(noise=NoiseModel((noise,)), bands=[0], guess_fill=False, patterns=False, device="cpu")
+def _denoised_plane(plane: Floats, noise: ChannelNoise, *, lines: bool) -> Floats:
+    patterns = ["lines"] * lines
+    settings = Settings(
+        noise=NoiseModel((noise,)), bands=[0], guess_fill=False, patterns=patterns, device="cpu"
+    )
     plan = make_plan(Job.create(plane.shape, plane.dtype, settings), plane.__getitem__)
     return denoise_tile(plan, plane.__getitem__, whole(plane.shape))
 
@@ -216,7 +218,7 @@ def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) ->
     if noise.replication:  # a few equal pixels make such a square, once they are enlarged
         rule = replace(rule, guess_fill=False)
     if band.maps and band.maps.is_uneven and not (noise.levels or noise.replication):
-        noise = replace(noise, levels=_ANY_LEVEL)  # the maps say which
+        noise = replace(noise, levels=MAPPED_LEVELS)
     if band.lines and not noise.is_radar and noise.kind != "none":
         noise = replace(noise, **{f"{kind}_sigma": sigma for kind, sigma in band.lines.sigmas.items()})
     roughness = sample.roughness if job.settings.hot_pixels else 0.0

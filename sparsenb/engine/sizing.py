@@ -12,6 +12,7 @@ from sparsenb.engine.job import JOINT_MARGIN, Job
 from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, FEW_BANDS, MAX_COMPONENTS
 from sparsenb.engine.spectral.residual import RUN
+from sparsenb.engine.survey import survey_bytes
 from sparsenb.geometry import tiling
 from sparsenb.kernels.devices import choose
 from sparsenb.noise.local_check import LOCAL_REACH
@@ -98,7 +99,7 @@ def planning_bytes(job: Job) -> int:
     held = sampled * (8 + job.dtype.itemsize) + 32 * sampled // (channels * bands)  # one band at a time
     if bands > 1:  # which are compared with each other
         held += sampled // channels * (12 + job.dtype.itemsize)
-    return held
+    return held + survey_bytes(job)
 
 
 def piece_shape(job: Job, core: Sequence[int], threads: int = 1) -> Shape:

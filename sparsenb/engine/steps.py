@@ -11,6 +11,7 @@ from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.devices import CPU, choose
 from sparsenb.methods.base import slabs
+from sparsenb.noise.pixel_maps import MAPPED_LEVELS
 from sparsenb.patterns.sensor import regional_variance
 from sparsenb.support.array_types import Array, Floats, Mask
 
@@ -89,7 +90,7 @@ class BandSteps:
     def _calibrated_variance(self, scale: Floats | None, window: Window) -> Floats | None:
         """Each cell's over the model's, if the camera's read noise differs from region to region."""
         maps, stabiliser = self._plan.maps, self.stabiliser
-        if maps is None or not maps.is_uneven:
+        if maps is None or not maps.is_uneven or self._plan.noise.levels != MAPPED_LEVELS:
             return None
         if scale is None:
             scale = self._xp.full(shape_of(window), stabiliser.sigma / stabiliser.unit, np.float32)

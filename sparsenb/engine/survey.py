@@ -10,10 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sparsenb.engine.held import HeldPixels
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import BandPlan, Plan
 from sparsenb.engine.sampling import frame_runs, glimpse_windows
-from sparsenb.geometry.tiling import Window
+from sparsenb.geometry.tiling import Window, shape_of, whole
 from sparsenb.kernels.devices import CPU
 from sparsenb.noise.frame_sums import FrameSums
 from sparsenb.noise.pixel_maps import PixelMaps
@@ -22,6 +23,8 @@ from sparsenb.patterns.fixed.grain import blocks_in
 from sparsenb.support.array_types import Array, Floats, Mask
 
 _GLIMPSED_DOUBT = 2  # standard errors
+_SUMS_BYTES, _FRAME_BYTES, _MAPS_BYTES, _MAPPING_BYTES, _DENOISING_BYTES = 12, 20, 9, 28, 60  # for a pixel
+_MOST_DENOISING_BYTES = 110 * 2**20
 
 
 def windows_to_survey(job: Job) -> tuple[list[Window], list[Window]]:
@@ -29,6 +32,16 @@ def windows_to_survey(job: Job) -> tuple[list[Window], list[Window]]:
     if "fixed" not in job.settings.patterns or not job.settings.strength:
         return [], []
     return glimpse_windows(job.layout), frame_runs(job.layout)
+
+
+def survey_bytes(job: Job) -> int:
+    """About the peak memory of a survey that finds a pattern in every band."""
+    if not (runs := windows_to_survey(job)[1]):
+        return 0
+    plane, run = math.prod(job.layout.canonical_shape[-2:]), math.prod(shape_of(runs[0]))
+    adding = run * (job.dtype.itemsize + 2) + plane * (2 * _SUMS_BYTES * job.band_count + _FRAME_BYTES)
+    mapping = plane * ((_SUMS_BYTES + _MAPS_BYTES) * job.band_count + _MAPPING_BYTES)
+    return max(adding, mapping + min(_DENOISING_BYTES * plane, _MOST_DENOISING_BYTES))
 
 
 class _Tally(NamedTuple):
@@ -94,17 +107,16 @@ class Survey:
         if not self:
             return self
 
-        def frames_of(values: np.ndarray, index: int) -> np.ndarray:
-            view = self.job.layout.view(values)
-            channel, band = divmod(index, view.shape[-4])
-            return view[..., channel, band, :, :, :].reshape(-1, *view.shape[-2:])
+        held = HeldPixels.of(self.job.layout, run, whole(run.shape))
 
-        is_masked = isinstance(run, np.ma.MaskedArray)
-        pixels, mask = (run.data, np.ma.getmaskarray(run)) if is_masked else (CPU.put(run), None)
+        def frames_of(values: np.ndarray, index: int) -> np.ndarray:
+            channel, band = divmod(index, values.shape[-4])
+            return CPU.put(values[..., channel, band, :, :, :]).reshape(-1, *values.shape[-2:])
+
         with np.errstate(all="ignore"):  # missing pixels may hold anything
             tallies = {
                 index: tally.with_run(
-                    frames_of(pixels, index), None if mask is None else frames_of(mask, index)
+                    frames_of(held.pixels, index), None if held.mask is None else frames_of(held.mask, index)
                 )
                 for index, tally in self.tallies.items()
             }

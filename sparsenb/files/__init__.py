@@ -2,5 +2,6 @@
 
 from sparsenb.errors import MetadataWarning
 from sparsenb.files.api import denoise_file, denoise_files
+from sparsenb.files.calibration import calibrate
 
-__all__ = ["MetadataWarning", "denoise_file", "denoise_files"]
+__all__ = ["MetadataWarning", "calibrate", "denoise_file", "denoise_files"]

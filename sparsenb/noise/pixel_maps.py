@@ -16,6 +16,7 @@ from sparsenb.noise.channel import finite_numbers, needs
 from sparsenb.support.array_types import Doubles, Floats, Mask
 
 MOST_MAPPED_PIXELS = 2**26  # in all of a model's channels
+MAPPED_LEVELS = (0.001, 1000.0)  # as a channel's `levels`: any, since the maps say which
 _NUMBERS = ("level", "usual_read_noise")
 _STORED_AS = {"offset": "<f4", "gain": "<f4", "read_noise": "<f4", "bad": "u1"}
 _LEAST_GAIN = 0.25  # of the typical one. A pixel with less is as good as dead
@@ -177,11 +178,11 @@ def trusted(read_noise: Floats, regional: Floats) -> Floats:
 
 def _regional(read_noise: Floats) -> Floats:
     """A harmonic mean, so that scaling each pixel's detail to it keeps the detail's strength."""
-    rough = np.maximum(_over_regions(read_noise), np.float32(1e-3 * read_noise.mean(dtype=float)))
-    return 1 / _over_regions(1 / trusted(read_noise, at_pixels(rough, whole(read_noise.shape))))
+    rough = np.maximum(over_regions(read_noise), np.float32(1e-3 * read_noise.mean(dtype=float)))
+    return 1 / over_regions(1 / trusted(read_noise, at_pixels(rough, whole(read_noise.shape))))
 
 
-def _over_regions(values: Floats) -> Floats:
+def over_regions(values: Floats) -> Floats:
     """For each cell, the median of nearby cells' means. It follows a step, and overlooks a loud pixel."""
     cells = cell_means(values[None], np)[0]
     for axis in (0, 1):

@@ -15,12 +15,13 @@ from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
 
 _BESIDE, _TOUCHING, _NEXT, _OUTER = DISTANCE == 1, DISTANCE < 2, DISTANCE == 2, DISTANCE >= 2
 
-# In sigmas of the mean: the least height of a bad pixel, and of one that proves the sensor to have any.
-_STANDS_OUT, _PLAINLY = 6.0, 8.0
+# In sigmas of the mean: the least height of a likely bad pixel, of a sure one, and of a lone one.
+_STANDS_OUT, _PLAINLY, _ALONE = 6.0, 8.0, 12.0
 # Shares of a peak's height. A spot of s.d. 0.6 px spills 0.25 or more, and one of 0.4 px 0.04.
 _BEADS_SPILL, _MOST_SPILL, _NO_SPILL = 0.2, 0.125, 0.03
 _FLAT, _LEVEL = 0.06, 0.12  # by which the ground around a point scatters, and any one neighbour differs
 _HIGHEST_NEIGHBOUR = 0.6
+_ALIKE = 1.25  # a pixel's variance over its neighbours'
 _MOSTLY = 2 / 3
 FEWEST_SURE, _SURE_SHARE = 4, 0.1
 _MOST_BAD = 0.02  # of all pixels. More are a scene
@@ -46,16 +47,15 @@ class _Peaks:
         ground = _middle(around[:, _BESIDE])
         rise = mean.take(places) - ground
         own, beside = (sums.squares.take(at) / sums.count.take(at) for at in (places, neighbours[:, _BESIDE]))
+        usual = _middle(beside)
         # What shows in only some frames varies by as much as it adds to the mean.
-        kept = (own - np.fmax.reduce(beside, 1) < rise**2 / 2) & (np.isfinite(around[:, _BESIDE]).sum(1) > 1)
-        variance = np.fmax(
-            np.interp(ground, grain.brightness, grain.total), _middle(beside) / sums.count.max()
-        )
+        kept = (own - _ALIKE * usual < rise**2 / 2) & (np.isfinite(around[:, _BESIDE]).sum(1) > 1)
+        variance = np.fmax(np.interp(ground, grain.brightness, grain.total), usual / sums.count.max())
         around = np.nan_to_num(around - ground[:, None]) * np.sign(rise)[:, None]
         return cls(*(values[kept] for values in (places, neighbours, abs(rise), around, np.sqrt(variance))))
 
     def sure(self) -> Mask:
-        """The points on flat ground that spill nothing, if most do so. Otherwise the optics are that sharp."""
+        """The points on flat ground that spill nothing, if most do so. If not, the optics are sharp."""
         height, noise, outer = self.height, self.noise, self.around[:, _OUTER]
         inner = self.around - np.median(outer, 1, keepdims=True)
         spill = inner[:, _BESIDE].mean(1)
@@ -88,6 +88,8 @@ def bad_pixels(sums: FrameSums, mean: Floats, grain: Grain) -> Mask | None:
         as_high = peaks.likely() & (peaks.height > np.quantile(peaks.height[chosen], 0.1) / 2)
         if chosen.sum() >= _SURE_SHARE * as_high.sum():
             chosen |= as_high
+    else:
+        chosen &= peaks.height > _ALONE * peaks.noise
     if not 0 < chosen.sum() <= _MOST_BAD * mean.size:
         return None
     bad = np.zeros(mean.shape, bool)

@@ -28,8 +28,8 @@ _MEDIANS_ERROR = 1.25 / 15**0.5  # of the finest frequencies, over that of one
 _WHITE = 1.15  # the most that one frequency's energy may be of another's. A blur of 0.4 px makes it 1.23
 _EVERYWHERE = 0.5  # the quietest tenth of the blocks over their mean, at least. In noise it is 0.7
 _MOST_DETAIL = 3.0  # over the grain, in three blocks of four. In noise it is 1.15
-# Shares of the frames' noise. A fainter grain is as often a photograph's, and a louder one a fine texture.
-_FAINTEST, _LOUDEST = 0.2, 1.5
+# Shares of the frames' noise. In a still scene, a faint grain may be a picture's own, and a loud one texture.
+_FAINTEST, _FAINT, _LOUD = 0.08, 0.2, 1.5
 MOST_GAIN = 0.04  # by which a sensor's pixels differ
 _BEYOND_CHANCE = 4  # standard errors
 
@@ -42,7 +42,7 @@ class Grain:
     total: Doubles  # the variance of all of it, in the flatter places
     changing: Doubles  # that of the frames' own noise, which averaging has left
     fixed: Doubles | None = None  # that of the sensor's grain, if there is one
-    is_in_doubt: bool = False  # it may be a sharp picture's own, which shows only in its flattest parts
+    is_in_doubt: bool = False  # it is faint, or shows only in a sharp picture's flattest parts
     darkest: float = 0.0  # of the blocks in any run
     of_gain: Doubles | None = None  # the share of the grain that fades as the light falls to `darkest`
 
@@ -57,6 +57,18 @@ class _Spectra(NamedTuple):
 
     def of(self, blocks: Integers) -> "_Spectra":
         return _Spectra(*(values.take(blocks, -1) for values in self))
+
+
+class _Bins(NamedTuple):
+    """What the flatter blocks of each brightness show. Energies are of fine detail in the runs' mean."""
+
+    brightness: Doubles
+    total: Doubles
+    changing: Doubles
+    still: Doubles
+    tilt: Doubles  # how much more still energy the middle frequencies have than the finest
+    error: Doubles  # of `still`
+    is_sound: Doubles  # 1 if nothing says that the still detail is a scene's
 
 
 def blocks_in(frame: Floats) -> Floats:
@@ -76,37 +88,37 @@ def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Gra
         return None
     bins, coarse = _by_brightness(spectra.levels.mean(0)), spectra.total[_COARSE].mean(0)
     # White grain is as strong where coarser detail happens to be weak, and a scene is weaker there.
-    flat = [
-        spectra.of(members[np.argsort(coarse[members], kind="stable")[: len(members) // 2]])
-        for members in bins
-    ]
-    brightness, total, changing, still, error, is_white = np.array(
-        [_measured(part, doubt) for part in flat]
-    ).T
-    frame_noise = changing * len(spectra.levels) * run_length
-    faintest, sizes = _FAINTEST**2 * frame_noise, np.array(list(map(len, bins)))
-    without = Grain(brightness, total, changing)
+    flat = [spectra.of(members[_lower_half(coarse[members])]) for members in bins]
+    found, sizes = _Bins(*np.array(list(map(_measured, flat))).T), np.array(list(map(len, bins)))
+    grain = Grain(found.brightness, found.total, found.changing)
+    frame_noise = found.changing * len(spectra.levels) * run_length
+    faintest, faint = _FAINTEST**2 * frame_noise, _FAINT**2 * frame_noise
 
-    sound = (is_white > 0) & _is_as_even_as_a_sensor(brightness, still, error)
-    plain = sound & (still + doubt * error > faintest)
-    is_common = 3 * sizes[plain].sum() >= sizes.sum()
-    if not is_common or (still / error)[plain].sum() < _BEYOND_CHANCE * plain.sum() ** 0.5:
-        return without
-    quietest = np.argmin(still + error)
-    if still[quietest] > _LOUDEST**2 * frame_noise[quietest] and not _scene_moves(spectra):
-        return without
-    fixed = np.minimum(still, np.interp(brightness, brightness[sound], still[sound]))
+    sound = (found.is_sound > 0) & _is_as_even_as_a_sensor(found)
+    plain = sound & (found.still + doubt * found.error > faintest)
+    if 3 * sizes[plain].sum() < sizes.sum() or not _is_surely_white(found, plain, doubt):
+        return grain
+    quietest, is_still = np.argmin(found.still + found.error), not _scene_moves(spectra)
+    if is_still and found.still[quietest] > _LOUD**2 * frame_noise[quietest]:
+        return grain
+
+    fixed = np.minimum(found.still, np.interp(found.brightness, found.brightness[sound], found.still[sound]))
     detail = (spectra.total[_FINE] - spectra.changing[_FINE]).mean(0)[np.concatenate(bins)]
-    most_detail = np.repeat(_MOST_DETAIL * np.maximum(fixed, faintest) + doubt * changing / 4, sizes)
+    most_detail = np.repeat(_MOST_DETAIL * np.maximum(fixed, faintest) + doubt * found.changing / 4, sizes)
+    is_faint = 3 * sizes[plain & (found.still + doubt * found.error > faint)].sum() < sizes.sum()
     darkest = float(spectra.levels.min())
-    of_gain = np.array(list(map(_growth, flat))) * (brightness - darkest) / np.maximum(still, error)
+    fading = np.array(list(map(_growth, flat))) * (found.brightness - darkest)
     return replace(
-        without,
+        grain,
         fixed=fixed,
-        is_in_doubt=bool(np.mean(detail > most_detail) > 1 / 4),
+        is_in_doubt=is_still and bool(is_faint or np.mean(detail > most_detail) > 1 / 4),
         darkest=darkest,
-        of_gain=np.nan_to_num(of_gain).clip(0, 1) if (of_gain > 0).any() else None,
+        of_gain=np.fmin(fading / np.maximum(found.still, found.error), 1) if fading.any() else None,
     )
+
+
+def _lower_half(values: Floats | Doubles) -> Integers:
+    return np.argsort(values, kind="stable")[: len(values) // 2]
 
 
 def _spectra_of(runs: Sequence[Floats]) -> _Spectra | None:
@@ -134,33 +146,48 @@ def _by_brightness(brightness: Doubles) -> list[Integers]:
     return np.split(order, edges[1:])
 
 
-def _measured(flat: _Spectra, doubt: float) -> tuple[float, float, float, float, float, bool]:
-    """The brightness; the total, changing and still variance; the last one's error, and whether it is white.
-
-    Medians over frequencies overlook a grating.
-    """
-    count = flat.total.shape[1]
+def _measured(flat: _Spectra) -> tuple[float, ...]:
+    """One bin's entries in `_Bins`. Medians over frequencies overlook a grating."""
+    count, brightness = flat.total.shape[1], flat.levels.mean(0)
     spectrum, changing = flat.total.mean(1), flat.changing.mean(1)
     still = spectrum - changing
     finest, middle, total = map(_median, (still[_FINEST], still[_MIDDLE], spectrum[_FINEST]))
     error = total * (2 / count) ** 0.5  # of one frequency
-    low, high = np.sort(still[_FINE])[[8, -9]]
-    is_white = (
-        max(finest, middle) < _WHITE * min(finest, middle) + (1 + doubt) * _MEDIANS_ERROR * error
-        and high < _WHITE * low + (2 + doubt) * error
-        and np.sort(flat.total[_FINE].mean(0))[count // 10] > _EVERYWHERE * total
+    low, high = np.sort(still[_FINE])[[8, -9]]  # the quartiles
+    energies = flat.total[_FINE].mean(0)
+    is_sound = (
+        max(finest, middle) < _WHITE * min(finest, middle) + _BEYOND_CHANCE * _MEDIANS_ERROR * error
+        and high < _WHITE * low + 3 * error
+        and np.sort(energies)[count // 10]
+        > _EVERYWHERE * min(total, energies[_lower_half(brightness)].mean())
     )
-    level = max(_median(still[_FINE]) if is_white else finest, 0)
-    return flat.levels.mean(), total, changing[_FINEST].mean(), level, _MEDIANS_ERROR * error, is_white
+    level = max(_median(still[_FINE]) if is_sound else finest, 0)
+    return (
+        brightness.mean(),
+        total,
+        changing[_FINEST].mean(),
+        level,
+        middle - finest,
+        _MEDIANS_ERROR * error,
+        is_sound,
+    )
+
+
+def _is_surely_white(bins: _Bins, chosen: Mask, doubt: float) -> bool:
+    """Whether these bins together have still detail beyond chance, and as much at each frequency."""
+    still, tilt = (np.sum(values / bins.error, where=chosen) for values in (bins.still, bins.tilt))
+    error = chosen.sum() ** 0.5
+    return bool(still > _BEYOND_CHANCE * error and abs(tilt) < (_WHITE - 1) * still + (1 + doubt) * error)
 
 
 def _median(values: Floats) -> float:
     return sorted(values.tolist())[len(values) // 2]
 
 
-def _is_as_even_as_a_sensor(brightness: Doubles, still: Doubles, error: Doubles) -> Mask:
+def _is_as_even_as_a_sensor(bins: _Bins) -> Mask:
     """Offsets are about the same at every brightness, and gains add a small share of the light."""
-    return np.sqrt(still) <= 2 * (still + error).min() ** 0.5 + MOST_GAIN * (brightness - brightness.min())
+    by_offsets = 2 * (bins.still + bins.error).min() ** 0.5
+    return np.sqrt(bins.still) <= by_offsets + MOST_GAIN * (bins.brightness - bins.brightness.min())
 
 
 def _growth(flat: _Spectra) -> float:
