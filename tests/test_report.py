@@ -247,3 +247,10 @@ def test_from_the_command_line(tmp_path, monkeypatch):
     assert main(["denoise", "in.ome.tif", "out.ome.tif", "--report", "report.html", "--sigma", "5"]) == 0
     page = (tmp_path / "report.html").read_text("utf-8")
     assert all(words in page for words in ("DAPI", "&lt;GFP&gt;", "Gaussian, sigma 5"))
+
+
+def test_a_movie_is_said_to_be_used_whole(report):
+    movie = WAVES[:32, :32] + 5 * NOISE.ravel()[: 40 * 32**2].reshape(40, 32, 32)
+    text = paragraph(report(movie, "--axes", "TYX", "--method", "fast"))
+    assert all(words in text for words in ("Neighbouring frames", "learned from all 40 frames"))
+    assert "all 40" not in paragraph(report(movie, "--axes", "ZYX", "--method", "fast"))

@@ -271,13 +271,16 @@ def test_the_pattern_can_be_shown_alone():
 
 
 def test_neighbouring_frames_and_bands_are_computed_once(monkeypatch):
-    monkeypatch.setattr(Preview, "run_axes", [0])
-    monkeypatch.setattr("sparsenb.engine.job.Job.alignment", (8, 1, 16, 16))
-    explorer = explore(counts(12, 2, 40, 40), axes="ISYX", method="fast", sigma=5)
+    movie = counts(40, 2, 40, 40)
+    explorer = explore(movie, axes="TSYX", method="fast", sigma=5)
+    expected = sparsenb.denoise(movie, axes="TSYX", method="fast", sigma=5)
+    monkeypatch.setattr("sparsenb.engine.movies.means.stretch_means", None)
+    release(explorer.sliders[0], 0)
     monkeypatch.setattr(Preview, "compare", None)
-    for axis, index in ((0, 0), (0, 7), (1, 1)):
-        release(explorer.sliders[axis], index)
-        assert not banner(explorer)
+    release(explorer.sliders[1], 1)
+    for frame in (1, 15, 31):
+        release(explorer.sliders[0], frame)
+        assert_array_equal(shown(explorer), expected[frame, 1])
 
 
 def test_only_the_view_of_a_huge_image_is_read():

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from sparsenb.api import run_for
 from sparsenb.engine.job import Job
+from sparsenb.engine.movies.means import RecentMeans
 from sparsenb.engine.pattern import pattern_tile
 from sparsenb.engine.plan import Plan, ReadWindow
 from sparsenb.engine.planning import plan_from_sample, surveyed, windows_to_plan
@@ -29,6 +30,7 @@ from sparsenb.support.array_types import AnyArray
 
 Values = NDArray[np.floating]
 
+_MOST_MEANS = 5
 _LITTLE = 1 / 3  # of the finest detail's size, and so a ninth of its power
 
 
@@ -62,6 +64,8 @@ class Preview:
     dims: Sequence[str]
     threads: int = field(default_factory=thread_count)
     image: Image | None = None  # if it is one image of a file
+
+    _means: dict[int, tuple[Plan, ReadWindow]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of_array(cls, image: AnyArray, *, mask: AnyArray = None, **options: Any) -> Self:
@@ -117,12 +121,6 @@ class Preview:
     def plane_axes(self) -> tuple[int, int]:
         return self.job.axes.index("Y"), self.job.axes.index("X")
 
-    @property
-    def run_axes(self) -> list[int]:
-        """Those along which one frame costs about as much as the whole run that it lies in."""
-        steps = enumerate(self.job.alignment)
-        return [axis for axis, step in steps if step > 1 and axis not in self.plane_axes]
-
     def plane_of(self, array: np.ndarray) -> np.ndarray:
         """The (Y, X) of an array that is one element long on every other axis."""
         view = self.job.layout.view(array)
@@ -155,9 +153,17 @@ class Preview:
     def compare(self, plan: Plan, core: Window) -> Comparison:
         window, around = window_to_read(plan, core), window_to_mark(plan.job, core)
         pixels = self._read_one(window)
-        denoised = denoise_tile(plan, lambda _: pixels, core, threads=self.threads)
+        read_means = self._means_reader(plan, self.channel_of(core))
+        denoised = denoise_tile(plan, lambda _: pixels, core, threads=self.threads, read_means=read_means)
         noisy, marks = _marked(plan, pixels[within(around, window)], around, core)
         return Comparison(noisy, np.ma.getdata(denoised), marks)
+
+    def _means_reader(self, plan: Plan, channel: int) -> ReadWindow:
+        """A movie's next frames need the same means of their run, in each channel that is shown."""
+        if channel not in self._means or self._means[channel][0] is not plan:
+            self._means = dict(list(self._means.items())[-_MOST_MEANS:])
+            self._means[channel] = plan, RecentMeans().reader(plan, self._read_one)
+        return self._means[channel][1]
 
     def pattern(self, plan: Plan, core: Window) -> Values:
         """What is taken out as the detector's pattern."""

@@ -22,7 +22,7 @@ MOST_CHANNELS = 6
 _SIDE = 256
 _PIXELS = 16 * _SIDE**2
 _MOST_CROPS = 64
-_MOST_CROPS_OF_RUNS = 6  # where one frame costs as much as a long run of them
+_MOST_CROPS_OF_RUNS = 6  # each of a movie's frames reads hundreds of others
 _REACH = 7  # of a noise model's table of lags
 _ROUNDING = 1 / 6  # the most variance that rounding with a dither adds
 
@@ -106,7 +106,7 @@ def _cores(preview: Preview, channel: int) -> list[Window]:
     grid = [
         -(-side // _SIDE) if letter in "YX" else side for letter, side in zip(job.axes, sides, strict=True)
     ]
-    most = _MOST_CROPS_OF_RUNS if preview.run_axes else _MOST_CROPS
+    most = _MOST_CROPS_OF_RUNS if job.runs else _MOST_CROPS
     count = min(math.prod(grid), _PIXELS * math.prod(grid) // math.prod(sides), most)
     numbers = np.sort(np.random.default_rng(0).choice(math.prod(grid), count, replace=False))
     cores = (
@@ -144,7 +144,7 @@ def _sigma_at_each_pixel(plan: Plan, channel: int, noisy: Doubles, denoised: Val
     pixels = np.ascontiguousarray(noisy[None])
     missing = np.isnan(pixels)
     with np.errstate(all="ignore"):
-        level = check.even_out(*stabiliser.stabilise(pixels, missing, ops), missing, ops)[1]
+        level = check.even_out(*stabiliser.stabilise(pixels, missing, ops), missing, ops, None)[1]
     return sigma if level is None else sigma * np.maximum(level[0], 1)
 
 

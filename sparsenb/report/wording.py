@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from sparsenb.engine.movies.means import has_still_part
 from sparsenb.engine.pattern import removed_patterns
 from sparsenb.engine.plan import Group, Plan
 from sparsenb.files.marks import MEANINGS
@@ -104,7 +105,11 @@ def _origin(plan: Plan, band: int) -> str:
 def _on_neighbours(plan: Plan, denoised: Sequence[int]) -> Iterator[str]:
     job, count = plan.job, plan.job.layout.canonical_shape[-4]
     if job.layout.stacked and job.reach.halo[0] > 0:
-        yield "neighbouring planes were used together"
+        yield f"neighbouring {'frames' if job.layout.planes_are('T') else 'planes'} were used together"
+    if job.runs and (still := [band for band in denoised if has_still_part(plan.bands[band])]):
+        longest = max(job.runs.lengths)
+        frames = f"all {longest}" if job.runs.count == 1 else f"runs of up to {longest}"
+        yield f"what stays still{_limited_to(plan, still, denoised)} was learned from {frames} frames"
     groups = _group_of_each_band(plan)
     if joint := [band for band in denoised if groups[band].basis]:
         yield (

@@ -11,7 +11,8 @@ from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window
 from sparsenb.viewer.recent import Recent
 
-_PIXELS_AT_ONCE = 2**23  # 32 frames of 512²
+_PIXELS_AT_ONCE = 2**23
+_FRAMES_AT_ONCE = 16
 _KEPT_BYTES = 2**28
 
 
@@ -37,12 +38,12 @@ class Frames:
         return [self._preview.plane_of(array[place]) for array in self._recent.get(kind, window, compute)]
 
     def _batch(self, core: Window) -> Window:
-        """Bands are denoised together, and so are the frames of one run of a movie."""
+        """Bands are denoised together, and so are a movie's frames."""
         job, batch = self._preview.job, list(core)
-        shared = {job.axes.index("S"): job.shape[job.axes.index("S")]} if "S" in job.axes else {}
-        for axis, run in (shared | {axis: job.alignment[axis] for axis in self._preview.run_axes}).items():
-            count = min(max(_PIXELS_AT_ONCE // math.prod(tiling.shape_of(tuple(batch))), 1), run)
-            first = core[axis].start // run * run
-            start = core[axis].start - (core[axis].start - first) % count
-            batch[axis] = slice(start, min(start + count, first + run, job.shape[axis]))
+        for letter, most in (("S", job.layout.size_of("S")), ("T", _FRAMES_AT_ONCE)):
+            if letter in job.axes:
+                axis = job.axes.index(letter)
+                count = min(max(_PIXELS_AT_ONCE // math.prod(tiling.shape_of(tuple(batch))), 1), most)
+                start = core[axis].start // count * count
+                batch[axis] = slice(start, min(start + count, job.shape[axis]))
         return tuple(batch)

@@ -49,7 +49,7 @@ class View:
                 0 if axis in "CSYX" else size // 2 for axis, size in zip(job.axes, job.shape, strict=True)
             ),
             centre=tuple((side - 1) / 2 for side in sides),
-            span=min(max(sides), _FIRST_SIDE_OF_RUNS if preview.run_axes else FIRST_SIDE),
+            span=min(max(sides), _FIRST_SIDE_OF_RUNS if job.runs else FIRST_SIDE),
             method=next((name for name, method in METHODS.items() if method == job.method), YOUR_METHOD),
             strength=job.settings.strength,
             channels=channels,
