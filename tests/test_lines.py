@@ -9,6 +9,7 @@ from sparsenb import denoise, estimate_noise
 from sparsenb.geometry import tiling
 from sparsenb.kernels.cpu import ops
 from sparsenb.patterns.correction import Slab
+from sparsenb.patterns.lines.measuring import Lines
 from sparsenb.patterns.lines.removal import LineRemoval
 from tests.scenes import cells, decibels_worse, noisy, rng
 
@@ -36,7 +37,7 @@ def awkward():
     missing = rng(4).random(shape) < 0.05
     missing[:, 200:250, 180:270] = missing[..., 333] = True
     image[missing] = np.nan
-    removal = LineRemoval({"row": 7, "column": 9}, 50, 400)
+    removal = LineRemoval({"row": Lines(7), "column": Lines(9, (0.3,))}, 50, 400)
     return image, missing, removal, removal.corrected(Slab(image, missing, tiling.whole(shape), ops))
 
 

@@ -47,8 +47,8 @@ def corrections_of(job: "Job", band: "BandPlan") -> list[Correction]:
     corrections: list[Correction] = []
     if band.maps:
         corrections.append(SensorCorrection(band.maps, band.ceiling, band.noise))
-    if band.noise.lines and "lines" in job.settings.patterns:
-        corrections.append(LineRemoval(band.noise.lines, band.typical, band.ceiling))
+    if band.lines and "lines" in job.settings.patterns:
+        corrections.append(band.lines)
     if job.settings.hot_pixels:
         corrections.append(_Spikes(band.stabiliser(job), band.roughness))
     return corrections

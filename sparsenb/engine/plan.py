@@ -15,6 +15,7 @@ from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.local_check import LocalCheck, local_check_for
 from sparsenb.noise.pixel_maps import PixelMaps
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
+from sparsenb.patterns.lines.removal import LineRemoval
 from sparsenb.support.array_types import Array
 from sparsenb.version import __version__
 
@@ -36,6 +37,7 @@ class BandPlan:
     classes: bool  # whether it holds flags or classes, not measurements
     roughness: float = 0.0  # of the scene, as a sigma; measured only if hot pixels are repaired
     maps: PixelMaps | None = None  # a calibrated camera's, or the fixed pattern that was found
+    lines: LineRemoval | None = None
 
     def stabiliser(self, job: Job) -> Stabiliser:
         noise = self.noise

@@ -25,7 +25,7 @@ from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.noise.model import NoiseModel
 from sparsenb.noise.pixel_maps import MAPPED_LEVELS, PixelMaps
-from sparsenb.patterns.lines.measuring import line_sigmas
+from sparsenb.patterns.lines.measuring import Lines, lines_in
 from sparsenb.patterns.lines.removal import LineRemoval
 from sparsenb.patterns.sensor import corrected_sample
 from sparsenb.support.array_types import Array, Floats, Integers
@@ -109,10 +109,10 @@ class _SampledBand(NamedTuple):
     def with_maps(self, maps: PixelMaps | None) -> "_SampledBand":
         return self._changed(self._replace(maps=maps).corrected)._replace(maps=maps)
 
-    def with_lines(self, sigmas: Mapping[str, float]) -> "_SampledBand":
-        if not sigmas:
+    def with_lines(self, found: Mapping[str, Lines]) -> "_SampledBand":
+        if not found:
             return self
-        lines = LineRemoval(sigmas, self.sample.quantile(0.5), self.ceiling)
+        lines = LineRemoval(found, self.sample.quantile(0.5), self.ceiling)
         return self._changed(lines.from_sample)._replace(lines=lines)
 
     def _changed(self, change: Callable[[Sample], Sample]) -> "_SampledBand":
@@ -163,12 +163,11 @@ def _sample_bands(job: Job, windows: Sequence[Array], places: Sequence[Window]) 
     return [sample_band(index, *band) for index, band in enumerate(_by_band(job, windows))]
 
 
-def _lines_in(job: Job, index: int, band: _SampledBand) -> Mapping[str, float]:
-    """The offsets that the given model states, or else those that the sample shows."""
+def _lines_in(job: Job, index: int, band: _SampledBand) -> dict[str, Lines]:
     stated = job.stated_noise(index)
     if "lines" not in job.settings.patterns or not job.is_chosen(index) or band.classes:
         return {}
-    return (isinstance(stated, ChannelNoise) and stated.lines) or line_sigmas(band.sample)
+    return lines_in(band.sample, stated.lines if isinstance(stated, ChannelNoise) else {})
 
 
 def _is_estimated(job: Job, sampled: Sequence[_SampledBand], index: int) -> bool:
@@ -219,7 +218,7 @@ def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) ->
         rule = replace(rule, guess_fill=False)
     if band.maps and band.maps.is_uneven and not (noise.levels or noise.replication):
         noise = replace(noise, levels=MAPPED_LEVELS)
-    if band.lines and not noise.is_radar and noise.kind != "none":
-        noise = replace(noise, **{f"{kind}_sigma": sigma for kind, sigma in band.lines.sigmas.items()})
+    lines = None if noise.is_radar or noise.kind == "none" else band.lines
+    noise = lines.added_to(noise) if lines else noise
     roughness = sample.roughness if job.settings.hot_pixels else 0.0
-    return BandPlan(noise, rule, sample.quantile(0.5), ceiling, band.classes, roughness, band.maps)
+    return BandPlan(noise, rule, sample.quantile(0.5), ceiling, band.classes, roughness, band.maps, lines)

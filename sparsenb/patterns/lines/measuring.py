@@ -4,24 +4,33 @@ The upper and lower halves of a tile share its columns' offsets, and not its noi
 the scene has along the columns. But only offsets are in every tile, in every column and at every frequency.
 """
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.support.array_types import Doubles, Mask
+from sparsenb.support.array_types import Doubles
 
 ALONG = {"row": 2, "column": 1}  # the axis of (planes, Y, X) along which each runs
 _SIDE, _SHORTEST = 96, 24  # of a tile
 _STRIPS = 6  # in a tile
-_FEWEST_COLUMNS = 48  # in all tiles together
 _SEGMENT = 16  # columns over which a strip has one weight
+_FEWEST_COLUMNS = 45  # in all tiles together
 _SUSPECT, _SURE = 3.0, 6.0  # standard errors: to look closer, and to believe
 _BANDS, _LOWEST = 3, 1 / 8  # of frequencies, and where they start in cycles per pixel. Below, the scene rules
 _UNEVEN = 4  # the most that two ways to measure the variance may differ, as a ratio
 _MOST_BARE = 0.2  # the share of the tiles that may plainly lack the offsets
-_FAINTEST = 0.5  # of the variance that noise leaves in a tile's mean: offsets of 0.07 of the noise's sigma
+_FAINTEST = 0.8  # of the variance that noise leaves in a tile's mean: offsets of 0.09 of the noise's sigma
 _ROUNDS = 8
+
+
+class Lines(NamedTuple):
+    """Of one axis."""
+
+    sigma: float
+    fringes: tuple[float, ...] = ()  # in cycles per pixel: what the scene has along that axis everywhere
 
 
 class _Law(NamedTuple):
@@ -29,31 +38,111 @@ class _Law(NamedTuple):
 
     cut: float  # times the mean, beyond which one is an outlier
     kept: float  # the mean of the others
-    count: float  # how many independent complex values one is worth
 
 
-_IN_SPACE, _IN_FREQUENCY = _Law(9, 0.973, 1 / 3), _Law(6, 0.985, 1 / 2)
+_REAL, _COMPLEX = _Law(9, 0.973), _Law(6, 0.985)
 
 
-class _Level(NamedTuple):
-    variance: float
-    chance: float  # its standard error if there were no offsets
-
-
-def line_sigmas(sample: Sample) -> dict[str, float]:
-    """What is beyond doubt, as `ChannelNoise.lines`."""
-    if min(sample.pixels.shape[1:]) < _SHORTEST or not len(sample.values):
-        return {}
+def lines_in(sample: Sample, stated: Mapping[str, float]) -> dict[str, Lines]:
+    """The offsets that are `stated`, as by `ChannelNoise.lines`, or else those that are beyond doubt."""
+    found = {kind: Lines(sigma) for kind, sigma in stated.items()}
     unit = sample.quantile(0.9) - sample.quantile(0.1) or sample.quantile(1) - sample.quantile(0)
-    if not 1e-140 < unit < 1e140:
-        return {}
-    values = sample.pixels if sample.missing is None else np.where(sample.missing, 0, sample.pixels)
-    variances = {kind: _variance(*_halves(values, sample.missing, ALONG[kind], unit)) for kind in ALONG}
-    return {kind: unit * variance**0.5 for kind, variance in variances.items() if variance}
+    if min(sample.pixels.shape[1:]) < _SHORTEST or not 1e-140 < unit < 1e140:
+        return found
+    for kind in stated or ALONG:
+        tiles = _Tiles(sample, ALONG[kind], unit)
+        if tiles.are_suspect() and (sigma := stated.get(kind) or unit * tiles.variance() ** 0.5):
+            found[kind] = Lines(sigma, tiles.fringes())
+    return found
+
+
+class _Tiles:
+    """Arrays are (tiles, columns) or (tiles, frequencies), for the lines that run `along` an axis."""
+
+    def __init__(self, sample: Sample, along: int, unit: float) -> None:
+        if sample.missing is None:
+            means = _strip_means(sample.pixels, along)
+        else:
+            sums = _strip_means(np.where(sample.missing, 0, sample.pixels), along)
+            means = sums / _strip_means(sample.valid, along)
+        upper, lower = _steps_in_halves((means / unit).clip(-1e30, 1e30))
+        known = np.isfinite(upper + lower)
+        usable = known.mean(1) > 0.5
+        self._upper, self._lower, self._known = upper[usable], lower[usable], known[usable]
+        self._lefts, self._breadth = sample.corners[:, 2 - along], sample.pixels.shape[3 - along]
+
+    def are_suspect(self) -> bool:
+        """A quick test of the signs alone, which clears nearly every image."""
+        agreement = np.nansum(np.sign(np.diff(self._upper) * np.diff(self._lower)))
+        count = self._known.sum()
+        return bool(count >= _FEWEST_COLUMNS and agreement > _SUSPECT * (1.5 * count) ** 0.5)
+
+    def variance(self) -> float:
+        """Of the offsets, or 0."""
+        power, noise = self._spectra
+        power = np.where(self._is_fringe, np.inf, power)
+        variance = _level(power, noise, _COMPLEX)
+        by_chance = 2 * np.median(noise) / power.size**0.5
+        if variance < max(_SURE * by_chance, _FAINTEST * np.quantile(noise, 0.25)):
+            return 0.0
+        bands = zip(*(np.array_split(values, _BANDS, 1) for values in (power, noise)), strict=True)
+        shared, differing = (np.square(steps) / 2 for steps in self._steps)
+        in_space = _level(
+            np.where(self._known, shared, np.inf),
+            differing.sum(1, keepdims=True) / self._known.sum(1, keepdims=True),
+            _REAL,
+        )
+        least = min(in_space, *(_level(*band, _COMPLEX) for band in bands))
+        is_bare = np.median(power / (noise + variance), 1) < np.log(2) / _UNEVEN
+        if _UNEVEN * least < variance or is_bare.mean() > _MOST_BARE:
+            return 0.0
+        return (variance + in_space) / 2 if in_space < 1.4 * variance else variance  # fringes raise that one
+
+    def fringes(self) -> tuple[float, ...]:
+        """The middle of each run of frequencies that stand out."""
+        starts = np.flatnonzero(np.diff(self._is_fringe, prepend=False, append=False))
+        runs = (slice(*ends) for ends in starts.reshape(-1, 2))
+        return tuple(float(np.average(self._frequencies[run], weights=self._spectrum[run])) for run in runs)
+
+    @cached_property
+    def _steps(self) -> list[Doubles]:
+        """Half the sum of the two halves, and half their difference."""
+        return [np.where(self._known, self._upper + sign * self._lower, 0) / 2 for sign in (1, -1)]
+
+    @cached_property
+    def _frequencies(self) -> Doubles:
+        frequencies = np.fft.rfftfreq(self._known.shape[1])
+        return frequencies[frequencies >= _LOWEST]
+
+    @cached_property
+    def _spectra(self) -> tuple[Doubles, Doubles]:
+        """The power of each tile's profile, and that of its noise, which is taken as even in each band."""
+        width = self._known.shape[1]
+        taper = np.sin((np.arange(width) + 0.5) * np.pi / width) ** 2 * self._known
+        gain = np.square(2 * np.sin(np.pi * self._frequencies)) * np.square(taper).sum(1, keepdims=True)
+        power, noise = (
+            np.square(abs(np.fft.rfft(steps * taper)[:, -gain.shape[1] :])) / gain for steps in self._steps
+        )
+        for band in np.array_split(noise, _BANDS, 1):
+            band[...] = band.mean(1, keepdims=True)
+        return power, noise
+
+    @cached_property
+    def _spectrum(self) -> Doubles:
+        """The mean over the tiles, among which one with a road counts no more than another."""
+        power = self._spectra[0]
+        return (power / (np.median(power, 1, keepdims=True) + 1e-100)).mean(0)
+
+    @cached_property
+    def _is_fringe(self) -> np.ndarray:
+        # Tiles on the same columns have the same offsets, and so the same peaks by chance.
+        count = len(np.unique(self._lefts // _SIDE)) * max(self._breadth // _SIDE, 1)
+        by_chance = 1 + 3.7 / count**0.5 + 4.5 / count  # once in 10,000, for a mean of exponentials
+        return self._spectrum * np.log(2) > by_chance
 
 
 def _strip_means(values: np.ndarray, along: int) -> Doubles:
-    """As (strips, tiles, columns), of the lines that run `along` an axis of (windows, Y, X)."""
+    """From (windows, Y, X) to (strips, tiles, columns)."""
     count, length, breadth = (turned := values.swapaxes(1, along)).shape
     down, across = max(length // _SIDE, 1), max(breadth // _SIDE, 1)
     depth, width = length // down // _STRIPS, min(breadth, _SIDE) // _SEGMENT * _SEGMENT
@@ -62,67 +151,27 @@ def _strip_means(values: np.ndarray, along: int) -> Doubles:
     return sums.reshape(_STRIPS, -1, width) / depth
 
 
-def _halves(values: np.ndarray, missing: Mask | None, along: int, unit: float) -> tuple[Doubles, Doubles]:
-    """The steps from column to column in each tile's upper and lower half, or NaN where it shows none."""
-    shares = 1 if missing is None else _strip_means(~missing, along)
-    means = (_strip_means(values, along) / (shares * unit)).clip(-1e30, 1e30)
+def _steps_in_halves(means: Doubles) -> Doubles:
+    """From column to column in each tile's upper and lower half, or NaN where it shows none."""
     steps = np.diff(means, append=np.nan)
     known = np.isfinite(steps)
     steps[~known] = 0
     segments = (2, _STRIPS // 2, len(steps[0]), -1, _SEGMENT)
     steps, known = steps.reshape(segments), known.reshape(segments)
     energy = np.square(steps).sum(-1, keepdims=True) / known.sum(-1, keepdims=True)
-    weights = (
-        np.where(energy > 0, 1 / energy, 0) * known
-    )  # flat places count most, and clipped ones not at all
-    upper, lower = ((weights * steps).sum(1) / weights.sum(1)).reshape(2, len(means[0]), -1)
-    return upper, lower
+    weights = known * np.where(energy > 0, 1 / energy, 0)  # flat places count most, clipped ones not at all
+    return ((weights * steps).sum(1) / weights.sum(1)).reshape(2, len(means[0]), -1)
 
 
-def _variance(upper: Doubles, lower: Doubles) -> float:
-    """Of the offsets, or 0."""
-    known = np.isfinite(upper + lower)
-    usable = known.mean(1) > 0.5
-    upper, lower, known = upper[usable], lower[usable], known[usable]
-    agreement = np.nan_to_num(np.sign(np.diff(upper) * np.diff(lower)))
-    if known.sum() < _FEWEST_COLUMNS or agreement.sum() < _SUSPECT * (1.5 * known.sum()) ** 0.5:
-        return 0.0  # nearly every image leaves here
-
-    shared, differing = (np.where(known, upper + sign * lower, 0) / 2 for sign in (1, -1))
-    bands = _powers(shared, known), _powers(differing, known)
-    in_bands = [(power, noise.mean(1, keepdims=True)) for power, noise in zip(*bands, strict=True)]
-    power = np.hstack([power for power, _ in in_bands])
-    noise = np.hstack([np.broadcast_to(noise, power.shape) for power, noise in in_bands])
-    level = _level(power, noise, _IN_FREQUENCY)
-    if level.variance < max(_SURE * level.chance, _FAINTEST * np.quantile(noise, 0.25)):
+def _level(power: Doubles, noise: Doubles, law: _Law) -> float:
+    """The variance that the usual `power` has beyond its `noise`. Outliers and infinities do not count."""
+    known = np.isfinite(power)
+    if not known.any():
         return 0.0
-
-    noise_in_space = np.square(differing).sum(1, keepdims=True) / known.sum(1, keepdims=True) / 2
-    in_space = _level(np.where(known, np.square(shared) / 2, np.inf), noise_in_space, _IN_SPACE)
-    others = [in_space, *(_level(*band, _IN_FREQUENCY) for band in in_bands)]
-    is_white = all(_UNEVEN * other.variance > level.variance for other in others)
-    is_bare = np.median(power / (noise + level.variance), 1) < np.log(2) / _UNEVEN
-    if not is_white or is_bare.mean() > _MOST_BARE:
-        return 0.0
-    return (level.variance + min(in_space.variance, 1.5 * level.variance)) / 2  # fringes raise the second
-
-
-def _powers(steps: Doubles, known: Mask) -> list[Doubles]:
-    """For each band, the (tiles, frequencies) power of the profiles that have these steps."""
-    taper = np.sin((np.arange(steps.shape[1]) + 0.5) * np.pi / steps.shape[1]) ** 2 * known
-    frequencies = np.fft.rfftfreq(steps.shape[1])
-    chosen = (frequencies >= _LOWEST) & (frequencies < 0.5)
-    power = np.square(abs(np.fft.rfft(steps * taper)[:, chosen]) / (2 * np.sin(np.pi * frequencies[chosen])))
-    return np.array_split(power / np.square(taper).sum(1, keepdims=True), _BANDS, 1)
-
-
-def _level(power: Doubles, noise: Doubles, law: _Law) -> _Level:
-    """The variance that the usual `power` has beyond its `noise`. Lone lines and peaks do not count."""
-    noise = np.broadcast_to(noise + 1e-12 * np.median(power[np.isfinite(power)]) + 1e-100, power.shape)
-    variance = max(float(np.median((power - noise)[np.isfinite(power)])), 0)
+    power, noise = power[known], np.broadcast_to(noise, known.shape)[known]
+    noise = noise + 1e-12 * np.median(power) + 1e-100
+    variance = max(float(np.median(power - noise)), 0)
     for _ in range(_ROUNDS):
-        is_usual = power < law.cut * (noise + variance)
-        weights = (noise + variance)[is_usual] ** -2
-        excess = (power / law.kept - noise)[is_usual]
-        variance = max(float((weights * excess).sum() / (weights.sum() + 1e-300)), 0)
-    return _Level(variance, (2 / law.count) ** 0.5 * float(np.median(noise)) / power.size**0.5)
+        weights = (power < law.cut * (noise + variance)) / (noise + variance) ** 2
+        variance = max(float((weights * (power / law.kept - noise)).sum() / (weights.sum() + 1e-300)), 0)
+    return variance

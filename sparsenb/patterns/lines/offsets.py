@@ -38,8 +38,11 @@ class _Mean(NamedTuple):
     precision: Floats
 
 
-def column_offsets(strips: Strips, top: int, left: int, ops: Kernels) -> Floats:
-    """One for each strip and column. `top` and `left` are the global Y and X of the first pixel."""
+def column_offsets(strips: Strips, top: int, left: int, spared: Sequence[float], ops: Kernels) -> Floats:
+    """One for each strip and column, with none at the `spared` frequencies.
+
+    `top` and `left` are the global Y and X of the first pixel.
+    """
     xp, (planes, count, _) = ops.xp, strips.values.shape
     coarse, scales = strips.with_margin(_MARGIN, xp), []
     for scale in range(_SCALES):
@@ -58,7 +61,7 @@ def column_offsets(strips: Strips, top: int, left: int, ops: Kernels) -> Floats:
     ]
     means = [_Mean(*map(xp.concatenate, zip(*parts, strict=True))) for parts in zip(*groups, strict=True)]
 
-    of_runs = _offsets_among(means, left - _MARGIN, ops).reshape(planes, len(centres), -1)
+    of_runs = _offsets_among(means, left - _MARGIN, spared, ops).reshape(planes, len(centres), -1)
     above, below = (of_runs[:, xp.asarray(runs)] for runs in (earlier, earlier + 1))
     offsets = above * xp.asarray(1 - _BLEND[place, None]) + below * xp.asarray(_BLEND[place, None])
     offsets *= _share_shown(scales[0], offsets, xp)
@@ -88,10 +91,10 @@ def _weighted_mean(details: Floats, variance: Floats, ops: Kernels) -> _Mean:
     return _Mean(total(weights, ops) / precision, precision)
 
 
-def _offsets_among(means: Sequence[_Mean], left: int, ops: Kernels) -> Floats:
+def _offsets_among(means: Sequence[_Mean], left: int, spared: Sequence[float], ops: Kernels) -> Floats:
     """The part of what each run shares that is not the scene's."""
     xp, details = ops.xp, [mean.detail for mean in means]
-    fringes = fringes_in(*means[0], left, ops)
+    fringes = fringes_in(means[0].detail, means[0].precision, left, spared, ops)
     profile = profile_of(details[: _FINE_SCALES + 1], xp) - fringes
     sketches = edges_and_roads_in(profile, 1 + 2 / means[0].precision, xp)
     for scale, detail in enumerate(details_of(fringes, _FINE_SCALES, xp)):

@@ -1,5 +1,6 @@
 """What the scene has along a whole run of rows. Offsets are white and Gaussian, and these are neither."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -11,14 +12,15 @@ from sparsenb.support.array_types import ArrayModule, Floats
 _HOP = 32  # half of a window in which fringes are sought
 _FEWEST_WAVES = 3  # in a window. Slower ones stand out at their own Haar scale
 _PEAK = 10  # times the offsets' power, which chance gives one frequency in 20,000
-_MEDIAN_RADIUS = 8
+_MEDIAN_RADIUS = 12
 _ROAD_WIDTHS = (1, 2, 3, 4, 6, 8)
-_ROAD = 4.2  # standard deviations, which chance gives one column in about 10,000
+_ROAD = 4.5  # standard deviations, which chance gives one column in about 30,000
 
 
-def fringes_in(steps: Floats, precision: Floats, left: int, ops: Kernels) -> Floats:
+def fringes_in(steps: Floats, precision: Floats, left: int, known: Sequence[float], ops: Kernels) -> Floats:
     """The peaks of a profile's spectrum, from its finest Haar details as (runs, X), and their precision.
 
+    Peaks at the `known` frequencies count however weak.
     The windows overlap by half, on the image's own grid. `left` is the global X of the first column.
     """
     xp, (count, width), before = ops.xp, steps.shape, _HOP + left % _HOP
@@ -31,6 +33,8 @@ def fringes_in(steps: Floats, precision: Floats, left: int, ops: Kernels) -> Flo
     cosines, sines = waves = mixed(analysis, windows(steps), ops).reshape(2, len(white), count, -1)
     noise = 2 * _HOP / total(windows(precision), ops)
     is_peak = cosines * cosines + sines * sines > _PEAK * (xp.asarray(white)[:, None, None] + noise)
+    for frequency in known:
+        is_peak[round(2 * _HOP * frequency) - _FEWEST_WAVES] = True
     with_skirts = is_peak.copy()
     with_skirts[1:] |= is_peak[:-1]
     with_skirts[:-1] |= is_peak[1:]
