@@ -55,3 +55,11 @@ def some_planes(window: Window, planes: slice) -> Window:
     """`planes` counts from the window's first."""
     chosen = range(window[0].start, window[0].stop)[planes]
     return slice(chosen.start, chosen.stop), *window[1:]
+
+
+def keep_shared(values: Array, window: Window, target: Array, region: Window) -> None:
+    """Copy what a few planes on `window` share with `region`, whose rows and columns they cover."""
+    planes = slice(max(window[0].start, region[0].start), min(window[0].stop, region[0].stop))
+    if planes.start < planes.stop:
+        shared = (planes, *region[1:])
+        target[within(shared, region)] = values[within(shared, window)]

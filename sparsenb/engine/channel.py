@@ -73,7 +73,7 @@ def _noise_in_group(
     if first.kind == "none":  # only corrections are wanted, which preparing the planes makes
         for planes in slabs(bands[0].shape, job.device):
             bands[0].prepare(planes)
-        noises: Iterable[Floats] = ops.zeros(1, *tiling.shape_of(regions.denoised))
+        noises: Iterable[Floats] = ops.zeros(1, *tiling.shape_of(regions.estimated))
     elif group.basis is None:
         noises = method.noise_in(_block(job, regions, bands, lags, sigma))
     else:
@@ -96,7 +96,7 @@ def _joint_noise(
     regions: Regions,
     lags: Doubles,
     sigma: Doubles,
-) -> Iterator[Floats]:
+) -> Floats:
     """Each band's noise: all but the estimate of the leading components, and what cannot be noise."""
     ops = choose(job.device).kernels("ops")
     components, noises = _components(basis, bands, regions, ops)
@@ -107,8 +107,7 @@ def _joint_noise(
     basis.remove_scene(noises, components[:, *block.core], method.noise_in(block), ops)
     del components, block  # the next step needs their memory
     basis.leave_noise(noises, [band.holes_in(regions.estimated) for band in bands], ops)
-    for noise in noises:
-        yield ops.xp.ascontiguousarray(noise[within(regions.denoised, regions.estimated)])
+    return noises
 
 
 def _components(

@@ -13,6 +13,7 @@ from sparsenb.engine.calm_region import CalmRegion
 from sparsenb.engine.corrections import most_reach
 from sparsenb.engine.missing import FILL_REACH
 from sparsenb.engine.movies.fit import FIT_REACH
+from sparsenb.engine.movies.traces import TRACE_REACH
 from sparsenb.engine.settings import Settings, Stated, unknown_name
 from sparsenb.engine.spectral.basis import FEW_BANDS
 from sparsenb.errors import InputError
@@ -26,7 +27,7 @@ from sparsenb.kernels.formulas.pixels import FILL_DEPTH
 from sparsenb.kernels.formulas.variance_map import PILOT_RADIUS
 from sparsenb.labels.bands import MASK, BandLabel, is_number
 from sparsenb.methods import replicated
-from sparsenb.methods.base import Method, Reach
+from sparsenb.methods.base import Method, Reach, Triple
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.channel import MAX_COPIES
 from sparsenb.noise.local_check import LOCAL_REACH
@@ -192,18 +193,27 @@ class Job:
 
     def _halo_with(self, corrections: Margin) -> tuple[int, ...]:
         reach, spacing = self.reach, self.flux_spacing
-        margin = JOINT_MARGIN if self.layout.canonical_shape[-4] > FEW_BANDS else 0
-        grid = math.gcd(spacing, margin)
-        inner = [margin + halo + (step - 1) * (grid % step > 0) for halo, step in zip(*reach, strict=True)]
+        margins = self.margins(self.layout.size_of("S"))
+        grid = math.gcd(spacing, margins[1])
+        inner = [
+            margin + halo + (step - 1) * (grid % step > 0)
+            for margin, halo, step in zip(margins, *reach, strict=True)
+        ]
         around = max(tiling.round_up(max(inner[1:]), CELL) + LOCAL_REACH, replicated.HALO + _WIDEST_PILOT)
         in_plane = (spacing + around + self.fit_reach + _HOLE_REACH + side for side in corrections)
-        planes = reach.halo[0] + reach.alignment[0] - 1
+        planes = margins[0] + reach.halo[0] + reach.alignment[0] - 1
         halo = self.layout.from_canonical((planes, *in_plane), 0)
         if self.runs:  # a volume's still part is a stack, even if its frames are denoised along T
             return tuple(
                 planes if letter == "Z" else side for letter, side in zip(self.axes, halo, strict=True)
             )
         return halo
+
+    def margins(self, bands: int) -> Triple:
+        """How far around the noise is estimated, to check or correct it, for so many bands together."""
+        if bands > FEW_BANDS:
+            return 0, JOINT_MARGIN, _JOINT_MARGIN
+        return TRACE_REACH if self.runs and self.layout.planes_are("T") else (0, 0, 0)
 
     @property
     def fit_reach(self) -> int:
@@ -226,8 +236,7 @@ class Job:
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
         mapping = max(map(_mapping_reach, noises)) + self.fit_reach
         denoised = tiling.grow(core, (0, spacing, spacing), (1, spacing, spacing), shape)
-        margin = JOINT_MARGIN if len(noises) > FEW_BANDS else 0
-        estimated = tiling.grow(denoised, (0, margin, margin), (1, 1, 1), shape)
+        estimated = tiling.grow(denoised, self.margins(len(noises)), (1, 1, 1), shape)
         block = tiling.grow(estimated, *method.reach(self.layout.stacked), shape)
         mapped = tiling.grow(block, (0, mapping, mapping), (1, CELL, CELL), shape)
         return Regions(core, denoised, estimated, block, mapped, self.read_around(mapped, corrections))

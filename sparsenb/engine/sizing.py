@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from sparsenb.engine.job import JOINT_MARGIN, Job
+from sparsenb.engine.job import Job
 from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, FEW_BANDS, MAX_COMPONENTS
 from sparsenb.engine.spectral.residual import RUN
@@ -58,8 +58,8 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     *_, bands, planes, height, width = job.layout.to_canonical(core, 1)
     shape, margin = job.layout.canonical_shape[-3:], 2 * job.flux_spacing
     denoised = tuple(map(min, (planes, height + margin, width + margin), shape))
-    margin = 2 * JOINT_MARGIN if bands > FEW_BANDS else 0
-    estimated = tuple(map(min, (planes, denoised[1] + margin, denoised[2] + margin), shape))
+    sides = zip(denoised, job.margins(bands), shape, strict=True)
+    estimated = tuple(min(side + 2 * margin, most) for side, margin, most in sides)
     sides = zip(estimated, job.reach.halo, shape, strict=True)
     block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
     held = job.method.working_bytes(block, estimated, job.layout.stacked, job.device)
@@ -70,6 +70,7 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     if job.runs:
         depth = block[0] if job.layout.planes_are("Z") else job.layout.size_of("Z")
         held += _STILL_BYTES * bands * depth * math.prod(prepared)
+        held += 4 * bands * math.prod(estimated) * job.layout.planes_are("T")  # for correcting the traces
     if bands > 1:
         components, few = min(bands, MAX_COMPONENTS), min(bands, BANDS_AT_ONCE)
         denoising = (components + few + 2) * math.prod(block) + 2 * components * math.prod(estimated)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sparsenb.engine.band_pixels import BandPixels, some_planes
+from sparsenb.engine.band_pixels import BandPixels, keep_shared, some_planes
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.movies.still import Still
 from sparsenb.engine.plan import BandPlan
@@ -61,7 +61,7 @@ class BandSteps:
         if self._still is None:
             stable, scale = self.stabiliser.stabilise(slab.pixels, slab.missing, self._ops)
         else:
-            stable, scale = self._still.changes(slab)
+            stable, scale = self._still.stabilise(slab)
         if self._pixels.is_corrected:
             self._keep(slab.pixels, slab.window, self._corrected)
         if self._stable is not None:
@@ -70,6 +70,7 @@ class BandSteps:
         scale = None if scale is None else _in_plane(scale, mapped, slab.window)
         if scale is not None and self._scale is None:  # then every plane has one
             self._scale = xp.empty(self._corrected.shape, np.float32)
+        unevened, level = stable, None
         if self._local_check is not None:
             holes, known = self.holes_in(mapped), self._calibrated_variance(scale, mapped)
             evened, level = self._local_check.even_out(stable, scale, holes, self._ops, known)
@@ -79,6 +80,8 @@ class BandSteps:
                 level = (2 * level).clip(0, 1)
             if level is not None:
                 scale = level if scale is None else xp.multiply(scale, level, out=scale)
+        if self._still is not None:
+            self._still.note(unevened, level, mapped)
         if scale is not None:
             if self._scale is None:
                 self._scale = xp.ones(self._corrected.shape, np.float32)
@@ -97,18 +100,17 @@ class BandSteps:
         return regional_variance(maps, window, scale, stabiliser.unit / self._job.settings.strength, self._xp)
 
     def _keep(self, values: Array, window: Window, target: Array) -> None:
-        """Copy what a window shares with `regions.denoised`."""
-        denoised = self._regions.denoised
-        offset = window[0].start - denoised[0].start
-        start, stop = max(offset, 0), min(offset + len(values), len(target))
-        if start < stop:
-            target[start:stop] = _in_plane(values[start - offset : stop - offset], denoised, window)
+        keep_shared(values, window, target, self._regions.denoised)
 
     def finish(self, noise: Floats, out: Array) -> None:
-        """Take the method's `noise` from the pixels, in their own units, and write the core to `out`."""
-        missing = self.holes_in(self._regions.denoised)
+        """Take the method's `noise` on `regions.estimated` from the pixels, and write the core to `out`."""
+        denoised = self._regions.denoised
+        if self._still is not None:
+            noise = self._still.with_true_traces(noise)
+        noise, missing = noise[within(denoised, self._regions.estimated)], self.holes_in(denoised)
         for planes in slabs(noise.shape, self._job.device):
-            removed = self._removed(planes, noise[planes], _planes_of(missing, planes))
+            own = self._xp.ascontiguousarray(noise[planes])
+            removed = self._removed(planes, own, _planes_of(missing, planes))
             self._subtract(planes, removed, out[planes])
 
     def _removed(self, planes: slice, noise: Floats, missing: Mask | None) -> Floats:
@@ -121,7 +123,7 @@ class BandSteps:
             pixels, _planes_of(self._stable, planes), noise, self._ops
         )
         if self._still is not None:
-            removed += self._still.noise(some_planes(self._regions.denoised, planes)[0])
+            removed += self._still.noise(some_planes(self._regions.denoised, planes))
         if scale is not None:
             scale *= scale
             variance = scale if variance is None else variance * scale

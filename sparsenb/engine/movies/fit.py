@@ -13,9 +13,12 @@ from sparsenb.support.array_types import ArrayModule, Doubles, Floats
 # pilot, for each frame.
 FIT_REACH = 7 * CELL
 
-_NEAR_FRAMES, _NEAR_SHARE = 6, 0.5
-_UNSEEN, _CHANCE, _MISFIT = 0.5, 0.4, 2.0
-_CLEARLY_BETTER = 1.0, 1.2
+# From drawn movies that fire, bleach, drift and are cut.
+_NEAR_FRAMES, _NEAR_SHARE = 6, 0.5  # the frames that a method draws on unaided; in a short movie, their share
+_UNSEEN = 0.5  # the root of detail too faint for one stretch to show
+_CHANCE = 0.4  # detail that noise may fake
+_MISFIT = 2.0  # what a span gets wrong is finer than a scene, and so costs more
+_CLEARLY_BETTER = 1.0, 1.2  # ratios of errors over which a shorter span, or none, takes over
 _HARM = 1.1, 1.35  # ratios of a frame's detail, after and before its still part is taken out
 _REPEATED = 0.1  # a frame with less noise than this share left had its noise in the mean
 
@@ -46,7 +49,9 @@ def detail_energy(halved: Floats, ops: Kernels) -> Floats:
     return _mean_nearby(ops.halve(xp.ascontiguousarray(falling * falling + rising * rising)), xp)
 
 
-def span_weights(stretch: int, own: Floats, spans: Sequence[tuple[int, Floats]], xp: ArrayModule) -> list[Floats]:
+def span_weights(
+    stretch: int, own: Floats, spans: Sequence[tuple[int, Floats]], xp: ArrayModule
+) -> list[Floats]:
     """Each span's share in each cell. They add up to less than one where it is best to take none.
 
     `own` is the detail of a stretch of so many frames, in units of its noise. Each span has its frames, and
@@ -76,25 +81,27 @@ def frame_weight(before: Floats, after: Floats, xp: ArrayModule) -> Floats:
     return (1 - _ramp(after / before, *_HARM)) * noise_left
 
 
-def at_pixels(cells: Floats, shape: Sequence[int], ops: Kernels) -> Floats:
-    """One value for each cell, interpolated smoothly."""
-    for level in (2, 1, 0):
-        planes, height, width = len(cells), *(-(-side >> level) for side in shape[1:])
+def enlarged(values: Floats, shape: Sequence[int], ops: Kernels, side: int = CELL, to: int = 1) -> Floats:
+    """From a value for each square of this side in an image of this shape, smoothly, to smaller squares."""
+    while side > to:
+        side //= 2
+        planes, height, width = len(values), *(-(-size // side) for size in shape[1:])
         finer = ops.empty(planes, height, width)
-        ops.double(ops.xp.ascontiguousarray(cells), finer, range(planes), range(height), range(width))
-        cells = finer
-    return cells
+        ops.double(ops.xp.ascontiguousarray(values), finer, range(planes), range(height), range(width))
+        values = finer
+    return values
 
 
-def weighted(values: Floats, weights: Floats, ops: Kernels) -> Floats:
-    """`values`, times a weight for each cell."""
-    return values if (weights == 1).all() else values * at_pixels(weights, values.shape, ops)
+def at_pixels(weights: Floats, shape: Sequence[int], ops: Kernels) -> Floats:
+    """Each cell's weight at its pixels. Nearly always all are 1, which then takes no memory."""
+    if (weights == 1).all():
+        return ops.xp.broadcast_to(weights[:, :1, :1], (len(weights), *shape[1:]))
+    return enlarged(weights, shape, ops)
 
 
-def without_background(stable: Floats, ops: Kernels) -> Floats:
-    """The background stays in the frames, since the steps that follow judge a place by its brightness."""
+def background_of(stable: Floats, ops: Kernels) -> Floats:
     cells = ops.halve(ops.halve(ops.halve(stable)))
-    return stable - at_pixels(_mean_nearby(cells, ops.xp), stable.shape, ops)
+    return enlarged(_mean_nearby(cells, ops.xp), stable.shape, ops)
 
 
 def _root_of(detail: Floats, xp: ArrayModule) -> Floats:

@@ -1,160 +1,101 @@
-"""Takes the still part out of one band's frames, and tells what noise went with it."""
-
-from typing import NamedTuple
+"""The steps around a method that only a movie has, for one band of one block."""
 
 import numpy as np
 
-from sparsenb.engine.job import PATCH_REACH, Job, Regions
+from sparsenb.engine.band_pixels import keep_shared, some_planes
+from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.movies import fit
-from sparsenb.engine.movies.means import holes_of
+from sparsenb.engine.movies.parts import Part, StillParts
 from sparsenb.engine.movies.spans import Spans
+from sparsenb.engine.movies.traces import trace_correction
 from sparsenb.engine.plan import BandPlan
-from sparsenb.geometry import tiling
-from sparsenb.geometry.tiling import Window, within
-from sparsenb.kernels.devices import choose
-from sparsenb.noise.stabiliser import Linear
+from sparsenb.geometry.tiling import Window, shape_of, within
+from sparsenb.kernels.cells import CELL, cell_grid
+from sparsenb.methods.base import slabs
 from sparsenb.patterns.correction import Slab
 from sparsenb.support.array_types import Floats
 
-_FEWEST_AVERAGED = 3
-
-
-class _Mean(NamedTuple):
-    plain: Floats
-    detail: Floats  # stable, without the background
-
-
-class _StillPart(NamedTuple):
-    """Of one stretch: the means that fit it, blended."""
-
-    plain: Floats
-    detail: Floats
-    halved_detail: Floats
-
-
-class StillParts:
-    """The still part of each stretch of one band. Windows and arrays are (Z, Y, X)."""
-
-    def __init__(
-        self, job: Job, plan: BandPlan, spans: Spans, band: int, mapped: Window, denoised: Window
-    ) -> None:
-        stabiliser = plan.stabiliser(job)
-        assert isinstance(stabiliser, Linear)
-        self.stabiliser, self.spans, self._band = stabiliser, spans, band
-        self.ops = choose(job.device).kernels("ops")
-        self.noise_energy = fit.detail_variance(plan.noise.autocovariance)
-        shape = tuple(map(job.layout.size_of, "ZYX"))
-        self.window = tiling.grow(mapped, (0, PATCH_REACH, PATCH_REACH), (1, 1, 1), shape)
-        self.denoised = denoised
-        self._weights: dict[int, dict[range, Floats]] = {}
-        self._halved: dict[range, Floats] = {}
-        self._means: dict[range, _Mean] = {}
-        self._parts: dict[int, _StillPart] = {}
-        self._noises: dict[int, Floats] = {}
-
-    def part(self, stretch: int) -> _StillPart:
-        if stretch not in self._parts:
-            weights = self._weights_for(stretch)
-            self._means = {span: self._means.get(span) or self._mean(span) for span in weights}
-            plain, detail = (self.ops.zeros(*tiling.shape_of(self.window)) for _ in range(2))
-            for span, mean in self._means.items():
-                plain += fit.weighted(mean.plain, weights[span], self.ops)
-                detail += fit.weighted(mean.detail, weights[span], self.ops)
-            self._parts = {stretch: _StillPart(plain, detail, self.ops.halve(detail))}
-        return self._parts[stretch]
-
-    def noise(self, stretch: int) -> Floats:
-        """The noise in the still part, as plain values on `regions.denoised`."""
-        if stretch not in self._noises:
-            total = self.ops.zeros(*tiling.shape_of(self.denoised))
-            for span, weights in self._weights_for(stretch).items():
-                shares = self.at_pixels(weights[within(self.denoised, self.window)[0]], self.window)
-                if shares.any():
-                    noise = self.spans.noise(span, self._band, self.denoised) / self.stabiliser.unit
-                    total += shares * noise.astype(np.float32)
-            self._noises = {stretch: total}
-        return self._noises[stretch]
-
-    def at_pixels(self, weights: Floats, window: Window) -> Floats:
-        """The weights of a window's cells, on the rows and columns of `regions.denoised`."""
-        pixels = fit.at_pixels(weights, tiling.shape_of(window), self.ops)
-        return pixels[:, *within(self.denoised, window)[1:]]
-
-    def _weights_for(self, stretch: int) -> dict[range, Floats]:
-        """Each cell's share of the spans that have any."""
-        if stretch not in self._weights:
-            ops, own = self.ops, range(stretch, stretch + 1)
-            spans = [span for span in fit.spans_around(stretch, self.spans.run) if self._is_long(span)]
-            kept = self._halved
-            self._halved = {span: kept[span] if span in kept else self._halved_mean(span) for span in spans}
-            frames, halved = self._frames(own), self._halved_mean(own)
-
-            def energy(halved: Floats) -> Floats:
-                return fit.detail_energy(halved, ops) * np.float32(frames / self.noise_energy)
-
-            differences = [(self._frames(span), energy(halved - self._halved[span])) for span in spans]
-            weights = zip(spans, fit.span_weights(frames, energy(halved), differences, ops.xp), strict=True)
-            self._weights[stretch] = {span: shares for span, shares in weights if shares.any()}
-        return self._weights[stretch]
-
-    def _frames(self, span: range) -> int:
-        return len(self.spans.runs.frames_of(span))
-
-    def _is_long(self, span: range) -> bool:
-        return self._frames(span) >= _FEWEST_AVERAGED
-
-    def _stabilised(self, span: range) -> tuple[Floats, Floats]:
-        mean = self.spans.mean(span, self._band, self.window)
-        plain = self.stabiliser.patched(mean, holes_of(mean, self.ops.xp), self.ops)
-        return plain, self.stabiliser.stable_from(plain, self.ops, expected=plain)[0]
-
-    def _halved_mean(self, span: range) -> Floats:
-        return self.ops.halve(self._stabilised(span)[1])
-
-    def _mean(self, span: range) -> _Mean:
-        plain, stable = self._stabilised(span)
-        return _Mean(plain, fit.without_background(stable, self.ops))
-
 
 class Still:
-    """For the planes of one block: frames, or else the planes of the volume at `time`."""
+    """The block's planes are frames, or else the planes of the volume at `time`."""
 
-    def __init__(self, parts: StillParts, time: int | None) -> None:
-        self._parts, self._time, self._ops = parts, time, parts.ops
-        self._frame_weights: dict[int, Floats] = {}
-        self._judged = parts.window  # the rows and columns that those weights are for
+    def __init__(self, job: Job, parts: StillParts, regions: Regions, time: int | None) -> None:
+        self._job, self._parts, self._regions, self._time, self._ops = job, parts, regions, time, parts.ops
+        shape = shape_of(regions.estimated)
+        self._frame_weights = self._ops.empty(*cell_grid(shape))
+        self._changes = self._ops.empty(*shape) if time is None else None
 
-    def changes(self, slab: Slab) -> tuple[Floats, Floats | None]:
-        """As `Stabiliser.stabilise`, without the still part's detail."""
-        ops, stabiliser, planes = self._ops, self._parts.stabiliser, slab.window[0]
-        rows, columns = within(slab.window, self._parts.window)[1:]
-        halves = (slice(part.start // 2, (part.stop + 1) // 2) for part in (rows, columns))
-        parts = [(self._parts.part(stretch), at) for stretch, at in self._places(planes, self._parts.window)]
-        expected = self._joined([part.plain[at, rows, columns] for part, at in parts])
-        detail = self._joined([part.detail[at, rows, columns] for part, at in parts])
-        halved_detail = self._joined([part.halved_detail[at] for part, at in parts])[:, *halves]
+    def stabilise(self, slab: Slab) -> tuple[Floats, Floats | None]:
+        """As `Stabiliser.stabilise`, but without the still part's detail.
 
-        stable, scale = stabiliser.stable_from(
-            stabiliser.patched(slab.pixels, slab.missing, ops), ops, expected
-        )
-        halved, per_noise = ops.halve(stable), np.float32(1 / self._parts.noise_energy)
-        before, after = (
-            fit.detail_energy(each, ops) * per_noise for each in (halved, halved - halved_detail)
-        )
+        Its background stays, since the steps that follow judge a place by its brightness.
+        """
+        ops, stabiliser, part = self._ops, self._parts.stabiliser, self._part_on(slab.window)
+        plain = stabiliser.patched(slab.pixels, slab.missing, ops)
+        stable, scale = stabiliser.stable_from(plain, ops, part.plain)
+        changes, per_noise = stable - part.detail, np.float32(1 / self._parts.noise_energy)
+        before, after = (fit.detail_energy(ops.halve(each), ops) * per_noise for each in (stable, changes))
         weights = fit.frame_weight(before, after, ops.xp)
-        self._frame_weights.update(enumerate(weights, planes.start))
-        self._judged = slab.window
-        stable -= fit.weighted(detail, weights, ops)
-        return stable, scale
+        keep_shared(weights, _cells_of(slab.window), self._frame_weights, _cells_of(self._regions.estimated))
+        if not (weights == 1).all():
+            changes = stable - fit.at_pixels(weights, stable.shape, ops) * part.detail
+        return changes, scale
 
-    def noise(self, planes: slice) -> Floats:
-        """What is to be removed from `regions.denoised` beside the method's noise, as plain values."""
-        places = self._places(planes, self._parts.denoised)
+    def note(self, stable: Floats, level: Floats | None, window: Window) -> None:
+        """Keep frames for `with_true_traces`. `level` is their noise, if it is not 1."""
+        if self._changes is not None:
+            changes = stable - self._part_on(window).background
+            keep_shared(
+                changes if level is None else changes / level, window, self._changes, self._regions.estimated
+            )
+
+    def with_true_traces(self, noise: Floats) -> Floats:
+        """The method's noise on `regions.estimated`, corrected in place on `regions.denoised`."""
+        if self._changes is None:
+            return noise
+        changes, self._changes = self._changes, None
+        changes -= noise
+        estimated, xp = self._regions.estimated, self._ops.xp
+        for planes in slabs(noise.shape, self._job.device):
+            window = some_planes(estimated, planes)
+            around = changes[max(planes.start - 1, 0) : planes.stop + 1]
+            if len(around) < len(noise[planes]) + 2:  # the movie's ends, or frames that are only neighbours
+                around = xp.pad(
+                    around, [(int(planes.start == 0), int(planes.stop == len(noise))), (0, 0), (0, 0)], "edge"
+                )
+            trust = self._frame_weights[planes] * self._stillness(window)
+            if trust.any():
+                noise[planes] -= trace_correction(around, noise[planes], trust, self._ops)
+        return noise
+
+    def noise(self, window: Window) -> Floats:
+        """What to remove from planes of `regions.denoised` beside the method's noise, as plain values."""
+        places, estimated = self._places(window[0], self._parts.denoised), self._regions.estimated
         noise = self._joined([self._parts.noise(stretch)[at] for stretch, at in places])
-        weights = self._ops.xp.stack(
-            [self._frame_weights[plane] for plane in range(planes.start, planes.stop)]
+        planes, *box = within(window, estimated)
+        return noise * fit.at_pixels(self._frame_weights[planes], shape_of(estimated), self._ops)[:, *box]
+
+    def _part_on(self, window: Window) -> Part:
+        """With one plane for all, if they share it."""
+        box = within(window, self._parts.window)[1:]
+        parts = [
+            (self._parts.part(stretch), at) for stretch, at in self._places(window[0], self._parts.window)
+        ]
+        return Part(
+            *(
+                self._joined([part[field][at, *box] for part, at in parts])
+                for field in range(len(Part._fields))
+            )
         )
-        return noise if (weights == 1).all() else noise * self._parts.at_pixels(weights, self._judged)
+
+    def _stillness(self, window: Window) -> Floats:
+        """The spans' shares in each cell, together."""
+        none = self._ops.zeros(*cell_grid(shape_of(self._parts.window)))
+        totals = [
+            sum(self._parts.weights(stretch).values(), none)
+            for stretch, _ in self._places(window[0], self._parts.window)
+        ]
+        return self._joined(totals)[:, *within(_cells_of(window), _cells_of(self._parts.window))[1:]]
 
     def _places(self, planes: slice, held: Window) -> list[tuple[int, slice]]:
         """The stretches that the planes belong to, each with a slice of its arrays on `held`."""
@@ -171,6 +112,10 @@ class Still:
         return arrays[0] if len(arrays) == 1 else self._ops.xp.concatenate(arrays)
 
 
+def _cells_of(window: Window) -> Window:
+    return window[0], *(slice(part.start // CELL, -(-part.stop // CELL)) for part in window[1:])
+
+
 class Stills:
     """The `Still` of each block of a piece. A volume's next time points share what was worked out for it."""
 
@@ -183,11 +128,11 @@ class Stills:
         job, spans = self._job, self._spans
         if job.layout.planes_are("T"):
             depth = index[job.axes.index("Z")] if "Z" in job.axes else 0
-            window, denoised = (
+            windows = (
                 (slice(depth, depth + 1), *region[1:]) for region in (regions.mapped, regions.denoised)
             )
-            return Still(StillParts(job, plan, spans, band, window, denoised), None)
-        key = band, tiling.shape_of(regions.mapped)
+            return Still(job, StillParts(job, plan, spans, band, *windows), regions, None)
+        key = band, shape_of(regions.mapped)
         if key not in self._of_volumes:
             self._of_volumes[key] = StillParts(job, plan, spans, band, regions.mapped, regions.denoised)
-        return Still(self._of_volumes[key], index[spans.runs.axis])
+        return Still(job, self._of_volumes[key], regions, index[spans.runs.axis])

@@ -1,0 +1,107 @@
+"""What stands still in one band, for each stretch of a run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sparsenb.engine.job import PATCH_REACH, Job
+from sparsenb.engine.movies import fit
+from sparsenb.engine.movies.means import holes_of
+from sparsenb.engine.movies.spans import Spans
+from sparsenb.engine.plan import BandPlan
+from sparsenb.geometry import tiling
+from sparsenb.geometry.tiling import Window, within
+from sparsenb.kernels.devices import choose
+from sparsenb.noise.stabiliser import Linear
+from sparsenb.support.array_types import Floats
+
+_FEWEST_AVERAGED = 3
+
+
+class Part(NamedTuple):
+    """A span's mean, or those that fit a stretch, blended. The last two add up to its stable values."""
+
+    plain: Floats
+    background: Floats
+    detail: Floats
+
+
+class StillParts:
+    """Windows and arrays are (Z, Y, X). It keeps little more than what the latest stretch needs."""
+
+    def __init__(
+        self, job: Job, plan: BandPlan, spans: Spans, band: int, mapped: Window, denoised: Window
+    ) -> None:
+        stabiliser = plan.stabiliser(job)
+        assert isinstance(stabiliser, Linear)
+        self.stabiliser, self.spans, self._band = stabiliser, spans, band
+        self.ops = choose(job.device).kernels("ops")
+        self.noise_energy = fit.detail_variance(plan.noise.autocovariance)
+        shape = tuple(map(job.layout.size_of, "ZYX"))
+        self.window = tiling.grow(mapped, (0, PATCH_REACH, PATCH_REACH), (1, 1, 1), shape)
+        self.denoised = denoised
+        self._weights: dict[int, dict[range, Floats]] = {}
+        self._halved: dict[range, Floats] = {}
+        self._of_spans: dict[range, Part] = {}
+        self._of_stretch: dict[int, Part] = {}
+        self._noises: dict[int, Floats] = {}
+
+    def part(self, stretch: int) -> Part:
+        """On `window`."""
+        if stretch not in self._of_stretch:
+            weights = self.weights(stretch)
+            self._of_spans = {span: self._of_spans.get(span) or self._part_of(span) for span in weights}
+            blend = Part(*self.ops.zeros(len(Part._fields), *tiling.shape_of(self.window)))
+            for span, part in self._of_spans.items():
+                shares = fit.at_pixels(weights[span], part.plain.shape, self.ops)
+                for total, values in zip(blend, part, strict=True):
+                    total += shares * values
+            self._of_stretch = {stretch: blend}
+        return self._of_stretch[stretch]
+
+    def noise(self, stretch: int) -> Floats:
+        """The noise in that part, as plain values on `denoised`."""
+        if stretch not in self._noises:
+            total, place = self.ops.zeros(*tiling.shape_of(self.denoised)), within(self.denoised, self.window)
+            for span, weights in self.weights(stretch).items():
+                shares = fit.at_pixels(weights, tiling.shape_of(self.window), self.ops)[place]
+                if shares.any():
+                    noise = self.spans.noise(span, self._band, self.denoised) / self.stabiliser.unit
+                    total += shares * noise.astype(np.float32)
+            self._noises = {stretch: total}
+        return self._noises[stretch]
+
+    def weights(self, stretch: int) -> dict[range, Floats]:
+        """The share in each cell of `window`, for the spans that have any."""
+        if stretch not in self._weights:
+            own, kept = range(stretch, stretch + 1), self._halved
+            spans = fit.spans_around(stretch, self.spans.run)
+            spans = [span for span in spans if self._frames(span) >= _FEWEST_AVERAGED]
+            self._halved = {span: kept[span] if span in kept else self._halved_mean(span) for span in spans}
+            frames, halved = self._frames(own), self._halved_mean(own)
+
+            def energy(halved: Floats) -> Floats:
+                return fit.detail_energy(halved, self.ops) * np.float32(frames / self.noise_energy)
+
+            differences = [(self._frames(span), energy(halved - self._halved[span])) for span in spans]
+            weights = fit.span_weights(frames, energy(halved), differences, self.ops.xp)
+            self._weights[stretch] = {
+                span: own for span, own in zip(spans, weights, strict=True) if own.any()
+            }
+        return self._weights[stretch]
+
+    def _frames(self, span: range) -> int:
+        return len(self.spans.runs.frames_of(span))
+
+    def _stabilised(self, span: range) -> tuple[Floats, Floats]:
+        mean = self.spans.mean(span, self._band, self.window)
+        plain = self.stabiliser.patched(mean, holes_of(mean, self.ops.xp), self.ops)
+        return plain, self.stabiliser.stable_from(plain, self.ops, expected=plain)[0]
+
+    def _halved_mean(self, span: range) -> Floats:
+        return self.ops.halve(self._stabilised(span)[1])
+
+    def _part_of(self, span: range) -> Part:
+        plain, stable = self._stabilised(span)
+        background = fit.background_of(stable, self.ops)
+        return Part(plain, background, stable - background)
