@@ -63,6 +63,8 @@ class _Tally(NamedTuple):
                 frame[missing[at]] = np.nan
             sums.add(frame)
             blocks = blocks_in(frame)
+            if self.band.ceiling is not None:  # saturation hides the grain, but a hot pixel shows by it
+                blocks[blocks_in(raw) == self.band.ceiling] = np.nan
             of_run = of_run or FrameSums.empty(blocks.shape)
             of_run.add(blocks)
         assert of_run is not None

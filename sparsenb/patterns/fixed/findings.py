@@ -48,7 +48,7 @@ class Findings(NamedTuple):
 def findings_in(sums: FrameSums, runs: Sequence[Floats], run_length: int, doubt: float) -> Findings | None:
     """None unless there is a fixed grain or a bad pixel. The last three arguments are those of `grain_in`."""
     grain = grain_in(runs, run_length, doubt)
-    if grain is None or not grain.changing.any():  # without noise, the frames are copies or drawings
+    if grain is None:
         return None
     mean = np.where(2 * sums.count > sums.count.max(), sums.mean, np.float32(np.nan))
     bad = bad_pixels(sums, mean, grain)

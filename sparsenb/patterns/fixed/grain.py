@@ -80,7 +80,7 @@ def blocks_in(frame: Floats) -> Floats:
 
 
 def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Grain | None:
-    """From the mean `blocks_in` each of some runs of frames; None if too few blocks are whole.
+    """From the mean `blocks_in` each run of frames; None if too few blocks are whole and noisy.
 
     A grain may miss a test by `doubt` standard errors.
     """
@@ -125,7 +125,8 @@ def _spectra_of(runs: Sequence[Floats]) -> _Spectra | None:
     pixels = np.array([run for run in runs if not np.isnan(run).all()])
     if (count := len(pixels)) < _FEWEST_RUNS:
         return None
-    pixels = pixels.compress(np.isfinite(pixels).all((0, 1)), 2)
+    is_noisy = (pixels[0] != pixels[-1]).any(0)  # and not part of a drawing, or of copies of one frame
+    pixels = pixels.compress(is_noisy & np.isfinite(pixels).all((0, 1)), 2)
     if pixels.shape[2] < _FEWEST_BLOCKS:
         return None
     of_runs = np.array([mixed(_BASIS, run - run[0]) for run in pixels])
@@ -202,7 +203,11 @@ def _growth(flat: _Spectra) -> float:
 
 
 def _scene_moves(spectra: _Spectra) -> bool:
-    """Whether the runs share little of their coarser detail, so that what they do share is not the scene."""
-    still, changing = spectra.total - spectra.changing, len(spectra.levels) * spectra.changing
-    moved, kept = (part[_COARSE].mean() - part[_FINEST].mean() for part in (changing, still))
-    return bool(moved > max(2 * kept, still[_FINEST].mean()))
+    """Whether the runs show a scene, and share little of it. Then what they do share is not the scene's."""
+    scenes = spectra.levels - spectra.levels.mean(1, keepdims=True)
+    variances, runs = np.square(scenes).mean(1), len(scenes)
+    by_noise = (spectra.total + runs * spectra.changing)[_FINEST].mean() / CELL**2
+    correlation = (np.square((scenes / np.sqrt(variances)[:, None]).sum(0)).mean() - runs) / (
+        runs * (runs - 1)
+    )
+    return bool(np.median(variances) > _BEYOND_CHANCE * by_noise and correlation < 1 / 2)
