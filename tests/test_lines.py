@@ -37,7 +37,7 @@ def awkward():
     missing = rng(4).random(shape) < 0.05
     missing[:, 200:250, 180:270] = missing[..., 333] = True
     image[missing] = np.nan
-    removal = LineRemoval({"row": Lines(7), "column": Lines(9, (0.3,))}, 50, 400)
+    removal = LineRemoval((Lines("row_offsets", 7), Lines("column_gains", 0.1, (0.3,))), 50, 400)
     return image, missing, removal, removal.corrected(Slab(image, missing, tiling.whole(shape), ops))
 
 

@@ -109,7 +109,7 @@ class _SampledBand(NamedTuple):
     def with_maps(self, maps: PixelMaps | None) -> "_SampledBand":
         return self._changed(self._replace(maps=maps).corrected)._replace(maps=maps)
 
-    def with_lines(self, found: Mapping[str, Lines]) -> "_SampledBand":
+    def with_lines(self, found: tuple[Lines, ...]) -> "_SampledBand":
         if not found:
             return self
         lines = LineRemoval(found, self.sample.quantile(0.5), self.ceiling)
@@ -163,10 +163,10 @@ def _sample_bands(job: Job, windows: Sequence[Array], places: Sequence[Window]) 
     return [sample_band(index, *band) for index, band in enumerate(_by_band(job, windows))]
 
 
-def _lines_in(job: Job, index: int, band: _SampledBand) -> dict[str, Lines]:
+def _lines_in(job: Job, index: int, band: _SampledBand) -> tuple[Lines, ...]:
     stated = job.stated_noise(index)
     if "lines" not in job.settings.patterns or not job.is_chosen(index) or band.classes:
-        return {}
+        return ()
     return lines_in(band.sample, stated.lines if isinstance(stated, ChannelNoise) else {})
 
 

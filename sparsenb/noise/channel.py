@@ -14,7 +14,7 @@ SPECKLE_SCALES = ("intensity", "amplitude", "db")
 Correlation = tuple[tuple[float, ...], ...]
 WHITE = ((1.0,),)
 DECIBEL = math.log(10) / 10
-_LINE_SIGMAS = ("row_sigma", "column_sigma")
+LINES = ("row_offsets", "column_offsets", "row_gains", "column_gains")
 _MOST_DECIBELS = 1000  # far beyond any radar, and its power is still finite
 _MOST_RADAR_LOOKS = 64  # fainter noise in proportion to the signal is not what people call speckle
 
@@ -83,8 +83,8 @@ class ChannelNoise:
         What the estimate could not be sure of.
     plausible_sigma
         Where texture hides the noise, the most that its standard deviation may be.
-    row_sigma, column_sigma
-        The standard deviation of offsets that whole rows or columns have, beside the noise of each pixel.
+    row_offsets, column_offsets, row_gains, column_gains
+        The standard deviation of what is added to whole rows or columns, and of the factors on them.
     """
 
     signal: tuple[float, ...] = ()
@@ -101,8 +101,10 @@ class ChannelNoise:
     floor: float = 0.0
     clipped: bool = False
     plausible_sigma: float | None = None
-    row_sigma: float = 0.0
-    column_sigma: float = 0.0
+    row_offsets: float = 0.0
+    column_offsets: float = 0.0
+    row_gains: float = 0.0
+    column_gains: float = 0.0
 
     def __post_init__(self) -> None:
         signal, variance, levels, replication = (
@@ -122,9 +124,9 @@ class ChannelNoise:
         optional = {name: getattr(self, name) for name in ("most_variance", "plausible_sigma")}
         for name, value in optional.items():
             needs(value is None or finite_numbers(value, name, 0) > 0, f"a positive {name}")
-        lines = {name: float(finite_numbers(getattr(self, name), name, 0)) for name in _LINE_SIGMAS}
+        lines = {name: float(finite_numbers(getattr(self, name), name, 0)) for name in LINES}
         for name, sigma in lines.items():
-            needs(sigma == 0 or 1e-150 < sigma < 1e150, f"a {name} of 0, or of 1e-150 to 1e150")
+            needs(sigma == 0 or 1e-150 < sigma < 1e150, f"{name} of 0, or of 1e-150 to 1e150")
         least = finite_numbers(self.least_variance, "least_variance", 0)
         needs(0 <= least <= (self.most_variance or np.inf), "a least_variance from 0 to most_variance")
         measured = finite_numbers(self.measured, "measured")
@@ -187,9 +189,8 @@ class ChannelNoise:
 
     @property
     def lines(self) -> dict[str, float]:
-        """The sigma of the "row" and of the "column" offsets, of those that there are."""
-        sigmas = {"row": self.row_sigma, "column": self.column_sigma}
-        return {kind: sigma for kind, sigma in sigmas.items() if sigma}
+        """Those of the `LINES` that there are."""
+        return {name: getattr(self, name) for name in LINES if getattr(self, name)}
 
     @property
     def gain(self) -> float:
@@ -243,7 +244,9 @@ class ChannelNoise:
             lags = self.autocovariance
             correlated = f"neighbours correlate by {lags[8, 7]:.2f} along Y and {lags[7, 8]:.2f} along X"
             parts.append("white" if self.correlation == WHITE else correlated)
-        parts += (f"{kind} offsets of sigma {sigma:.3g}" for kind, sigma in self.lines.items())
+        for name, sigma in self.lines.items():
+            size = f"{100 * sigma:.3g}%" if name.endswith("gains") else f"{sigma:.3g}"
+            parts.append(f"{name.replace('_', ' ')} of sigma {size}")
         if self.levels and self.levels[1] > 1:
             parts.append("louder than that in some places")
         if self.replication:

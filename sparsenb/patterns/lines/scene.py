@@ -11,7 +11,7 @@ from sparsenb.support.array_types import ArrayModule, Floats
 
 _HOP = 32  # half of a window in which fringes are sought
 _FEWEST_WAVES = 3  # in a window. Slower ones stand out at their own Haar scale
-_PEAK = 10  # times the offsets' power, which chance gives one frequency in 20,000
+_PEAK = 12  # times the offsets' power: beyond chance, even if that was measured a fifth too low
 _MEDIAN_RADIUS = 12
 _ROAD_WIDTHS = (1, 2, 3, 4, 6, 8)
 _ROAD = 4.5  # standard deviations, which chance gives one column in about 30,000

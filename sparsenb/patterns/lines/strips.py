@@ -9,6 +9,7 @@ from sparsenb.patterns.lines.haar import box_sums, padded, sides
 from sparsenb.support.array_types import Array, ArrayModule, Floats, Mask
 
 _GRAIN_WIDTH = 16  # columns over which a place's noise is measured
+_LIT = 3  # standard deviations
 
 
 class Strips(NamedTuple):
@@ -27,6 +28,14 @@ class Strips(NamedTuple):
             xp.where(both, total / 2, total), xp.where(both, noise, xp.minimum(left_noise, right_noise))
         )
         return means, Strips((right - left) / 2 * both, noise)
+
+    def logarithm(self, sigma: float, xp: ArrayModule) -> "Strips":
+        """In units of the gains' `sigma`. Places that are dark within their noise show no gain."""
+        is_lit = self.values > _LIT * xp.sqrt(self.noise)
+        relative = xp.where(is_lit, self.values * sigma, np.float32(1))
+        return Strips(
+            xp.log(relative) / sigma, xp.where(is_lit, self.noise / relative**2, np.float32(np.inf))
+        )
 
     def with_margin(self, width: int, xp: ArrayModule) -> "Strips":
         return Strips(padded(self.values, width, width, xp), padded(self.noise, width, width, xp, np.inf))
