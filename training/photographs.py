@@ -45,7 +45,7 @@ def _crop(rng, colour, side, mixes):
         side * np.exp(rng.uniform(0, 1.1) + rng.normal(0, 0.08, 2)), min(colour.shape[:2]) / room
     )
     if not turned and rng.random() < 0.25:
-        spans[:] = side
+        spans[:] = min(side, *colour.shape[:2])
     height, width = (spans * room).astype(int)
     top, left = rng.integers(colour.shape[0] - height + 1), rng.integers(colour.shape[1] - width + 1)
     y, x = (height - min(spans[0], height)) / 2, (width - min(spans[1], width)) / 2
