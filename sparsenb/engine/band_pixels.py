@@ -1,26 +1,36 @@
 """One band's pixels on the device, with their holes found and their corrections made."""
 
+from collections.abc import Sequence
+
 from sparsenb.engine.corrections import corrections_of, reach_of
 from sparsenb.engine.job import PATCH_REACH, Job
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose
-from sparsenb.patterns.correction import Slab, corrected_dtype
+from sparsenb.patterns.correction import Correction, Slab, corrected_dtype
 from sparsenb.support.array_types import Array, Mask
 
 
 class BandPixels:
     """Takes the (planes, Y, X) pixels of `window`, which holds `Job.read_around` whatever is asked for."""
 
-    def __init__(self, job: Job, plan: BandPlan, window: Window, pixels: Array, mask: Mask | None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        plan: BandPlan,
+        window: Window,
+        pixels: Array,
+        mask: Mask | None,
+        repairs: Sequence[Correction],
+    ) -> None:
         device = choose(job.device)
         self._ops, self._shape = device.kernels("ops"), job.layout.canonical_shape[-3:]
         self._pixels, self._window = device.put(pixels), window
         self._missing = plan.missing.find(
             self._pixels, None if mask is None else device.put(mask), device.arrays
         )
-        self._corrections = corrections_of(job, plan)
+        self._corrections = [*repairs, *corrections_of(job, plan)]
         self.is_corrected = bool(self._corrections)
 
     def raw_in(self, region: Window) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsenb.engine.band_pixels import BandPixels
 from sparsenb.engine.corrections import widest_reach
 from sparsenb.engine.held import HeldPixels
 from sparsenb.engine.job import Job, Regions
@@ -21,15 +22,23 @@ from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import Block, Method, Planes, slabs
 from sparsenb.methods.changes import KeepingChanges
 from sparsenb.methods.replicated import Replicated
+from sparsenb.patterns.correction import Correction
 from sparsenb.support.array_types import Array, Doubles, Floats
 
 StillOf = Callable[[BandPlan, int, Regions], Still]  # for a band, by its plan and index
+RepairsOf = Callable[[int], Sequence[Correction]]  # for a band of a cube, by its index
 
 _ALIKE = 0.15  # a difference in the correlation of neighbours' noise
 
 
 def denoise_channel(
-    plan: Plan, channel: int, held: HeldPixels, core: Window, out: Array, still_of: StillOf | None
+    plan: Plan,
+    channel: int,
+    held: HeldPixels,
+    core: Window,
+    out: Array,
+    repairs_of: RepairsOf,
+    still_of: StillOf | None,
 ) -> None:
     """`held`, `core` and `out` are (bands, planes, Y, X). `still_of` is for a movie."""
     waiting = dict(zip(range(core[0].start, core[0].stop), out, strict=True))  # each band's part of `out`
@@ -37,7 +46,9 @@ def denoise_channel(
     for group in plan.groups[channel]:
         if waiting.keys() & group.bands:
             plans = [plan.bands[channel * count + index] for index in group.bands]
-            for index, band, noise in _noise_in_group(plan.job, group, plans, held, core[1:], still_of):
+            for index, band, noise in _noise_in_group(
+                plan.job, group, plans, held, core[1:], repairs_of, still_of
+            ):
                 if index in waiting:
                     band.finish(noise, waiting.pop(index))
     for index, target in waiting.items():
@@ -50,6 +61,7 @@ def _noise_in_group(
     plans: Sequence[BandPlan],
     held: HeldPixels,
     core: Window,
+    repairs_of: RepairsOf,
     still_of: StillOf | None,
 ) -> Iterator[tuple[int, BandSteps, Floats]]:
     """Each band with its noise, or none if the core has no valid pixel."""
@@ -61,7 +73,12 @@ def _noise_in_group(
     still_of = still_of if all(map(has_still_part, plans)) else None
     bands = [
         BandSteps(
-            job, plan, regions, *held.cut(i, regions.read), in_cube, still_of and still_of(plan, i, regions)
+            job,
+            plan,
+            regions,
+            BandPixels(job, plan, regions.read, *held.cut(i, regions.read), repairs_of(i)),
+            in_cube,
+            still_of and still_of(plan, i, regions),
         )
         for i, plan in zip(group.bands, plans, strict=True)
     ]

@@ -17,6 +17,7 @@ from sparsenb.noise.stabiliser import Stabiliser
 from sparsenb.patterns.correction import Correction, Margin, Slab
 from sparsenb.patterns.lines.removal import LineRemoval
 from sparsenb.patterns.sensor import SensorCorrection
+from sparsenb.patterns.stripes.removal import stripes_reach
 from sparsenb.support.array_types import Array
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ def corrections_of(job: "Job", band: "BandPlan") -> list[Correction]:
         corrections.append(SensorCorrection(band.maps, band.ceiling, band.noise))
     if band.lines and "lines" in job.settings.patterns:
         corrections.append(band.lines)
+    if band.stripes and job.settings.stripes:
+        corrections.append(band.stripes)
     if job.settings.hot_pixels:
         corrections.append(_Spikes(band.stabiliser(job), band.roughness))
     return corrections
@@ -61,6 +64,8 @@ def most_reach(settings: Settings) -> Margin:
         reaches.append(SensorCorrection.reach)
     if "lines" in settings.patterns:
         reaches.append(LineRemoval.reach)
+    if settings.stripes:
+        reaches.append(stripes_reach(settings.stripes))
     if settings.hot_pixels:
         reaches.append(_Spikes.reach)
     return _total(reaches)

@@ -32,7 +32,7 @@ def groups_among(
             for group, gains in _joint_groups(spectra, np.array(kin) - indices.start, job):
                 joint.append(group)
                 gaining |= gains
-    numbers = (i - indices.start for i in (wanted if job.settings.hot_pixels else noisy))
+    numbers = (i - indices.start for i in wanted if bands[i].noise.kind != "none" or bands[i].roughness)
     # A band that does better alone still helps the others.
     return (*(Group((number,)) for number in numbers if number not in gaining), *joint)
 

@@ -16,6 +16,7 @@ from sparsenb.engine.movies.fit import FIT_REACH
 from sparsenb.engine.movies.traces import TRACE_REACH
 from sparsenb.engine.settings import Settings, Stated, unknown_name
 from sparsenb.engine.spectral.basis import FEW_BANDS
+from sparsenb.engine.spectral.faults.model import FAULT_REACH, FEWEST_BANDS
 from sparsenb.errors import InputError
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout, resolve_axes
@@ -189,7 +190,13 @@ class Job:
     @cached_property
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
-        return self._halo_with(most_reach(self.settings))
+        down, across = (side + FAULT_REACH * self.may_have_faults for side in most_reach(self.settings))
+        return self._halo_with((down, across))
+
+    @property
+    def may_have_faults(self) -> bool:
+        """Whether bands are compared with each other for stripes, dead lines and impulses."""
+        return "bands" in self.settings.patterns and self.layout.size_of("S") >= FEWEST_BANDS
 
     def _halo_with(self, corrections: Margin) -> tuple[int, ...]:
         reach, spacing = self.reach, self.flux_spacing
@@ -212,7 +219,7 @@ class Job:
     def margins(self, bands: int) -> Triple:
         """How far around the noise is estimated, to check or correct it, for so many bands together."""
         if bands > FEW_BANDS:
-            return 0, JOINT_MARGIN, _JOINT_MARGIN
+            return 0, JOINT_MARGIN, JOINT_MARGIN
         return TRACE_REACH if self.runs and self.layout.planes_are("T") else (0, 0, 0)
 
     @property

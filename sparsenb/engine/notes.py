@@ -142,6 +142,10 @@ def _notes_on_band(plan: Plan, index: int, fill_rules: bool) -> Iterable[str]:
         yield "the camera's maps even out its pixels first"
     elif band.maps:
         yield f"the sensor leaves the same pattern in every frame, which is taken out: {band.maps}"
+    if band.faults:
+        yield f"the other bands reveal {' and '.join(band.faults)}, which are repaired"
+    if band.stripes:
+        yield f"{band.stripes} are divided out"
     if band.noise.note:
         yield band.noise.note
 

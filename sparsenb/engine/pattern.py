@@ -1,5 +1,7 @@
 """What a run takes for the detector's pattern, for people to look at."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sparsenb.engine.band_pixels import BandPixels, some_planes
@@ -7,12 +9,14 @@ from sparsenb.engine.corrections import corrections_of, widest_reach
 from sparsenb.engine.held import HeldPixels, indices_in
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import BandPlan, Plan, ReadWindow
+from sparsenb.engine.repairs import BAND_FAULTS, TileRepairs
 from sparsenb.engine.tile import window_to_read
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import CPU
 from sparsenb.methods.base import slabs
+from sparsenb.patterns.correction import Correction
 
 
 def removed_patterns(plan: Plan) -> dict[str, list[int]]:
@@ -26,6 +30,8 @@ def removed_patterns(plan: Plan) -> dict[str, list[int]]:
     }
     removed: dict[str, list[int]] = {}
     for index in sorted(worked_on):
+        if (faults := plan.faults.get(index // count)) and faults.may_change(index % count):
+            removed.setdefault(BAND_FAULTS, []).append(index)
         for correction in corrections_of(plan.job, plan.bands[index]):
             removed.setdefault(correction.name, []).append(index)
     return removed
@@ -45,22 +51,29 @@ def pattern_tile(plan: Plan, read_window: ReadWindow, core: Window) -> np.ndarra
     held = HeldPixels.of(layout, read_window(window), window)
     result = np.zeros(tiling.shape_of(core), plan.job.result_dtype)
     target, wanted = HeldPixels.of(layout, result, core), set(corrected_bands(plan))
+    repairs = TileRepairs(plan, held)
     for *index, band in indices_in(target.window[:-3]):
         if (number := index[-1] * layout.size_of("S") + band) in wanted:
             with np.errstate(all="ignore"):  # missing pixels may hold anything
-                _band_pattern(
-                    plan.job, plan.bands[number], held.at(tuple(index)), band, target.at((*index, band))
-                )
+                channel, of_band = held.at(tuple(index)), repairs.of(tuple(index), band)
+                _band_pattern(plan.job, plan.bands[number], channel, band, of_band, target.at((*index, band)))
     return result
 
 
-def _band_pattern(job: Job, plan: BandPlan, channel: HeldPixels, band: int, target: HeldPixels) -> None:
+def _band_pattern(
+    job: Job,
+    plan: BandPlan,
+    channel: HeldPixels,
+    band: int,
+    repairs: Sequence[Correction],
+    target: HeldPixels,
+) -> None:
     out = target.pixels
     for planes in slabs(out.shape, job.device):
         part = some_planes(target.window, planes)
         cells = tiling.grow(part, (0, 0, 0), (1, CELL, CELL), job.layout.canonical_shape[-3:])
         read = job.read_around(cells, widest_reach(job, [plan]))
-        pixels = BandPixels(job, plan, read, *channel.cut(band, read))
+        pixels = BandPixels(job, plan, read, *channel.cut(band, read), repairs)
         slab = pixels.corrected(cells)
         taken = pixels.raw_in(part).astype(out.dtype) - slab.pixels[within(part, slab.window)]
         if (holes := pixels.holes_in(part)) is not None:

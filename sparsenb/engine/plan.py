@@ -1,7 +1,7 @@
 """Everything global about a run, as one value. `planning` makes it, and `notes` puts it into words."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,14 @@ import numpy as np
 from sparsenb.engine.job import Job
 from sparsenb.engine.missing import MissingRule
 from sparsenb.engine.spectral import BandBasis
+from sparsenb.engine.spectral.faults.model import BandFaults
 from sparsenb.geometry.tiling import Window
 from sparsenb.noise import ChannelNoise, NoiseModel
 from sparsenb.noise.local_check import LocalCheck, local_check_for
 from sparsenb.noise.pixel_maps import PixelMaps
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
 from sparsenb.patterns.lines.removal import LineRemoval
+from sparsenb.patterns.stripes.removal import Stripes
 from sparsenb.support.array_types import Array
 from sparsenb.version import __version__
 
@@ -35,13 +37,15 @@ class BandPlan:
     typical: float  # the median of its sample
     ceiling: float | None  # the value of saturated pixels
     classes: bool  # whether it holds flags or classes, not measurements
-    roughness: float = 0.0  # of the scene, as a sigma; measured only if hot pixels are repaired
+    roughness: float = 0.0  # of the scene, as a sigma; measured only if it is corrected even without noise
     maps: PixelMaps | None = None  # a calibrated camera's, or the fixed pattern that was found
     lines: LineRemoval | None = None
+    stripes: Stripes | None = None
+    faults: tuple[str, ...] = ()  # what the cube's other bands reveal in the sample, in words
 
     def stabiliser(self, job: Job) -> Stabiliser:
         noise = self.noise
-        if noise.kind == "none" and self.roughness:  # to judge hot pixels by
+        if noise.kind == "none" and self.roughness:  # to correct it by
             noise = ChannelNoise((0,), (self.roughness**2,))
         return stabiliser_for(noise, self.typical, self._strength(job), job.method.keeps_zero)
 
@@ -77,6 +81,7 @@ class Plan:
     job: Job
     bands: tuple[BandPlan, ...]  # for each C index, each S index
     groups: tuple[tuple[Group, ...], ...]  # for each C index. Bands in no group are copied
+    faults: Mapping[int, BandFaults] = field(default_factory=dict)  # by C index, for cubes that have any
 
     @property
     def noise(self) -> NoiseModel:

@@ -13,6 +13,9 @@ from sparsenb.engine.missing import MissingRule, guess_rule
 from sparsenb.engine.plan import BandPlan, Plan, ReadWindow
 from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.settings import Settings
+from sparsenb.engine.spectral.faults.finding import find_faults
+from sparsenb.engine.spectral.faults.model import BandFaults
+from sparsenb.engine.spectral.faults.repairs import repaired_samples
 from sparsenb.engine.survey import Survey, windows_to_survey
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.errors import InputError
@@ -28,6 +31,7 @@ from sparsenb.noise.pixel_maps import MAPPED_LEVELS, PixelMaps
 from sparsenb.patterns.lines.measuring import Lines, lines_in
 from sparsenb.patterns.lines.removal import LineRemoval
 from sparsenb.patterns.sensor import corrected_sample
+from sparsenb.patterns.stripes.measuring import measure_stripes
 from sparsenb.support.array_types import Array, Floats, Integers
 
 _NOT_CHOSEN = "it was left out when the noise was measured"
@@ -87,6 +91,11 @@ def plan_from_sample(
             band.with_maps(job.stated_maps(index) or (fixed_patterns or {}).get(index))
             for index, band in enumerate(sampled)
         ]
+        faults = {}
+        for channel, indices in enumerate(channel_indices):
+            if found := _faults_among(job, sampled, indices):
+                faults[channel] = found
+                sampled[indices.start : indices.stop] = _repaired(found, [sampled[i] for i in indices])
         sampled = [band.with_lines(_lines_in(job, index, band)) for index, band in enumerate(sampled)]
         noises = [noise for indices in channel_indices for noise in _noises(job, sampled, indices)]
         if job.settings.calm:
@@ -94,7 +103,7 @@ def plan_from_sample(
         bands = tuple(_plan_band(job, index, sampled[index], noise) for index, noise in enumerate(noises))
         samples = [band.sample for band in sampled]
         groups = tuple(groups_among(job, bands, samples, indices) for indices in channel_indices)
-    return Plan(job, bands, groups)
+    return Plan(job, bands, groups, faults)
 
 
 class _SampledBand(NamedTuple):
@@ -105,6 +114,7 @@ class _SampledBand(NamedTuple):
     ceiling: float | None
     maps: PixelMaps | None = None
     lines: LineRemoval | None = None
+    faults: tuple[str, ...] = ()
 
     def with_maps(self, maps: PixelMaps | None) -> "_SampledBand":
         return self._changed(self._replace(maps=maps).corrected)._replace(maps=maps)
@@ -161,6 +171,33 @@ def _sample_bands(job: Job, windows: Sequence[Array], places: Sequence[Window]) 
         return _SampledBand(first, following, rule, holds_classes(with_fill), first.ceiling)
 
     return [sample_band(index, *band) for index, band in enumerate(_by_band(job, windows))]
+
+
+def _faults_among(job: Job, sampled: Sequence[_SampledBand], indices: range) -> BandFaults | None:
+    """Of one channel. Bands with maps have their faults in those, and speckle's tail is no impulse."""
+    if not (job.may_have_faults and job.settings.strength):
+        return None
+    compared = (
+        index
+        for index in indices
+        if job.is_chosen(index)
+        and not (sampled[index].classes or sampled[index].maps or isinstance(job.stated_noise(index), str))
+    )
+    return find_faults({index - indices.start: sampled[index].sample for index in compared})
+
+
+def _repaired(faults: BandFaults, bands: Sequence[_SampledBand]) -> list[_SampledBand]:
+    planes = zip(*([band.sample, *band.following] for band in bands), strict=True)
+    by_band = zip(*(repaired_samples(faults, samples) for samples in planes), strict=True)
+    return [
+        band._replace(
+            sample=first,
+            following=following,
+            ceiling=first.ceiling if faults.kinds_in(index) else band.ceiling,  # impulses may pile up there
+            faults=faults.kinds_in(index),
+        )
+        for index, (band, (first, *following)) in enumerate(zip(bands, by_band, strict=True))
+    ]
 
 
 def _lines_in(job: Job, index: int, band: _SampledBand) -> tuple[Lines, ...]:
@@ -220,5 +257,10 @@ def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) ->
         noise = replace(noise, levels=MAPPED_LEVELS)
     lines = None if noise.is_radar or noise.kind == "none" else band.lines
     noise = lines.added_to(noise) if lines else noise
-    roughness = sample.roughness if job.settings.hot_pixels else 0.0
-    return BandPlan(noise, rule, sample.quantile(0.5), ceiling, band.classes, roughness, band.maps, lines)
+    axis = job.settings.stripes if job.is_chosen(index) and not band.classes else None
+    stripes = measure_stripes(sample, noise, axis, ceiling) if axis else None
+    roughness = sample.roughness if job.settings.hot_pixels or stripes or band.faults else 0.0
+    typical = sample.quantile(0.5)
+    return BandPlan(
+        noise, rule, typical, ceiling, band.classes, roughness, band.maps, lines, stripes, band.faults
+    )

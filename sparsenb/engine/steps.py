@@ -29,8 +29,7 @@ class BandSteps:
         job: Job,
         plan: BandPlan,
         regions: Regions,
-        pixels: Array,
-        mask: Mask | None,
+        pixels: BandPixels,
         in_cube: bool,
         still: Still | None,
     ) -> None:
@@ -42,7 +41,7 @@ class BandSteps:
         self._still = still
         self.shape = shape_of(regions.block)
 
-        self._pixels = BandPixels(job, plan, regions.read, pixels, mask)
+        self._pixels = pixels
         self.holes_in = self._pixels.holes_in
         self.empty = (holes := self.holes_in(regions.core)) is not None and bool(holes.all())
 

@@ -7,11 +7,14 @@ import numpy as np
 
 from sparsenb.engine import sizing
 from sparsenb.engine.channel import denoise_channel
+from sparsenb.engine.corrections import widest_reach
 from sparsenb.engine.held import HeldPixels, indices_in
 from sparsenb.engine.movies.means import RunMeans, run_means, stretch_means
 from sparsenb.engine.movies.spans import Spans
 from sparsenb.engine.movies.still import Stills
 from sparsenb.engine.plan import Plan, ReadWindow
+from sparsenb.engine.repairs import TileRepairs
+from sparsenb.engine.spectral.faults.model import FAULT_REACH
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import home_of
@@ -20,7 +23,11 @@ from sparsenb.support.array_types import Array
 
 def window_to_read(plan: Plan, core: Window) -> Window:
     """The pixels that `denoise_tile` and `pattern_tile` hold at once."""
-    return plan.job.window(core)
+    job = plan.job
+    if job.runs:  # a run's means are cut by the job's own windows
+        return job.window(core)
+    down, across = (side + FAULT_REACH * bool(plan.faults) for side in widest_reach(job, plan.bands))
+    return job.window(core, (down, across))
 
 
 def denoise_tile(
@@ -42,9 +49,10 @@ def denoise_tile(
     held = HeldPixels.of(job.layout, pixels, window)
     result = home_of(held.pixels).arrays.empty(tiling.shape_of(core), job.result_dtype)
     target = HeldPixels.of(job.layout, result, core)
+    repairs = TileRepairs(plan, held)
     for part in job.runs.split(core) if job.runs else [core]:
         means = run_means(plan, read_means or partial(stretch_means, plan, read_window), part, window)
-        denoise_piece = partial(_denoise_piece, plan, held, means, target)
+        denoise_piece = partial(_denoise_piece, plan, held, repairs, means, target)
         shape = sizing.piece_shape(job, tiling.shape_of(part), threads)
         pieces = list(tiling.split(part, shape, job.alignment))
         if threads == 1 or len(pieces) == 1:
@@ -60,7 +68,12 @@ def denoise_tile(
 
 
 def _denoise_piece(
-    plan: Plan, held: HeldPixels, means: RunMeans | None, target: HeldPixels, piece: Window
+    plan: Plan,
+    held: HeldPixels,
+    repairs: TileRepairs,
+    means: RunMeans | None,
+    target: HeldPixels,
+    piece: Window,
 ) -> None:
     job = plan.job
     # Each channel or position of a movie has a still part of its own.
@@ -81,5 +94,6 @@ def _denoise_piece(
                     held.at(index),
                     core[-4:],
                     out.pixels[within(core[-4:], out.window)],
+                    partial(repairs.of, index),
                     stills and partial(stills.of, place),
                 )

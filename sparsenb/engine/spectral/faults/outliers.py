@@ -1,0 +1,79 @@
+"""Pixels and lines that hold no measurement of the scene. A *size* is a misfit's magnitude, in sigmas."""
+
+import numpy as np
+
+from sparsenb.kernels.cells import shifted
+from sparsenb.support.array_types import Array, ArrayModule, Floats, Mask
+
+FAR = 4.0  # sigmas
+SHORTEST_LINE = 24
+FEWEST_IMPULSES = 0.0015  # the share of a band's pixels. Rarer ones may be small targets
+_OVER_NEIGHBOURS = 4.5  # a spot with a standard deviation of 0.6 pixels is 4 times its nearest
+MEDIAN_SIZE = 0.674  # of unit noise
+_OVER_BANDS = FAR / MEDIAN_SIZE
+_MOSTLY, _SELDOM = 0.5, 0.25  # shares of a line's pixels that equal the next
+_WIDEST = 5  # neighbouring lines. More are an area, such as a saturated one
+PIXELS_AROUND = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
+LINES_AROUND = [(0, x) for x in range(-4, 5) if x]
+
+
+def repeats_in(values: Array, missing: Mask, along: int) -> Floats:
+    """For each band and line, the share of its pixels that equal the next one."""
+    values, missing = values.swapaxes(along, 1), missing.swapaxes(along, 1)
+    same = (values[:, 1:] == values[:, :-1]) & ~missing[:, 1:]
+    return same.sum(1, dtype=np.float32) / max(same.shape[1], 1)
+
+
+def is_discrete(repeats: Floats) -> Mask:
+    """The bands with so few levels, or counts, that a repeated value or a lone one is nothing odd."""
+    return repeats.mean(1) > _SELDOM
+
+
+def stuck_lines(repeats: Floats, xp: ArrayModule) -> Mask:
+    """Of (bands, lines), those that give one value while the lines around them vary."""
+    stuck = repeats > _MOSTLY
+    if not stuck.any():
+        return stuck
+    around = sum(shifted((repeats > _SELDOM).astype(np.uint8), _WIDEST, 1, xp))
+    stuck &= around <= _WIDEST
+    return stuck & (3 * stuck.sum(0) <= 2 * len(stuck))  # or too few bands are left to tell what lies there
+
+
+def likely_faults(
+    sizes: Floats, suspects: Mask, known: Mask, steps: list[tuple[int, int]], xp: ArrayModule
+) -> Mask:
+    """Where suspect bands stand out from their neighbours at these `steps`, among those not `known` before.
+
+    A fault spoils the predictions of its pixel's other bands, so only the largest are taken at first.
+    """
+    others = xp.where(known, np.float32(0), sizes)
+    bar = xp.minimum(0.7 * others.max(0), 3 * xp.sqrt(xp.square(others).mean(0))).clip(FAR, None)
+    found = (sizes >= bar) & suspects[:, None, None]
+    places = xp.nonzero(found)
+    typical = neighbours_of(others, places, steps, xp)[len(steps) // 2]
+    found[places] = sizes[places] > _OVER_NEIGHBOURS * typical
+    return found
+
+
+def confirmed(sizes: Floats, found: Mask, xp: ArrayModule) -> Mask:
+    """Less those where the other bands are odd too, as they are at a rare material."""
+    rows, columns = xp.nonzero(found.any(0))
+    there, sure = sizes[:, rows, columns], xp.zeros_like(found)
+    typical = xp.sort(there, 0)[(len(sizes) - 1) // 2]
+    sure[:, rows, columns] = found[:, rows, columns] & (there > (_OVER_BANDS * typical).clip(FAR, None))
+    return sure
+
+
+def neighbours_of(
+    sizes: Floats, places: tuple[Array, ...], steps: list[tuple[int, int]], xp: ArrayModule
+) -> Floats:
+    """The sizes around each place, rising along the first axis. Beyond an edge they are mirrored."""
+    bands, *position = places
+    around = []
+    for step in steps:
+        moved = (
+            xp.where((at + by < 0) | (at + by >= side), at - by, at + by).clip(0, side - 1) if by else at
+            for at, by, side in zip(position, step, sizes.shape[1:], strict=True)
+        )
+        around.append(sizes[(bands, *moved)])
+    return xp.sort(xp.stack(around), 0)
