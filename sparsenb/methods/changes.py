@@ -1,5 +1,6 @@
 """Keeps small changes between radar dates, which a method would average away with the speckle."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,10 @@ from numpy.typing import NDArray
 from sparsenb.geometry import tiling
 from sparsenb.kernels.cells import nearby, shifted
 from sparsenb.kernels.devices import choose
-from sparsenb.methods.base import Block, Method, Planes, Reach, slabs
+from sparsenb.kernels.formulas.motion import REGION
+from sparsenb.methods.base import Block, Method, Planes, Reach
+from sparsenb.methods.learned import motion
+from sparsenb.methods.learned.presets import Learned
 from sparsenb.support.array_types import ArrayModule, Doubles, Floats
 
 _DATES = 2  # on either side, that a date is compared with
@@ -37,32 +41,50 @@ class KeepingChanges(Method):
     def noise_in(self, block: Block) -> NDArray[np.float32]:
         noises, xp = self.method.noise_in(block), choose(block.device).arrays
         dates = min(_DATES, self.method.reach(block.stacked).halo[0])
-        window = tiling.grow(block.core, (dates, _HALO, _HALO), (1, 1, 1), block.bands[0].shape)
-        planes, *core = tiling.within(block.core, window)
+        if not dates or block.bands[0].shape[0] == 1:
+            return noises
         for image, lags, noise in zip(block.bands, block.autocovariance, noises, strict=True):
-            spots = _spots(image, window, block.device) * np.float32(1 / _sigma_of_spots(lags))
-            for date, removed in zip(range(planes.start, planes.stop), noise, strict=True):
-                around = spots[max(date - dates, 0) : date + dates + 1]
-                count = len(around)
-                if count > 1:
-                    change = abs(spots[date] - sum(around) / count) * np.float32((count / (count - 1)) ** 0.5)
-                    share = ((change[None] - _MAYBE) / (_SURELY - _MAYBE)).clip(0, 1)
-                    share = nearby(nearby(share, _RIM, xp.maximum, xp), 1, xp.add, xp) / 9
-                    removed -= share[0, *core] * _local_mean(_local_mean(removed, xp), xp)
+            for share, removed in zip(self._shares(block, image, lags, dates), noise, strict=True):
+                removed -= share * _local_mean(_local_mean(removed, xp), xp)
         return noises
 
+    def _shares(self, block: Block, image: Planes, lags: Doubles, dates: int) -> Iterator[Floats]:
+        """For each date of the core, how surely each pixel lies in a changed spot.
 
-def _spots(image: Planes, window: tiling.Window, device: str) -> Floats:
+        A date is compared with what the method mixed it with, so motion is no change if that follows it.
+        """
+        ops, follows = choose(block.device).kernels("ops"), isinstance(self.method, Learned)
+        halo, step = (REGION + motion.REACH, REGION) if follows else (_HALO, 1)
+        window = tiling.grow(block.core, (dates, halo, halo), (1, step, step), image.shape)
+        (planes, *core), (depth, height, width) = tiling.within(block.core, window), tiling.shape_of(window)
+        pixels, spots = ops.empty(2, 2 * dates + 1, height, width)
+        nothing, change = ops.zeros(1, height, width), ops.empty(1, height, width)
+        moves, xp, admitted = motion.Motion(pixels, depth, lags, ops), ops.xp, 0
+        taps, sigma = np.ones(dates, np.float32), _sigma_of_spots(lags)
+        for date in range(planes.start, planes.stop):
+            stop = min(date + dates + 1, depth)
+            for later in range(admitted, stop):
+                plane = image[window[0].start + later : window[0].start + later + 1][:, *window[1:]]
+                pixels[later % len(pixels)], spots[later % len(spots)] = plane[0], _spots(plane, xp)[0]
+                if follows:
+                    moves.extend(range(later, later + 1))
+            admitted, others = stop, stop - max(date - dates, 0) - 1
+            box = range(date, date + 1), range(height), range(width)
+            ops.find_bend(spots, nothing, taps, 0, box, depth, moves.shifts, 0, change)
+            sigmas = abs(change) * np.float32((others / (others + 1)) ** 0.5 / sigma)
+            share = ((sigmas - _MAYBE) / (_SURELY - _MAYBE)).clip(0, 1)
+            share = nearby(nearby(share, _RIM, xp.maximum, xp), 1, xp.add, xp) / 9
+            if alone := moves.unmatched(box[0], core):  # such a date is hardly mixed with others
+                share[:, *alone[0]] *= ~alone[1]
+            yield share[0, *core]
+
+
+def _spots(planes: Floats, xp: ArrayModule) -> Floats:
     """The sum over each spot, less the mean of such sums around it."""
-    xp = choose(device).arrays
-    spots = xp.empty(tiling.shape_of(window), np.float32)
-    for planes in slabs(spots.shape, device):
-        pixels = image[window[0].start + planes.start : window[0].start + planes.stop][:, *window[1:]]
-        wide = spots[planes] = nearby(pixels, _SIDE // 2, xp.add, xp)
-        for axis in (1, 2):
-            wide = sum(shifted(wide, _SIDE, axis, xp)[::_SIDE]) / 3
-        spots[planes] -= wide
-    return spots
+    spots = wide = nearby(planes, _SIDE // 2, xp.add, xp)
+    for axis in (1, 2):
+        wide = sum(shifted(wide, _SIDE, axis, xp)[::_SIDE]) / 3
+    return spots - wide
 
 
 def _sigma_of_spots(lags: Doubles) -> float:
