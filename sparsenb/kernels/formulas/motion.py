@@ -46,6 +46,9 @@ _CLEAR_SIGMAS, _LIKELY_SIGMAS = np.float32(3.5), np.float32(2.6)
 _OWN_SIGMAS = np.float32(1.8)  # for a moving region to keep its own shift, and not the wide window's
 _FOUND_BELOW, _LOST_ABOVE = map(np.float32, (0.5, 0.9))  # shares of a window's detail that stay unexplained
 _APART_VARIANCES = np.float32(2 * 3**2)  # a difference of 3 sigmas
+_MOST_APART = np.float32(
+    1 / 3
+)  # noise alone sets a ninth of the pixels apart, and crowded blinking a quarter
 _CORRELATION_SPAN = np.float32(4 / math.pi)  # times the area: the squared shift at which costs decorrelate
 
 
@@ -168,10 +171,10 @@ def _sigmas_gained(match: Floats, new: Shift, old: Shift, area: float, from_rest
 
 @formula
 def _is_lost(match: Floats) -> bool:
-    """Whether the planes show different things: neither predicts the other, and most pixels differ."""
+    """Whether the planes show different things: neither predicts the other, and many pixels differ."""
     unexplained = match[SEARCH, SEARCH] - match[SHIFTS, _FLOOR]
-    is_unrelated = unexplained > max(match[SHIFTS, _FLOOR], _LOST_ABOVE * match[SHIFTS, _DETAIL])
-    return is_unrelated and match[SHIFTS, _APART] > _HALF * match[SHIFTS, _COUNT]
+    is_unrelated = unexplained > max(_HALF * match[SHIFTS, _FLOOR], _LOST_ABOVE * match[SHIFTS, _DETAIL])
+    return is_unrelated and match[SHIFTS, _APART] > _MOST_APART * match[SHIFTS, _COUNT]
 
 
 @formula
