@@ -1,15 +1,15 @@
 """Scenes that move between the planes of a stack."""
 
-import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from sparsenb import denoise, estimate_noise
+from sparsenb import NoiseModel, denoise, estimate_noise
 from sparsenb.kernels.formulas.motion import CLEAR, LOST, PHASES
 from sparsenb.methods.learned.presets import PRESETS, Learned
+from sparsenb.noise import ChannelNoise
 from tests.reference_cascade import motion_in
 from tests.scenes import cells, decibels_worse, noisy, rng, spot_grid
 from tests.test_cascade import WHITE, _poisoned_buffers, noise_in  # noqa: F401
@@ -90,6 +90,13 @@ def test_regions_move_on_their_own():
         assert gain(noisy(clean, 1), clean) > 2
 
 
+def test_radar_dates_that_are_not_aligned_help_each_other():
+    power = np.exp(filmed(PATHS["shake"]) / 2)
+    speckled = power * rng().gamma(4, 1 / 4, power.shape)
+    alone, together = (np.log(denoise(speckled, axes=axes, noise="speckle")) for axes in ("IYX", "TYX"))
+    assert decibels_worse(alone, together, np.log(power)) > 3
+
+
 def test_the_noise_estimate_ignores_motion():
     (channel,) = estimate_noise(noisy(filmed(PATHS["shake"]), 1), axes="TYX").channels
     np.testing.assert_allclose(channel.variance, 1, rtol=0.1)
@@ -147,12 +154,15 @@ def test_the_declared_halo_is_enough_in_motion(preset, axis, frames):
     np.testing.assert_array_equal(noise_in(preset, block, True, tuple(core)), expected)
 
 
-@pytest.mark.parametrize("chunks", [(1, -1, -1), (5, 200, 30)])
-def test_any_chunks_give_the_same_bits(chunks, monkeypatch):
-    image, options = restless(16, (420, 50)), {"sigma": 1, "axes": "ZYX", "method": "fast"}
-    expected = denoise(image, **options)
-    monkeypatch.setattr(
-        "sparsenb.engine.sizing.piece_shape",
-        lambda *_: np.abs(np.where(np.less(chunks, 0), image.shape, chunks)),
-    )
-    np.testing.assert_array_equal(denoise(da.from_array(image, chunks), **options).compute(), expected)
+@pytest.mark.parametrize("piece", [(1, 420, 50), (5, 96, 32)])
+@pytest.mark.parametrize("is_radar", [False, True])
+def test_any_pieces_give_the_same_bits(piece, is_radar, monkeypatch):
+    image, options = restless(16, (420, 50)), {"sigma": 1}
+    if is_radar:
+        image, options = (
+            np.exp(image / 2),
+            {"noise": NoiseModel((ChannelNoise(signal=(), variance=(), looks=4),))},
+        )
+    expected = denoise(image, axes="ZYX", method="fast", **options)
+    monkeypatch.setattr("sparsenb.engine.sizing.piece_shape", lambda *_: piece)
+    np.testing.assert_array_equal(denoise(image, axes="ZYX", method="fast", **options), expected)

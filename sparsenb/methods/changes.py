@@ -74,9 +74,8 @@ class KeepingChanges(Method):
             sigmas = abs(change) * np.float32((others / (others + 1)) ** 0.5 / sigma)
             share = ((sigmas - _MAYBE) / (_SURELY - _MAYBE)).clip(0, 1)
             share = nearby(nearby(share, _RIM, xp.maximum, xp), 1, xp.add, xp) / 9
-            if alone := moves.unmatched(box[0], core):  # such a date is hardly mixed with others
-                share[:, *alone[0]] *= ~alone[1]
-            yield share[0, *core]
+            is_alone = moves.unmatched(box[0], tuple(core))  # and so hardly mixed with other dates
+            yield share[0, *core] if is_alone is None else share[0, *core] * ~is_alone[0]
 
 
 def _spots(planes: Floats, xp: ArrayModule) -> Floats:

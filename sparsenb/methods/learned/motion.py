@@ -33,23 +33,14 @@ class Motion:
         self._ops.find_motion(self._image, with_one_before, self._variance, self._area, self.shifts)
         self._has_planes = True
 
-    def unmatched(self, planes: range, core: Window) -> tuple[Window, Mask] | None:
-        """The (Y, X) window around the pixels of `core` that match neither neighbour, and those pixels."""
-        xp = self._ops.xp
+    def unmatched(self, planes: range, window: Window) -> Mask | None:
+        """The pixels of a (Y, X) window that match neither neighbouring plane, if there are any."""
+        xp, (rows, columns) = self._ops.xp, window
         later = xp.arange(planes.start, planes.stop + 1)
         is_lost = self.shifts[later % len(self.shifts), :, :, 2] == LOST
         is_lost |= ((later == 0) | (later == self._depth))[:, None, None]
         is_alone = is_lost[:-1] & is_lost[1:]
-        if not is_alone.any():
+        if not is_alone.any():  # as usual, and far fewer values than the pixels
             return None
-        rows, columns = (xp.arange(part.start, part.stop) // REGION for part in core)
-        pixels = is_alone.take(rows, 1).take(columns, 2)
-        ys, xs = (xp.flatnonzero(pixels.any(others)) for others in ((0, 2), (0, 1)))
-        if not len(ys):
-            return None
-        inner = [slice(int(places[0]), int(places[-1]) + 1) for places in (ys, xs)]
-        window = tuple(
-            slice(part.start + own.start, part.start + own.stop)
-            for part, own in zip(core, inner, strict=True)
-        )
-        return window, pixels[:, *inner]
+        is_alone = is_alone.repeat(REGION, 1)[:, rows].repeat(REGION, 2)[:, :, columns]
+        return is_alone if is_alone.any() else None

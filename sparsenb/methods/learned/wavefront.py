@@ -10,9 +10,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sparsenb.geometry.tiling import within
+from sparsenb.geometry.tiling import Window
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cascade_stage import Span
 from sparsenb.kernels.devices import choose
@@ -20,7 +19,7 @@ from sparsenb.kernels.formulas.cascade import STRIDE
 from sparsenb.methods.base import Planes, Reach, slab_depth
 from sparsenb.methods.learned import motion
 from sparsenb.methods.learned.weights import fit_to_noise, load_stages
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Doubles, Floats, Mask
 
 _ALIGNMENT = 16  # the stride of the coarsest level, and the side of a region that is followed
 _FOLLOWING_LEVELS = 2  # at a quarter of the size, motion is slight and following it would widen the halo most
@@ -130,9 +129,8 @@ def _rings(name: str, shape: tuple[int, ...], slab: int) -> _Rings:
     outputs = [ring(level, 2 * radius) for level, radius in zip(levels, [*radii[1:], 0], strict=True)]
     finer = [index for index in range(1, len(levels)) if levels[index] != levels[index - 1]]
     enlarged = {index: ring(levels[index], 2 * radii[index]) for index in finer}
-    return _Rings(
-        image, hidden, outputs, enlarged, [ring(level, 0) for level in range(len(image)) if any(radii)]
-    )
+    bends = [ring(level, 0) for level in range(len(image))] if any(radii) else []
+    return _Rings(image, hidden, outputs, enlarged, bends)
 
 
 @lru_cache(1024)  # choosing a tile asks again and again
@@ -145,7 +143,7 @@ def ring_bytes(name: str, shape: tuple[int, ...], device: str) -> int:
     return 4 * sum(map(math.prod, shapes)) + alone
 
 
-def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.float64], device: str) -> Floats:
+def run(name: str, image: Planes, core: Window, lags: Doubles, device: str) -> Floats:
     """The noise in `core`, by the weights of that name."""
     ops, weights = choose(device).kernels("ops"), fit_to_noise(name, lags)
     levels, radii, depth, slab = _levels(name), _radii(name), image.shape[0], slab_depth(image.shape, device)
@@ -175,15 +173,14 @@ def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.floa
             )
             if not planes:
                 continue
-            w, ys, xs, bend = weights[index], rows[index], columns[index], (bends or pyramid)[level]
+            w, ys, xs, noise = weights[index], rows[index], columns[index], inputs[index]
+            bend = bends[level] if bends else noise  # which a stage for planes does not read
             if bends:
                 shifts = moves.shifts if moves and _follows(name, level) else None
                 box = planes, ys.analysed, xs.analysed
-                ops.find_bend(
-                    pyramid[level], inputs[index], w.taps, w.trust[0], box, depth, shifts, level, bend
-                )
+                ops.find_bend(pyramid[level], noise, w.taps, w.trust[0], box, depth, shifts, level, bend)
             carried = hidden[levels[index - 1] if index else level + 1]
-            arrays = pyramid[level], inputs[index], bend, carried, outputs[index], hidden[level]
+            arrays = pyramid[level], noise, bend, carried, outputs[index], hidden[level]
             ops.run_stage(*arrays, w, planes, (ys.written, xs.written))
             if index + 1 in rings.enlarged:
                 ops.double(
@@ -191,15 +188,25 @@ def run(name: str, image: Planes, core: tuple[slice, ...], lags: NDArray[np.floa
                 )
         for plane in planes:
             result[plane - wanted.start] = outputs[-1][plane % len(outputs[-1])][core[1:]]
-        if moves and planes and (alone := moves.unmatched(planes, core[1:])):
-            window, is_alone = alone
+        if moves and planes and (is_alone := moves.unmatched(planes, core[1:])) is not None:
             pixels = pyramid[0][ops.xp.arange(planes.start, planes.stop) % len(pyramid[0])]
-            own = run(_for_planes(name), pixels, (slice(None), *window), lags, device)
-            noise = result[
-                planes.start - wanted.start : planes.stop - wanted.start, *within(window, core[1:])
-            ]
-            ops.xp.copyto(noise, noise + np.float32(_ALONE_SHARE) * (own - noise), where=is_alone)
+            finished = result[planes.start - wanted.start : planes.stop - wanted.start]
+            _blend_with_alone(name, pixels, core, is_alone, lags, device, finished)
     return result
+
+
+def _blend_with_alone(
+    name: str, pixels: Floats, core: Window, is_alone: Mask, lags: Doubles, device: str, noise: Floats
+) -> None:
+    """With no neighbour to use, the weights for planes do better than a stack's. Changes `noise`."""
+    xp = choose(device).arrays
+    places = (xp.flatnonzero(is_alone.any(others)) for others in ((0, 2), (0, 1)))
+    box = [slice(int(each[0]), int(each[-1]) + 1) for each in places]
+    window = (
+        slice(part.start + own.start, part.start + own.stop) for part, own in zip(core[1:], box, strict=True)
+    )
+    alone, together = run(_for_planes(name), pixels, (slice(None), *window), lags, device), noise[:, *box]
+    xp.copyto(together, together + np.float32(_ALONE_SHARE) * (alone - together), where=is_alone[:, *box])
 
 
 def _admit(image: Planes, planes: range, pyramid: list[Floats], ops: Kernels) -> None:
