@@ -88,7 +88,9 @@ def open_viewer(page, address):
 def run_notebook(page, address):
     page.goto(address)
     page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for(state="attached")
-    page.locator(".jp-Cell .cm-content").first.press("Control+Enter")
+    page.get_by_text("Python 3 (ipykernel)").first.wait_for()
+    page.locator(".jp-Cell .cm-content").first.click()
+    page.keyboard.press("Control+Enter")
     page.get_by_text("pixels in").wait_for()
 
 

@@ -44,9 +44,9 @@ def comparison(
         raise InputError(f"the two images differ in shape: {before.shape} and {after.shape}")
     aspect = np.clip(before.shape[0] / before.shape[1], 0.3, 1.5)
     shown = {"Noisy": before, "Denoised": after, "Removed": before - after}
-    ranges = grey_limits(before, after)
     if pattern is not None:
-        shown["Of that, pattern"], ranges = _plane(pattern), [*ranges, ranges[-1]]
+        shown["Of that, pattern"] = _plane(pattern)
+    ranges = [grey_limits(before, after)] * 2 + list(map(limits_around_zero, list(shown.values())[2:]))
     if axs is None:
         axs = _new_axes(len(shown), (4 * len(shown), 0.5 + 3.4 * aspect), sharex=True, sharey=True)
     greys = require("matplotlib", extra="plot", purpose="Plotting").colormaps["gray"]
@@ -58,18 +58,29 @@ def comparison(
     return axs
 
 
-def grey_limits(noisy: NDArray[np.number], denoised: NDArray[np.number]) -> list[tuple[float, float]]:
-    """Black and white for the noisy, denoised and removed pixels."""
-    step = math.isqrt(noisy.size >> 16) | 1  # odd, so as to meet every colour of a mosaic
-    before, after = noisy[::step, ::step], denoised[::step, ::step]
+def grey_limits(noisy: NDArray[np.number], denoised: NDArray[np.number]) -> tuple[float, float]:
+    """Black and white for both."""
+    before, after = _some_of(noisy), _some_of(denoised)
     valid = np.isfinite(before) & np.isfinite(after)
     if not valid.any():
-        return [(0, 1), (0, 1), (-1, 1)]
-    removed = np.subtract(before[valid], after[valid], dtype=float)
+        return 0, 1
     low, high = np.percentile(after[valid], (1, 99.8)).tolist()
-    spread = float(np.sqrt(np.mean(removed**2))) or (high - low) / 1000 or 1.0
-    greys = low - spread, high + spread  # a flat result must not be stretched into a texture
-    return [greys, greys, (-3 * spread, 3 * spread)]
+    spread = _rms(before[valid] - after[valid]) or (high - low) / 1000 or 1.0
+    return low - spread, high + spread  # a flat result must not be stretched into a texture
+
+
+def limits_around_zero(removed: NDArray[np.number]) -> tuple[float, float]:
+    spread = 3 * _rms(removed[np.isfinite(removed)]) or 1.0
+    return -spread, spread
+
+
+def _some_of(plane: NDArray[np.number]) -> Doubles:
+    step = math.isqrt(plane.size >> 16) | 1  # odd, so as to meet every colour of a mosaic
+    return plane[::step, ::step].astype(float)
+
+
+def _rms(values: NDArray[np.number]) -> float:
+    return math.sqrt(np.square(values, dtype=float).sum() / max(values.size, 1))
 
 
 def noise(

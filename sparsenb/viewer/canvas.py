@@ -21,7 +21,10 @@ _COUNT = 3
 _FADED = 0.3
 _CALM, _ALARM = "#fff4dd", "#fde0dc"
 _CUT_OFF = "Cut off: the server has stopped. Run sparsenb view again, and open the address that it prints."
-_ALL_DIGITS = "return String(Number.isInteger(value) ? value : Number(value.toPrecision(7)))"
+_ALL_DIGITS = """
+    const digits = Math.fround(value) == value ? 7 : 15
+    return String(Number.isInteger(value) ? value : Number(value.toPrecision(digits)))
+"""
 
 
 class Canvas:

@@ -2,8 +2,10 @@
 
 from collections.abc import Hashable
 
-from sparsenb.files.preview import Comparison
-from sparsenb.plot import grey_limits
+import numpy as np
+
+from sparsenb.files.preview import Comparison, Values
+from sparsenb.plot import grey_limits, limits_around_zero
 from sparsenb.viewer.colours import Limits
 
 
@@ -24,14 +26,13 @@ class Contrast:
             self.forget()
 
     def of(self, band: int, pixels: Comparison, percents: tuple[float, ...], is_whole: bool = True) -> Limits:
-        low, high = self._hold(band, 0, pixels, is_whole)
+        low, high = limits = self._held.get(band) or grey_limits(*pixels.blanked())
+        if is_whole and not pixels.marks.all():
+            self._held[band] = limits
         return low + percents[0] / 100 * (high - low), low + percents[1] / 100 * (high - low)
 
-    def of_removed(self, band: int, settings: Hashable, pixels: Comparison) -> Limits:
-        return self._hold((band, settings), 2, pixels, True)
-
-    def _hold(self, key: Hashable, picture: int, pixels: Comparison, is_whole: bool) -> Limits:
-        limits = self._held.get(key) or grey_limits(*pixels.blanked())[picture]
-        if is_whole and not pixels.marks.all():
-            self._held[key] = limits
+    def of_removed(self, kind: Hashable, removed: Values) -> Limits:
+        limits = self._held.get(kind) or limits_around_zero(removed)
+        if np.nan_to_num(removed).any():
+            self._held[kind] = limits
         return limits

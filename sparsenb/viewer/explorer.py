@@ -31,6 +31,12 @@ _COPY = "navigator.clipboard.writeText(button.tags[0])"
 _WRAPPED = ["pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: 0 }"]
 
 
+class _Text(pn.pane.Str):  # type: ignore[name-defined]
+    def _update(self, ref: str, model: Any) -> None:
+        """Panel would send its style sheets again, and a notebook would fetch them from the network."""
+        model.text = self._get_properties(model.document)["text"]
+
+
 class Explorer:
     """Three linked pictures with their controls. Make one with `explore`.
 
@@ -58,9 +64,7 @@ class Explorer:
             self.view = self.view.with_query(query, self._preview)
             self._canvas.serve_in(self._document)
             self._document.on_session_destroyed(lambda _: setattr(self, "_wanted", None))
-        self.call, self.status = (
-            pn.pane.Str(sizing_mode="stretch_width", margin=(6, 10), stylesheets=_WRAPPED) for _ in range(2)
-        )
+        self.call, self.status = (_Text(sizing_mode="stretch_width", stylesheets=_WRAPPED) for _ in range(2))
         self._copy = pn.widgets.Button(label="Copy", width=60)
         self._copy.js_on_click(args={"button": self._copy}, code=_COPY)
         self._pane = pn.pane.Bokeh(self._canvas.model, sizing_mode="stretch_width")

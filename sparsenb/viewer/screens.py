@@ -120,7 +120,8 @@ class Screens:
 
         channels = self._channels(view, compared)
         spreads = [
-            self.contrast.of_removed(band, settings, pair) for band, pair in zip(bands, compared, strict=True)
+            self.contrast.of_removed((band, settings, third), np.where(hidden, np.nan, plane))
+            for band, plane, hidden in zip(bands, removed, marks, strict=True)
         ]
         on_their_scale = [one._replace(limits=spread) for one, spread in zip(channels, spreads, strict=True)]
         scale = f" (±{spreads[0][1]:.3g})" * (len(bands) == 1)
