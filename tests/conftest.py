@@ -8,7 +8,7 @@ from harness.servers import keep_clients_on_loopback
 
 keep_clients_on_loopback()
 
-pytest_plugins = ["tests.cluster", "tests.servers"]
+pytest_plugins = ["tests.cluster", "tests.screen", "tests.servers"]
 ROOT = Path(__file__).resolve().parents[1]
 
 settings.register_profile(

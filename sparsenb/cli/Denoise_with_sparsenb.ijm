@@ -1,20 +1,21 @@
 // Denoises the open image with sparsenb, into a new window.
 // Another macro can skip the dialog: runMacro(thisFile, "method=fast strength=1 planes=T depth=same");
 requires("1.53k");
-python = "PYTHON";
+python = call("java.net.URLDecoder.decode", "PYTHON", "UTF-8"); // a macro cannot spell every path
 
 title = getTitle();
 getDimensions(width, height, channels, slices, frames);
 isRGB = bitDepth() == 24;
-isPlainStack = channels == 1 && (slices > 1) != (frames > 1);
+isMovie = frames > 1;
+isPlainStack = (slices > 1 && !isMovie) || (slices == 1 && isMovie);
 kinds = newArray("Z: slices", "T: frames", "N: unrelated images");
 List.setList("method=balanced\nstrength=1\ndepth=32");
-List.set("planes", substring(kinds[frames > 1], 0, 1));
+List.set("planes", substring(kinds[isMovie], 0, 1));
 if (getArgument() == "") {
     Dialog.create("Denoise with sparsenb");
     Dialog.addChoice("Method", newArray("balanced", "fast", "best"));
     Dialog.addNumber("Strength", 1, 2, 5, "");
-    if (isPlainStack) Dialog.addChoice("The planes are", kinds, kinds[frames > 1]);
+    if (isPlainStack) Dialog.addChoice("The planes are", kinds, kinds[isMovie]);
     if (!isRGB) Dialog.addCheckbox("Keep the bit depth", false);
     Dialog.show();
     List.set("method", Dialog.getChoice());
@@ -29,10 +30,9 @@ for (i = 0; i < settings.length; i++) {
 }
 
 axes = "";
-if (frames > 1) axes += "T";
-if (slices > 1) axes += "Z";
-if (channels > 1) axes += "C";
 if (isPlainStack) axes = List.get("planes");
+else if (isMovie) axes = "TZ";
+if (channels > 1) axes += "C";
 axes += "YX";
 if (isRGB) axes += "S";
 // ImageJ has no floating-point RGB, and calibrates the values only of 8 and 16 bits.
@@ -50,14 +50,12 @@ original = getImageID();
 Stack.getPosition(channel, slice, frame);
 hadSelection = selectionType() >= 0;
 if (hadSelection) run("Select None");
-run("Duplicate...", "title=sparsenb duplicate");
 hasOneTable = channels == 1 && !isRGB;
-if (hasOneTable) { // a colourful table would pass for a palette
-    getLut(reds, greens, blues);
-    getMinAndMax(low, high);
-    ramp = Array.getSequence(256);
-    setLut(ramp, ramp, ramp);
-}
+if (hasOneTable) getLut(reds, greens, blues);
+getMinAndMax(low, high);
+run("Duplicate...", "title=sparsenb duplicate");
+greys = Array.getSequence(256);
+if (hasOneTable) setLut(greys, greys, greys); // a colourful table would pass for a palette
 saveAs("Tiff", folder + "/image.tif");
 close();
 selectImage(original);
@@ -82,3 +80,4 @@ if (nSlices > 1) Stack.setPosition(channel, slice, frame);
 setOption("Changes", true); // its file is gone, so closing it should ask
 if (!wasBatch) setBatchMode(false);
 showStatus("");
+return "denoised";

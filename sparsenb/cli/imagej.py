@@ -1,9 +1,9 @@
 """`sparsenb imagej`."""
 
-import json
 import sys
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import quote
 
 import click
 
@@ -14,12 +14,8 @@ MACRO_NAME = "Denoise_with_sparsenb.ijm"  # ImageJ makes a command of a name wit
 
 def macro() -> str:
     """The macro, which names this Python because ImageJ seldom has it on its PATH."""
-    return (
-        files("sparsenb.cli")
-        .joinpath(MACRO_NAME)
-        .read_text("ascii")
-        .replace('"PYTHON"', json.dumps(sys.executable))
-    )
+    python = quote(Path(sys.executable).as_posix(), safe="/: ")
+    return files("sparsenb.cli").joinpath(MACRO_NAME).read_text("ascii").replace("PYTHON", python)
 
 
 @click.command(short_help="Print or install a macro for ImageJ and Fiji.")

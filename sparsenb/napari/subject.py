@@ -110,6 +110,9 @@ def _as_image(layer: Layer) -> Image:
     data = levels_of(layer)[0]
     pixels = pixels_of(data)
     named = (axes_from_dims(layer.axis_labels) or "I" * layer.ndim).replace("I", UNNAMED)
+    timed = [axis for axis, unit in enumerate(layer.units) if unit.is_compatible_with("second")]
+    if timed and "T" not in named and named[timed[0]] == UNNAMED:
+        named = f"{named[: timed[0]]}T{named[timed[0] + 1 :]}"
     axes = guessed_axes(pixels.shape, named + "S" * layer.rgb)
     steps = zip(axes, layer.scale, map(str, layer.units), strict=False)
     return Image(
