@@ -10,6 +10,7 @@ from .errors import InputError as InputError
 from .errors import MetadataWarning as MetadataWarning
 from .errors import SparsenbError as SparsenbError
 from .errors import StorageError as StorageError
+from .files import calibrate as calibrate
 from .files import denoise_file as denoise_file
 from .files import denoise_files as denoise_files
 from .io import open as open

@@ -150,7 +150,8 @@ def test_the_macro_is_printed_and_an_edited_one_is_not_replaced(tmp_path, capsys
     assert "no plugins folder" in capsys.readouterr().err
     (tmp_path / "plugins").mkdir()
     assert main(install) == main(install) == 0
-    assert (macro := tmp_path / "plugins" / MACRO_NAME).read_text() == printed
+    macro = tmp_path / "plugins" / MACRO_NAME
+    assert macro.read_text() == printed
     macro.write_text("// edited")
     assert (main(install), macro.read_text()) == (1, "// edited")
     assert (main([*install, "--overwrite"]), macro.read_text()) == (0, printed)

@@ -68,6 +68,8 @@ def panel(window):
     viewer, panel = window
     panel.method.value, panel.strength.value, panel.removed.value = "fast", 1, False
     yield panel
+    # After a screenshot, napari would free its buffers in the wrong OpenGL context, and crash.
+    viewer.window._qt_viewer.canvas.native.makeCurrent()
     viewer.layers.clear()
 
 
@@ -127,7 +129,8 @@ def test_channels_are_denoised_together_keep_their_look_and_equal_what_is_saved(
     panel.removed.value, panel.strength.value = True, 0.8
     settle(panel)
     assert len(viewer.layers) == 5
-    assert save(panel, output := tmp_path / "out.ome.tif") == f"Saved {output}"
+    output = tmp_path / "out.ome.tif"
+    assert save(panel, output) == f"Saved {output}"
     saved = tifffile.imread(output)
     np.testing.assert_array_equal([result.data for result in results], saved)
     np.testing.assert_array_equal(viewer.layers[-1].data, pixels[1] - saved[1])
@@ -151,6 +154,7 @@ def test_only_the_view_is_computed_and_the_window_never_waits(viewer, panel, mon
     wait(lambda: full.reads and "0 of" in panel.status.text)  # events are handled while the reading hangs
     full.is_open.set()
     settle(panel)
+    wait(lambda: viewer.layers[-1].loaded)
     assert grain(viewer) < 1.5
     for rows, columns in full.reads:
         assert abs(rows.mean() - 100_000) < 3000 and abs(columns.mean() - 200_000) < 3000

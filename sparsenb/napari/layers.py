@@ -60,7 +60,7 @@ class Painter:
     def __init__(self) -> None:
         self.canvas: Canvas | None = None
         self._has_view = False
-        self._missing_when_drawn = 0
+        self.undrawn = 0  # tiles of the canvas
         self._reported: Exception | None = None
 
     @contextmanager
@@ -79,18 +79,18 @@ class Painter:
             self.rest()
             canvas = self.canvas = Canvas(tiles, window)
             canvas.fill(_PATIENCE_SECONDS)
-        self._has_view, self._missing_when_drawn = True, len(canvas.missing)
+        self._has_view, self.undrawn = True, len(canvas.missing)
         return canvas.values
 
     def rest(self) -> None:
         if self.canvas:
             self.canvas.abandon()
-        self.canvas = None
+        self.canvas, self.undrawn = None, 0
 
     def catch_up(self, layer: Image) -> None:
         if not layer.visible:
             self.rest()
-        elif (canvas := self.canvas) and len(canvas.missing) != self._missing_when_drawn:
+        elif (canvas := self.canvas) and len(canvas.missing) != self.undrawn:
             layer.refresh(extent=False)
         elif canvas and canvas.error and canvas.error is not self._reported:
             self._reported = canvas.error

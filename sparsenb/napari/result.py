@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import dask
 import numpy as np
 from napari.layers import Image as Layer
 
 from sparsenb.engine.job import Job
 from sparsenb.engine.notes import notes_on
 from sparsenb.engine.plan import Plan
-from sparsenb.engine.tile import denoise_tile
 from sparsenb.errors import InputError
 from sparsenb.files.preview import Preview
 from sparsenb.geometry.tiling import Window
@@ -29,10 +27,8 @@ from sparsenb.support import allocation
 # change the smaller ones, which are the input's.
 LAST_DENOISED_LEVEL = 2
 _TILE_SIDES = (1024, 512, 256)
-_MOST_TILE_PIXELS = 2**23  # a tile cannot be interrupted
-_FEWEST_PLANES = 8  # of a stack, so that most of the work does not go to their neighbours
-
-_denoising = threading.Lock()  # each tile has all threads and much memory
+_MOST_TILE_PIXELS = 2**25
+_PLANES = {"Z": 8, "T": 32}  # so that most of the work does not go to their neighbours, or to a movie's mean
 
 
 @dataclass(frozen=True)
@@ -98,11 +94,11 @@ class Result:
 
 def _denoised(preview: Preview) -> Pixels:
     plan, job = preview.plan, preview.job
+    one_at_a_time = threading.Lock()  # each tile has all threads, and much memory
 
     def read(core: Window) -> Array:
-        (pixels,) = dask.compute(preview.read_window(job.window(core)))
-        with _denoising:
-            return np.ma.getdata(denoise_tile(plan, lambda _: pixels, core, threads=preview.threads))
+        with one_at_a_time:
+            return preview.compare(plan, core).denoised
 
     return Pixels(job.shape, job.result_dtype, _tile(job), read)
 
@@ -112,10 +108,10 @@ def _kept_bytes() -> int:
 
 
 def _tile(job: Job) -> Shape:
-    """All bands, and all the planes that are worked on together if a view of so many can be kept."""
+    """All bands, and several planes of a stack if a view of so many can be kept."""
     *_, bands, _, height, width = job.layout.canonical_shape
     view_bytes = bands * min(height * width, WHOLE_SIDE**2) * job.result_dtype.itemsize
-    together = max(job.layout.to_canonical(job.alignment, 1)[-3], _FEWEST_PLANES) if job.layout.stacked else 1
+    together = next((count for letter, count in _PLANES.items() if job.layout.planes_are(letter)), 1)
     planes = min(together, 2 ** int(math.log2(max(_kept_bytes() / view_bytes, 1))))
     tiles = [
         tuple(map(min, job.layout.from_canonical((bands, planes, side, side), 1), job.shape))

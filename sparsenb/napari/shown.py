@@ -93,15 +93,13 @@ class Shown:
     def progress(self) -> str:
         """What a user should know about the picture on screen."""
         layers = [one.layer for one in self._denoised + self._removed if one.layer.visible]
-        canvases = [painter.canvas for layer in layers if (painter := painter_of(layer)) and painter.canvas]
+        painters = list(filter(None, map(painter_of, layers)))
+        canvases = [painter.canvas for painter in painters if painter.canvas]
         if errors := [canvas.error for canvas in canvases if canvas.error]:
             return one_line(errors[0])
         if any(layer.data_level > LAST_DENOISED_LEVEL for layer in layers):
             return _FAR
-        count, missing = (
-            sum(canvas.count for canvas in canvases),
-            sum(len(canvas.missing) for canvas in canvases),
-        )
+        count, missing = sum(each.count for each in canvases), sum(each.undrawn for each in painters)
         return f"Denoising the view: {count - missing} of {count} tiles…" if missing else ""
 
 
