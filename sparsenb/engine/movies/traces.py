@@ -14,8 +14,8 @@ TRACE_REACH = 1, 2 * CELL, 2 * CELL  # frames and pixels
 
 _AREA = 64  # pixels under the tent that `_around` averages over
 # Energies within that tent.
-_SURE_STEP, _NO_STEP, _FAINT = 5.0, 2.0, 1.0
-_STEADYING, _GATHERING = 0.75, 1.5
+_SURE_STEP, _NO_STEP, _FAINT = 4.0, 3.0, 0.6
+_STEADYING, _GATHERING = 0.85, 0.8
 
 
 def trace_correction(changes: Floats, noise: Floats, trust: Floats, ops: Kernels) -> Floats:
@@ -41,7 +41,7 @@ def trace_correction(changes: Floats, noise: Floats, trust: Floats, ops: Kernels
     # Faint activity has spread to the next cells, which would seem to share it. Mere flicker is left alone.
     detail = now - enlarged(_around(now, ops), now.shape, ops, 4)
     energy = np.float32(_AREA / _FAINT) * _around(detail * detail, ops)
-    correction += detail * share(_GATHERING * energy / ((1 + energy) * (1 + energy)))
+    correction += detail * share(_GATHERING * energy / (1 + energy * energy * energy))
     return correction
 
 
