@@ -11,7 +11,8 @@ from sparsenb.geometry.tiling import Window
 FEWEST_FRAMES = 3
 _LONGEST_RUN, _RUN_PIXELS = 1024, 2**28
 _SHORTEST_RUN, _SHORTEST_RUN_OF_VOLUMES = 256, 16  # that is chosen for large frames
-_STRETCH, _FEWEST_STRETCHES = 16, 4
+_STRETCH = 16  # frames
+_FOR_SHORT_RUNS = (5, 8), (1, 4)  # shorter stretches, and up to how many of them. Few would hide shaking
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,8 @@ class Runs:
         longest = max(min(affordable, _LONGEST_RUN), _SHORTEST_RUN // depth, _SHORTEST_RUN_OF_VOLUMES)
         count = -(-frames // longest)
         length = frames // count
-        return cls(
-            layout.axes.index("T"), frames, count, max(length // _STRETCH, min(length, _FEWEST_STRETCHES))
-        )
+        stretches = max(length // _STRETCH, *(min(length // short, most) for short, most in _FOR_SHORT_RUNS))
+        return cls(layout.axes.index("T"), frames, count, stretches)
 
     @property
     def stretch_count(self) -> int:

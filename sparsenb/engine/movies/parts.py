@@ -1,12 +1,15 @@
 """What stands still in one band, for each stretch of a run."""
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from sparsenb.engine.job import PATCH_REACH, Job
-from sparsenb.engine.movies import fit
+from sparsenb.engine.movies import fit, shaking
 from sparsenb.engine.movies.means import holes_of
+from sparsenb.engine.movies.smoothing import at_pixels, background_of
 from sparsenb.engine.movies.spans import Spans
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry import tiling
@@ -14,6 +17,9 @@ from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose
 from sparsenb.noise.stabiliser import Linear
 from sparsenb.support.array_types import Floats
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 _FEWEST_AVERAGED = 3
 
@@ -36,12 +42,14 @@ class StillParts:
         assert isinstance(stabiliser, Linear)
         self.stabiliser, self.spans, self._band = stabiliser, spans, band
         self.ops = choose(job.device).kernels("ops")
-        self.noise_energy = fit.detail_variance(plan.noise.autocovariance)
+        self._lags = plan.noise.autocovariance
+        self.detail_variance = fit.detail_variance(self._lags)
         shape = tuple(map(job.layout.size_of, "ZYX"))
         self.window = tiling.grow(mapped, (0, PATCH_REACH, PATCH_REACH), (1, 1, 1), shape)
         self.denoised = denoised
         self._weights: dict[int, dict[range, Floats]] = {}
         self._halved: dict[range, Floats] = {}
+        self._differences: dict[tuple[range, range], shaking.Difference] = {}
         self._of_spans: dict[range, Part] = {}
         self._of_stretch: dict[int, Part] = {}
         self._noises: dict[int, Floats] = {}
@@ -50,10 +58,10 @@ class StillParts:
         """On `window`."""
         if stretch not in self._of_stretch:
             weights = self.weights(stretch)
-            self._of_spans = {span: self._of_spans.get(span) or self._part_of(span) for span in weights}
+            self._of_spans = _only(self._of_spans, weights, self._part_of)
             blend = Part(*self.ops.zeros(len(Part._fields), *tiling.shape_of(self.window)))
             for span, part in self._of_spans.items():
-                shares = fit.at_pixels(weights[span], part.plain.shape, self.ops)
+                shares = at_pixels(weights[span], part.plain.shape, self.ops)
                 for total, values in zip(blend, part, strict=True):
                     total += shares * values
             self._of_stretch = {stretch: blend}
@@ -64,7 +72,7 @@ class StillParts:
         if stretch not in self._noises:
             total, place = self.ops.zeros(*tiling.shape_of(self.denoised)), within(self.denoised, self.window)
             for span, weights in self.weights(stretch).items():
-                shares = fit.at_pixels(weights, tiling.shape_of(self.window), self.ops)[place]
+                shares = at_pixels(weights, tiling.shape_of(self.window), self.ops)[place]
                 if shares.any():
                     noise = self.spans.noise(span, self._band, self.denoised) / self.stabiliser.unit
                     total += shares * noise.astype(np.float32)
@@ -74,21 +82,29 @@ class StillParts:
     def weights(self, stretch: int) -> dict[range, Floats]:
         """The share in each cell of `window`, for the spans that have any."""
         if stretch not in self._weights:
-            own, kept = range(stretch, stretch + 1), self._halved
-            spans = fit.spans_around(stretch, self.spans.run)
-            spans = [span for span in spans if self._frames(span) >= _FEWEST_AVERAGED]
-            self._halved = {span: kept[span] if span in kept else self._halved_mean(span) for span in spans}
-            frames, halved = self._frames(own), self._halved_mean(own)
-
-            def energy(halved: Floats) -> Floats:
-                return fit.detail_energy(halved, self.ops) * np.float32(frames / self.noise_energy)
-
-            differences = [(self._frames(span), energy(halved - self._halved[span])) for span in spans]
-            weights = fit.span_weights(frames, energy(halved), differences, self.ops.xp)
-            self._weights[stretch] = {
-                span: own for span, own in zip(spans, weights, strict=True) if own.any()
-            }
+            self._weights[stretch] = self._choose_spans(stretch)
         return self._weights[stretch]
+
+    def _choose_spans(self, stretch: int) -> dict[range, Floats]:
+        ops, run, own = self.ops, self.spans.run, range(stretch, stretch + 1)
+        spans = [span for span in fit.spans_around(stretch, run) if self._frames(span) >= _FEWEST_AVERAGED]
+        near = [range(other, other + 1) for other in run if abs(other - stretch) <= shaking.STRETCHES_AROUND]
+        halved = self._halved = _only(self._halved, [*spans, *near], self._halved_mean)
+        frames = self._frames(own)
+
+        def difference(pair: tuple[range, range]) -> shaking.Difference:
+            return shaking.difference_of(
+                halved[pair[0]], halved[pair[1]], self._frames(pair[0]), self._lags, ops
+            )
+
+        def energy(values: Floats) -> Floats:
+            return fit.detail_energy(values, self.detail_variance / frames, ops)
+
+        self._differences = _only(self._differences, itertools.pairwise(near), difference)
+        shaken = shaking.shaken_detail(list(self._differences.values()), frames)
+        candidates = [fit.Candidate(self._frames(span), energy(halved[own] - halved[span])) for span in spans]
+        weights = fit.span_weights(frames, energy(halved[own]), shaken, candidates, ops.xp)
+        return {span: shares for span, shares in zip(spans, weights, strict=True) if shares.any()}
 
     def _frames(self, span: range) -> int:
         return len(self.spans.runs.frames_of(span))
@@ -103,5 +119,10 @@ class StillParts:
 
     def _part_of(self, span: range) -> Part:
         plain, stable = self._stabilised(span)
-        background = fit.background_of(stable, self.ops)
+        background = background_of(stable, self.ops)
         return Part(plain, background, stable - background)
+
+
+def _only(kept: dict[Key, Value], keys: Iterable[Key], make: Callable[[Key], Value]) -> dict[Key, Value]:
+    """The values for these keys and no others. Those that were kept are not made again."""
+    return {key: kept[key] if key in kept else make(key) for key in keys}

@@ -1,11 +1,11 @@
 """The steps around a method that only a movie has, for one band of one block."""
 
-import numpy as np
 
 from sparsenb.engine.band_pixels import keep_shared, some_planes
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.movies import fit
 from sparsenb.engine.movies.parts import Part, StillParts
+from sparsenb.engine.movies.smoothing import at_pixels
 from sparsenb.engine.movies.spans import Spans
 from sparsenb.engine.movies.traces import trace_correction
 from sparsenb.engine.plan import BandPlan
@@ -33,12 +33,12 @@ class Still:
         ops, stabiliser, part = self._ops, self._parts.stabiliser, self._part_on(slab.window)
         plain = stabiliser.patched(slab.pixels, slab.missing, ops)
         stable, scale = stabiliser.stable_from(plain, ops, part.plain)
-        changes, per_noise = stable - part.detail, np.float32(1 / self._parts.noise_energy)
-        before, after = (fit.detail_energy(ops.halve(each), ops) * per_noise for each in (stable, changes))
+        changes, variance = stable - part.detail, self._parts.detail_variance
+        before, after = (fit.detail_energy(ops.halve(each), variance, ops) for each in (stable, changes))
         weights = fit.frame_weight(before, after, ops.xp)
         keep_shared(weights, _cells_of(slab.window), self._frame_weights, _cells_of(self._regions.estimated))
         if not (weights == 1).all():
-            changes = stable - fit.at_pixels(weights, stable.shape, ops) * part.detail
+            changes = stable - at_pixels(weights, stable.shape, ops) * part.detail
         return changes, scale
 
     def note(self, stable: Floats, level: Floats | None, window: Window) -> None:
@@ -73,7 +73,7 @@ class Still:
         places, estimated = self._places(window[0], self._parts.denoised), self._regions.estimated
         noise = self._joined([self._parts.noise(stretch)[at] for stretch, at in places])
         planes, *box = within(window, estimated)
-        return noise * fit.at_pixels(self._frame_weights[planes], shape_of(estimated), self._ops)[:, *box]
+        return noise * at_pixels(self._frame_weights[planes], shape_of(estimated), self._ops)[:, *box]
 
     def _part_on(self, window: Window) -> Part:
         """With one plane for all, if they share it."""

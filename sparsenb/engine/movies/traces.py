@@ -5,7 +5,7 @@ All values are in units of the noise, and start on a cell's corner. The constant
 
 import numpy as np
 
-from sparsenb.engine.movies.fit import enlarged
+from sparsenb.engine.movies.smoothing import enlarged
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cells import CELL, shifted
 from sparsenb.support.array_types import Floats

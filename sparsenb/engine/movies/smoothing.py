@@ -1,0 +1,41 @@
+"""Between a value for each small square of (planes, Y, X) arrays, and one for each pixel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sparsenb.kernels import Kernels
+from sparsenb.kernels.cells import CELL, nearby
+from sparsenb.support.array_types import ArrayModule, Floats
+
+
+def enlarged(values: Floats, shape: Sequence[int], ops: Kernels, side: int = CELL, to: int = 1) -> Floats:
+    """From a value for each square of this side in an image of this shape, smoothly, to smaller squares."""
+    while side > to:
+        side //= 2
+        planes, height, width = len(values), *(-(-size // side) for size in shape[1:])
+        finer = ops.empty(planes, height, width)
+        ops.double(ops.xp.ascontiguousarray(values), finer, range(planes), range(height), range(width))
+        values = finer
+    return values
+
+
+def at_pixels(weights: Floats, shape: Sequence[int], ops: Kernels) -> Floats:
+    """Each cell's weight at its pixels. Nearly always all are 1, which then takes no memory."""
+    if (weights == 1).all():
+        return ops.xp.broadcast_to(weights[:, :1, :1], (len(weights), *shape[1:]))
+    return enlarged(weights, shape, ops)
+
+
+def background_of(values: Floats, ops: Kernels) -> Floats:
+    cells = ops.halve(ops.halve(ops.halve(values)))
+    return enlarged(mean_nearby(cells, ops.xp), values.shape, ops)
+
+
+def mean_nearby(cells: Floats, xp: ArrayModule) -> Floats:
+    return nearby(cells, 1, xp.add, xp) / np.float32(9)
+
+
+def ramp(values: Floats, start: float, stop: float) -> Floats:
+    """0 up to `start`, and 1 from `stop` on."""
+    return ((values - np.float32(start)) / np.float32(stop - start)).clip(0, 1)
