@@ -1,24 +1,21 @@
 """Whether a sample shows offsets beyond doubt, and how large they are.
 
-The upper and lower halves of a tile share its columns' offsets, and not its noise. They also share whatever
-the scene has along the columns. But only offsets are in every tile, in every column and at every frequency.
+The halves of a tile also share whatever the scene has along its columns. But only offsets are in every tile,
+in every column and at every frequency.
 """
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.support.array_types import Doubles
+from sparsenb.patterns.lines import tiles
+from sparsenb.support.array_types import Doubles, Mask
 
 _ALONG = {"row": 2, "column": 1}  # the axis of (planes, Y, X) along which each runs
-_SIDE, _SHORTEST = 96, 24  # of a tile
-_STRIPS = 6  # in a tile
-_SEGMENT = 16  # columns over which a strip has one weight
-_FEWEST_COLUMNS = 45  # in all tiles together
-_SUSPECT, _SURE = 3.0, 6.0  # standard errors: to look closer, and to believe
+_SURE = 6  # standard errors
 _BANDS, _LOWEST = 3, 1 / 8  # of frequencies, and where they start in cycles per pixel. Below, the scene rules
 _UNEVEN = 4  # the most that two ways to measure the variance may differ, as a ratio
 _AGREEING = 1.4  # and the ratio within which they differ by chance
@@ -56,52 +53,39 @@ def lines_in(sample: Sample, stated: Mapping[str, float]) -> tuple[Lines, ...]:
     """Those that are `stated`, as by `ChannelNoise.lines`, or else those that are beyond doubt."""
     given = tuple(Lines(*each) for each in stated.items())
     unit = sample.quantile(0.9) - sample.quantile(0.1) or sample.quantile(1) - sample.quantile(0)
-    if min(sample.pixels.shape[1:]) < _SHORTEST or not 1e-140 < unit < 1e140:
+    if min(sample.pixels.shape[1:]) < tiles.SHORTEST or not 1e-140 < unit < 1e140:
         return given
     if given:
-        return tuple(lines._replace(fringes=_Tiles.of(sample, lines, unit).fringes()) for lines in given)
-    return tuple(lines for kind in _ALONG if (lines := _measured(sample, kind, unit)))
+        return tuple(lines._replace(fringes=_Evidence(sample, lines, unit).fringes()) for lines in given)
+    suspects = (kind for kind, along in _ALONG.items() if tiles.is_suspect(sample, along))
+    return tuple(lines for kind in suspects if (lines := _measured(sample, kind, unit)).sigma)
 
 
-def _measured(sample: Sample, kind: str, unit: float) -> Lines | None:
+def _measured(sample: Sample, kind: str, unit: float) -> Lines:
     """Gains are offsets of the logarithm. Whichever is more even from tile to tile counts."""
     offsets, gains = Lines(f"{kind}_offsets", 0), Lines(f"{kind}_gains", 0)
-    if not (plain := _Tiles.of(sample, offsets, unit)).are_suspect():
-        return None
-    logs = _Tiles.of(sample, gains, unit)
+    plain, logs = (_Evidence(sample, lines, unit) for lines in (offsets, gains))
+    if not plain.count:
+        return offsets
     if logs.count > 0.9 * plain.count and logs.scatter() < _MORE_EVEN * plain.scatter():
-        found = gains._replace(sigma=logs.variance() ** 0.5, fringes=logs.fringes())
-    else:
-        found = offsets._replace(sigma=unit * plain.variance() ** 0.5, fringes=plain.fringes())
-    return found if found.sigma else None
+        return gains._replace(sigma=logs.variance() ** 0.5, fringes=logs.fringes())
+    return offsets._replace(sigma=unit * plain.variance() ** 0.5, fringes=plain.fringes())
 
 
-class _Tiles:
+class _Evidence:
     """Arrays are (tiles, columns) or (tiles, frequencies)."""
 
-    def __init__(self, means: Doubles, places: int) -> None:
-        """`places` is how many of the tiles lie on different columns."""
-        upper, lower = _steps_in_halves(means.clip(-1e30, 1e30))
+    def __init__(self, sample: Sample, lines: Lines, unit: float) -> None:
+        means = tiles.strip_means(sample, lines.along)
+        means = np.log(np.where(means > 0, means, np.nan)) if lines.are_gains else means / unit
+        upper, lower = tiles.steps_in_halves(means)
         known = np.isfinite(upper + lower)
         usable = known.mean(1) > 0.5
-        self._upper, self._lower, self._known = upper[usable], lower[usable], known[usable]
-        self._places, self.count = places, int(self._known.sum())
-
-    @classmethod
-    def of(cls, sample: Sample, lines: Lines, unit: float) -> Self:
-        if sample.missing is None:
-            means = _strip_means(sample.pixels, lines.along)
-        else:
-            sums = _strip_means(np.where(sample.missing, 0, sample.pixels), lines.along)
-            means = sums / _strip_means(sample.valid, lines.along)
-        lefts, breadth = sample.corners[:, 2 - lines.along], sample.pixels.shape[3 - lines.along]
-        places = len(set(lefts // _SIDE)) * max(breadth // _SIDE, 1)
-        return cls(np.log(np.where(means > 0, means, np.nan)) if lines.are_gains else means / unit, places)
-
-    def are_suspect(self) -> bool:
-        """A quick test of the signs alone, which clears nearly every image."""
-        agreement = np.nansum(np.sign(np.diff(self._upper) * np.diff(self._lower)))
-        return bool(self.count >= _FEWEST_COLUMNS and agreement > _SUSPECT * (1.5 * self.count) ** 0.5)
+        self._known = known[usable]
+        self._shared, self._differing = (
+            np.where(known, upper + sign * lower, 0)[usable] / 2 for sign in (1, -1)
+        )
+        self._places, self.count = tiles.places_across(sample, lines.along), int(self._known.sum())
 
     def scatter(self) -> float:
         """How far the tiles differ in the variance that they show, with a margin for chance."""
@@ -119,7 +103,7 @@ class _Tiles:
         if variance < max(_SURE * by_chance, _FAINTEST * np.quantile(noise, 0.25)):
             return 0.0
         bands = zip(*(np.array_split(values, _BANDS, 1) for values in (power, noise)), strict=True)
-        shared, differing = (np.square(steps) / 2 for steps in self._steps)
+        shared, differing = (np.square(steps) / 2 for steps in (self._shared, self._differing))
         in_space = _level(
             np.where(self._known, shared, np.inf),
             differing.sum(1, keepdims=True) / self._known.sum(1, keepdims=True),
@@ -143,11 +127,6 @@ class _Tiles:
         return tuple(float(np.average(self._frequencies[run], weights=self._spectrum[run])) for run in runs)
 
     @cached_property
-    def _steps(self) -> list[Doubles]:
-        """Half the sum of the two halves, and half their difference."""
-        return [np.where(self._known, self._upper + sign * self._lower, 0) / 2 for sign in (1, -1)]
-
-    @cached_property
     def _frequencies(self) -> Doubles:
         frequencies = np.fft.rfftfreq(self._known.shape[1])
         return frequencies[frequencies >= _LOWEST]
@@ -159,7 +138,8 @@ class _Tiles:
         taper = np.sin((np.arange(width) + 0.5) * np.pi / width) ** 2 * self._known
         gain = np.square(2 * np.sin(np.pi * self._frequencies)) * np.square(taper).sum(1, keepdims=True)
         power, noise = (
-            np.square(abs(np.fft.rfft(steps * taper)[:, -gain.shape[1] :])) / gain for steps in self._steps
+            np.square(abs(np.fft.rfft(steps * taper)[:, -gain.shape[1] :])) / gain
+            for steps in (self._shared, self._differing)
         )
         for band in np.array_split(noise, _BANDS, 1):
             band[...] = band.mean(1, keepdims=True)
@@ -172,32 +152,9 @@ class _Tiles:
         return (power / (np.median(power, 1, keepdims=True) + 1e-100)).mean(0)
 
     @cached_property
-    def _is_fringe(self) -> np.ndarray:
-        # Tiles on the same columns have the same offsets, and so the same peaks by chance.
+    def _is_fringe(self) -> Mask:
         by_chance = 1 + 3.7 / self._places**0.5 + 4.5 / self._places  # once in 10,000, for exponentials
         return self._spectrum * np.log(2) > by_chance
-
-
-def _strip_means(values: np.ndarray, along: int) -> Doubles:
-    """From (windows, Y, X) to (strips, tiles, columns)."""
-    count, length, breadth = (turned := values.swapaxes(1, along)).shape
-    down, across = max(length // _SIDE, 1), max(breadth // _SIDE, 1)
-    depth, width = length // down // _STRIPS, min(breadth, _SIDE) // _SEGMENT * _SEGMENT
-    strips = turned[:, : down * _STRIPS * depth, : across * width].reshape(count, down, _STRIPS, depth, -1)
-    sums = np.einsum("ntsyx->sntx", strips, dtype=float, casting="unsafe")
-    return sums.reshape(_STRIPS, -1, width) / depth
-
-
-def _steps_in_halves(means: Doubles) -> Doubles:
-    """From column to column in each tile's upper and lower half, or NaN where it shows none."""
-    steps = np.diff(means, append=np.nan)
-    known = np.isfinite(steps)
-    steps[~known] = 0
-    segments = (2, _STRIPS // 2, len(steps[0]), -1, _SEGMENT)
-    steps, known = steps.reshape(segments), known.reshape(segments)
-    energy = np.square(steps).sum(-1, keepdims=True) / known.sum(-1, keepdims=True)
-    weights = known * np.where(energy > 0, 1 / energy, 0)  # flat places count most, clipped ones not at all
-    return ((weights * steps).sum(1) / weights.sum(1)).reshape(2, len(means[0]), -1)
 
 
 def _level(power: Doubles, noise: Doubles, law: _Law) -> float:

@@ -20,7 +20,7 @@ _FARTHEST = 1e8  # offsets' sigmas from the typical pixel, so that float32 holds
 
 @dataclass(frozen=True)
 class LineRemoval:
-    """Rows do not disturb the estimate for columns, nor columns that for rows, so both come from the same pixels."""
+    """Rows and columns do not disturb each other's estimate, so both come from the same pixels."""
 
     reach: ClassVar[Margin] = REACH, REACH
     found: tuple[Lines, ...]
