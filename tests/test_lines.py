@@ -217,6 +217,19 @@ def test_any_window_gets_the_bits_of_the_whole(awkward, plane, row, column, side
     assert_array_equal(part[tiling.within(core, read)], whole[core])
 
 
+def test_nothing_beyond_the_reach_counts_across_the_columns():
+    """Far pixels seldom change a bit, so this tries many places among fringes, roads and uneven offsets."""
+    removal, x = LineRemoval((Lines("column_offsets", 1, (0.3,)),), 0, None), np.arange(1200)
+    image = rng(1).normal(size=1200) * rng(2).integers(0, 3, (12, 6, 1)).repeat(8, 1) + 4 * np.sin(x)
+    image = noisy(image + 8 * (rng(3).random((12, 1, 300)) < 0.03).repeat(4, 2), 0.5).astype(np.float32)
+    whole = removal.corrected(Slab(image, None, tiling.whole(image.shape), ops))
+    for left in range(0, 1200, 40):
+        core = np.s_[0:12, 0:48, left : left + 8]
+        read = tiling.grow(core, (0, *removal.reach), (1, 1, 1), image.shape)
+        part = removal.corrected(Slab(image[read], None, read, ops))
+        assert_array_equal(part[tiling.within(core, read)], whole[core])
+
+
 def test_the_haar_details_hold_all_but_a_tent_shaped_mean():
     profile = np.pad(rng().normal(size=100).astype(np.float32), 20)
     coarse = np.convolve(profile, np.bartlett(33) / 16, "same")

@@ -61,10 +61,12 @@ def column_offsets(strips: Strips, top: int, left: int, spared: Sequence[float],
     ]
     means = [_Mean(*map(xp.concatenate, zip(*parts, strict=True))) for parts in zip(*groups, strict=True)]
 
-    of_runs = _offsets_among(means, left - _MARGIN, spared, ops).reshape(planes, len(centres), -1)
-    above, below = (of_runs[:, xp.asarray(runs)] for runs in (earlier, earlier + 1))
-    offsets = above * xp.asarray(1 - _BLEND[place, None]) + below * xp.asarray(_BLEND[place, None])
-    offsets *= _share_shown(scales[0], offsets, xp)
+    def for_strips(of_runs: Floats) -> Floats:
+        of_runs, share = of_runs.reshape(planes, len(centres), -1), xp.asarray(_BLEND[place, None])
+        return of_runs[:, xp.asarray(earlier)] * (1 - share) + of_runs[:, xp.asarray(earlier + 1)] * share
+
+    of_offsets = _details_of_offsets(means, left - _MARGIN, spared, ops)
+    offsets = for_strips(profile_of(of_offsets, xp)) * _share_shown(scales[0], for_strips(of_offsets[0]), xp)
     return offsets[..., _MARGIN:-_MARGIN] * (strips.noise < np.inf)
 
 
@@ -91,7 +93,9 @@ def _weighted_mean(details: Floats, variance: Floats, ops: Kernels) -> _Mean:
     return _Mean(total(weights, ops) / precision, precision)
 
 
-def _offsets_among(means: Sequence[_Mean], left: int, spared: Sequence[float], ops: Kernels) -> Floats:
+def _details_of_offsets(
+    means: Sequence[_Mean], left: int, spared: Sequence[float], ops: Kernels
+) -> list[Floats]:
     """The part of what each run shares that is not the scene's."""
     xp, details = ops.xp, [mean.detail for mean in means]
     fringes = fringes_in(means[0].detail, means[0].precision, left, spared, ops)
@@ -110,12 +114,12 @@ def _offsets_among(means: Sequence[_Mean], left: int, spared: Sequence[float], o
         if scale < _FINE_SCALES:
             doubt += _SPARED * (roads[scale] ** 2 + xp.maximum(edges[scale] ** 2 - _MEDIAN_JITTER, 0))
         shrunk.append(detail * power / (power + doubt))
-    return profile_of(shrunk, xp)
+    return shrunk
 
 
-def _share_shown(finest: Strips, offsets: Floats, xp: ArrayModule) -> Floats:
-    """1, unless a place plainly has less of its run's offsets, or more: as it does where they are gains."""
-    expected = details_of(offsets, 1, xp)[0] * (finest.noise < np.inf)
+def _share_shown(finest: Strips, of_offsets: Floats, xp: ArrayModule) -> Floats:
+    """1, unless a place plainly has less of its run's offsets, or more, as in a mosaic."""
+    expected = of_offsets * (finest.noise < np.inf)
     left_over = finest.values - expected
     power, agreement, energy = (
         box_sums(first * second, _CHECK_WIDTH, xp)

@@ -12,8 +12,8 @@ from sparsenb.noise.stabiliser import stabiliser_for
 from sparsenb.patterns.correction import Margin, Slab
 from sparsenb.patterns.lines.measuring import Lines
 from sparsenb.patterns.lines.offsets import REACH, column_offsets
-from sparsenb.patterns.lines.strips import strips_of
-from sparsenb.support.array_types import Array, ArrayModule, Floats, Mask
+from sparsenb.patterns.lines.strips import Strips, strips_of
+from sparsenb.support.array_types import Array, Mask
 
 _FARTHEST = 1e8  # offsets' sigmas from the typical pixel, so that float32 holds the fourth power
 
@@ -37,25 +37,27 @@ class LineRemoval:
         if self.ceiling is not None:  # saturated pixels show no offset
             valid &= slab.pixels != self.ceiling
         for lines in self.found:
-            shifts = self._shifts(slab, valid, lines).astype(result.dtype) * lines.sigma
-            if lines.are_gains:
-                result *= _at_pixels(xp.exp(-shifts), lines, valid, 1, xp)
-            else:
-                result -= _at_pixels(shifts, lines, valid, 0, xp)
+            top, left = slab.window[lines.along].start, slab.window[3 - lines.along].start
+            shifts = column_offsets(self._strips(slab, valid, lines), top, left, lines.fringes, slab.ops)
+            shifts = shifts.astype(result.dtype) * lines.sigma
+            undo, amounts = (xp.divide, xp.exp(shifts)) if lines.are_gains else (xp.subtract, shifts)
+            turned, known = (array.swapaxes(1, lines.along) for array in (result, valid))
+            for y in range(CELL):
+                rows = turned[:, y::CELL]
+                xp.copyto(rows, undo(rows, amounts[:, : rows.shape[1]]), where=known[:, y::CELL])
         return result
 
-    def _shifts(self, slab: Slab, valid: Mask, lines: Lines) -> Floats:
-        """For each strip, in sigmas: the offsets, or the logarithms of the gains."""
-        xp, along = slab.ops.xp, lines.along
+    def _strips(self, slab: Slab, valid: Mask, lines: Lines) -> Strips:
+        """In sigmas, and of the logarithm if the lines are gains."""
+        xp = slab.ops.xp
         unit = lines.sigma * (abs(self.typical) or 1) if lines.are_gains else lines.sigma
         stabiliser = stabiliser_for(ChannelNoise((0,), (unit**2,)), self.typical, 1, lines.are_gains)
-        values = stabiliser.stabilise(slab.pixels, None, slab.ops)[0].clip(-_FARTHEST, _FARTHEST) * valid
-        turned, known = (xp.ascontiguousarray(array.swapaxes(1, along)) for array in (values, valid))
-        strips = strips_of(turned, known, xp)
-        if lines.are_gains:
-            strips = strips.logarithm(lines.sigma, xp)
-        top, left = slab.window[along].start, slab.window[3 - along].start
-        return column_offsets(strips, top, left, lines.fringes, slab.ops)
+        values = stabiliser.stabilise(slab.pixels.swapaxes(1, lines.along), None, slab.ops)[0]
+        known = xp.ascontiguousarray(valid.swapaxes(1, lines.along))
+        xp.clip(values, -_FARTHEST, _FARTHEST, out=values)
+        values *= known
+        strips = strips_of(values, known, xp)
+        return strips.logarithm(lines.sigma, xp) if lines.are_gains else strips
 
     def added_to(self, noise: ChannelNoise) -> ChannelNoise:
         sigmas: dict[str, Any] = {lines.name: lines.sigma for lines in self.found}
@@ -65,8 +67,3 @@ class LineRemoval:
         """The sample without its offsets, so that they do not count as noise."""
         slab = Slab(sample.pixels, sample.missing, whole(sample.pixels.shape), cpu_ops)
         return replace(sample, pixels=self.corrected(slab))
-
-
-def _at_pixels(of_strips: Array, lines: Lines, valid: Mask, elsewhere: int, xp: ArrayModule) -> Array:
-    values = of_strips.repeat(CELL, 1)[:, : valid.shape[lines.along]].swapaxes(1, lines.along)
-    return xp.where(valid, values, elsewhere)
