@@ -241,7 +241,8 @@ def test_the_command_calibrates_for_denoise(tmp_path, monkeypatch, capsys):
         tifffile.imwrite(f"{name}.tif", pixels)
     assert main(["calibrate", "darks.tif", "camera.json", "--flats", "flats.tif"]) == 0
     assert "maps of 96 × 128 pixels" in capsys.readouterr().out
-    assert NoiseModel.load("camera.json") == (model := calibrate(DARKS, FLATS))
+    model = calibrate(DARKS, FLATS)
+    assert NoiseModel.load("camera.json") == model
     assert main(["denoise", "in.tif", "out.tif", "--noise", "camera.json"]) == 0
     np.testing.assert_array_equal(tifffile.imread("out.tif"), denoise(image, noise=model))
     assert len(read_source("out.tif").record) < 4000

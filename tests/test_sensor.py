@@ -89,6 +89,12 @@ def test_bad_pixels_are_found_without_a_grain(fault):
     assert maps.offset is None and np.array_equal(maps.bad, bad)
 
 
+def test_many_hot_pixels_are_not_taken_for_radar():
+    hot = rng().random((192, 192)) < 0.01
+    made = plan(still(10 * cells((192, 192))) + 20 * hot)
+    assert made.noise.channels[0].kind == "gaussian" and made.fixed_patterns[0].bad[hot].mean() > 0.98
+
+
 def test_beads_stay_beside_a_pattern_and_hot_pixels():
     for width in (0.6, 1.2):
         beads, distance = spot_grid(width, 128)

@@ -66,7 +66,12 @@ def surveyed(
 def after_survey(plan: Plan, windows: Sequence[Array], survey: Survey) -> Plan:
     """Plan again if the survey has found a pattern, since the noise is less without it."""
     found = survey.maps(partial(_denoised_plane, lines="lines" in plan.job.settings.patterns))
-    return plan_from_sample(plan.job, windows, found) if found else plan
+    if not found:
+        return plan
+    again = plan_from_sample(plan.job, windows, found)
+    # Radar's bright points are no faults. A camera's may mimic its speckle, but only until they are repaired.
+    of_cameras = {index: maps for index, maps in found.items() if not again.bands[index].noise.is_radar}
+    return again if len(of_cameras) == len(found) else plan_from_sample(plan.job, windows, of_cameras)
 
 
 def _denoised_plane(plane: Floats, noise: ChannelNoise, *, lines: bool) -> Floats:

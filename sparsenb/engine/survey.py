@@ -92,7 +92,7 @@ class Survey:
         fresh = {
             index: _Tally(band, unit)
             for index, band in enumerate(plan.bands)
-            if glimpse and index not in plan.copied_bands and (unit := _unit_of(band))
+            if glimpse and index not in plan.copied_bands and (unit := _unit_of(plan, index))
         }
         glimpsed = cls(plan.job, fresh)
         for run in glimpse:
@@ -130,10 +130,11 @@ class Survey:
             return {index: maps for index, tally in self.tallies.items() if (maps := tally.maps(denoise))}
 
 
-def _unit_of(band: BandPlan) -> float | None:
+def _unit_of(plan: Plan, index: int) -> float | None:
     """None for a calibrated camera, and for radar and enlarged images, whose pixels are not a sensor's."""
-    noise = band.noise
-    if band.maps or noise.is_radar or noise.replication or noise.kind == "none":
+    band, noise = plan.bands[index], plan.bands[index].noise
+    is_radar = noise.is_radar and plan.job.stated_noise(index) is not None  # else hot pixels may mimic it
+    if band.maps or is_radar or noise.replication or noise.kind == "none":
         return None
     sigma = float(noise.sigma_at(band.typical)) or max(noise.variance, default=0) ** 0.5
     return 2.0 ** round(math.log2(sigma)) if 1e-30 < sigma < 1e30 else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from sparsenb.noise.frame_sums import FrameSums
 from sparsenb.patterns.fixed.grain import Grain
-from sparsenb.patterns.neighbours import DISTANCE, places_around
+from sparsenb.patterns.neighbours import ACROSS, DISTANCE, DOWN, places_around
 from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
 
 _BESIDE, _TOUCHING, _NEXT, _OUTER = DISTANCE == 1, DISTANCE < 2, DISTANCE == 2, DISTANCE >= 2
@@ -22,7 +22,6 @@ _BEADS_SPILL, _MOST_SPILL, _NO_SPILL = 0.2, 0.125, 0.03
 _FLAT, _LEVEL = 0.06, 0.12  # by which the ground around a point scatters, and any one neighbour differs
 _HIGHEST_NEIGHBOUR = 0.6
 _ALIKE = 1.25  # a pixel's variance over its neighbours'
-_MOSTLY = 2 / 3
 FEWEST_SURE, _SURE_SHARE = 4, 0.1
 _MOST_BAD = 0.02  # of all pixels. More are a scene
 
@@ -34,7 +33,7 @@ class _Peaks:
     places: Integers  # in the flattened plane
     neighbours: Integers
     height: Floats  # above the four pixels beside it
-    around: Floats  # (peaks, 24), above those too
+    around: Floats  # (peaks, 24), above those too, and without the ground's slope
     noise: Doubles
 
     @classmethod
@@ -52,26 +51,33 @@ class _Peaks:
         kept = (own - _ALIKE * usual < rise**2 / 2) & (np.isfinite(around[:, _BESIDE]).sum(1) > 1)
         variance = np.fmax(np.interp(ground, grain.brightness, grain.total), usual / sums.count.max())
         around = np.nan_to_num(around - ground[:, None]) * np.sign(rise)[:, None]
+        for steps in (DOWN, ACROSS):
+            around = (
+                around - (around * steps)[:, _OUTER].sum(1, keepdims=True) / (steps**2)[_OUTER].sum() * steps
+            )
         return cls(*(values[kept] for values in (places, neighbours, abs(rise), around, np.sqrt(variance))))
 
     def sure(self) -> Mask:
-        """The points on flat ground that spill nothing, if most do so. If not, the optics are sharp."""
+        """The points on flat ground that spill nothing; none, if the others show optics that are as sharp."""
         height, noise, outer = self.height, self.noise, self.around[:, _OUTER]
-        inner = self.around - np.median(outer, 1, keepdims=True)
+        inner, roughness = self.around - np.median(outer, 1, keepdims=True), outer.std(1)
         spill = inner[:, _BESIDE].mean(1)
         # The multiples of the noise are those that nine bad pixels in ten, or more, stay within.
         points = (height > _PLAINLY * noise) & (spill < _BEADS_SPILL * height)
-        points &= outer.std(1) < np.maximum(_FLAT * height, 1.4 * noise)
-        sure = points & (abs(spill) < np.maximum(_NO_SPILL * height, 1.2 * noise))
-        sure &= abs(inner[:, _TOUCHING]).max(1) < np.maximum(_LEVEL * height, 3.3 * noise)
-        return sure & (sure.sum() >= _MOSTLY * points.sum())
+        points &= roughness < np.maximum(_FLAT * height, 1.4 * noise)
+        spills = abs(spill) > np.maximum(_NO_SPILL * height, 1.2 * np.maximum(noise, roughness))
+        sure = points & ~spills & (abs(inner[:, _TOUCHING]).max(1) < np.maximum(_LEVEL * height, 3.3 * noise))
+        # Uneven ground looks like a spill as often as like its opposite.
+        by_optics = np.sign(spill)[points & spills].sum()
+        return sure & (by_optics <= points.sum() / 3 < sure.sum())
 
     def likely(self) -> Mask:
         """Those that are sharper than a bead, on any ground."""
         height, touching = self.height, self.around[:, _TOUCHING]
         *_, second, highest = np.sort(touching, 1).T
         likely = (height > _STANDS_OUT * self.noise) & (second < _HIGHEST_NEIGHBOUR * height)
-        likely &= -_middle(self.around[:, _NEXT]) < _MOST_SPILL * height
+        most_spill = np.maximum(_BEADS_SPILL * height - self.noise, _MOST_SPILL * height)
+        likely &= -_middle(self.around[:, _NEXT]) < most_spill
         # Two bad pixels may touch, but the end of a thin line is not one.
         partner = self.neighbours[:, _TOUCHING][np.arange(len(height)), touching.argmax(1)]
         return likely & (np.isin(partner, self.places[likely]) | (highest < _HIGHEST_NEIGHBOUR * height))

@@ -107,7 +107,8 @@ def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Gra
     most_detail = np.repeat(_MOST_DETAIL * np.maximum(fixed, faintest) + doubt * found.changing / 4, sizes)
     is_faint = 3 * sizes[plain & (found.still + doubt * found.error > faint)].sum() < sizes.sum()
     darkest = float(spectra.levels.min())
-    fading = np.array(list(map(_growth, flat))) * (found.brightness - darkest)
+    growth = np.minimum(np.array(list(map(_growth, flat))), MOST_GAIN * np.sqrt(found.still))
+    fading = growth * (found.brightness - darkest)
     return replace(
         grain,
         fixed=fixed,
@@ -191,12 +192,19 @@ def _is_as_even_as_a_sensor(bins: _Bins) -> Mask:
     return np.sqrt(bins.still) <= by_offsets + MOST_GAIN * (bins.brightness - bins.brightness.min())
 
 
+def _noise_in_levels(spectra: _Spectra) -> float:
+    """About the most variance that noise and grain give the mean of a block in one run."""
+    return float((spectra.total + len(spectra.levels) * spectra.changing)[_FINEST].mean()) / CELL**2
+
+
 def _growth(flat: _Spectra) -> float:
     """How much more detail a run shares with the others, for each unit by which its block is brighter."""
     fine = flat.of_runs[:, _FINE]
     shared = (fine * (fine.sum(0) - fine)).mean(1, dtype=float) / (len(fine) - 2)
     shared, rise = shared - shared.mean(0), flat.levels - flat.levels.mean(0)
     spread = np.square(rise).sum()
+    if spread < _BEYOND_CHANCE * rise.size * _noise_in_levels(flat):
+        return 0.0
     slope = (shared * rise).sum() / spread
     error = np.square((shared - slope * rise) * rise).sum() ** 0.5 / spread
     return float(slope) if slope > _BEYOND_CHANCE * error else 0.0
@@ -206,8 +214,7 @@ def _scene_moves(spectra: _Spectra) -> bool:
     """Whether the runs show a scene, and share little of it. Then what they do share is not the scene's."""
     scenes = spectra.levels - spectra.levels.mean(1, keepdims=True)
     variances, runs = np.square(scenes).mean(1), len(scenes)
-    by_noise = (spectra.total + runs * spectra.changing)[_FINEST].mean() / CELL**2
     correlation = (np.square((scenes / np.sqrt(variances)[:, None]).sum(0)).mean() - runs) / (
         runs * (runs - 1)
     )
-    return bool(np.median(variances) > _BEYOND_CHANCE * by_noise and correlation < 1 / 2)
+    return bool(np.median(variances) > _BEYOND_CHANCE * _noise_in_levels(spectra) and correlation < 1 / 2)
