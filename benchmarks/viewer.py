@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 
 from benchmarks.common import Page, command_line
-from harness.browser import browser_page, drag, open_viewer, served
+from harness.browser import browser_page, drag, open_viewer, served, wait_until_done
 from sparsenb.cli.demo import draw_cells
 
 TILE, MOVES = 512, 8
@@ -37,9 +37,13 @@ def rows(path, side, depth):
             open_viewer(page, address)
             for method in ("balanced", "fast", "best"):
                 page.get_by_label("Method").select_option(method)
+                page.get_by_text(f"--method {method}").wait_for(
+                    state="hidden" if method == "balanced" else "visible"
+                )
+                wait_until_done(page)
                 totals, server = [], []
-                for move in range(MOVES):  # there and back; the first also waits for the new method
-                    totals.append(drag(page, *[(-1) ** move * 150] * 2))
+                for move in range(MOVES):  # to and fro, but never to a view that is kept
+                    totals.append(drag(page, *[(-1) ** move * (100 + 10 * move)] * 2))
                     server.append(float(page.get_by_text("pixels in").inner_text().split()[-2]))
                 yield name, method, statistics.median(server[1:]), statistics.median(totals[1:])
 

@@ -61,7 +61,7 @@ def paragraph(text):
 
 
 def percent_kept(text):
-    return float(re.search(r"<td>([\d.]+)%</td>", text)[1])
+    return float(re.search(r"<td>([\d.]+)%<", text)[1])
 
 
 def test_the_figures_are_those_of_the_result():
@@ -91,11 +91,11 @@ def test_a_huge_image_is_measured_on_a_megapixel():
 def test_the_methods_paragraph_says_what_was_done(report):
     cube = WAVES[:64, :64] + NOISE[:64, :256].reshape(4, 64, 64)
     joint = paragraph(report(cube, "--axes", "SYX", "--method", "ista", "--strength", "0.9"))
-    apart = paragraph(report(cube, "--axes", "CYX", "--sigma", "1", "--no-patterns"))
+    apart = paragraph(report(cube, "--axes", "CYX", "--sigma", "1"))
     assert all(
-        words in joint for words in ('"ista", strength 0.9', "estimated", "jointly", "pattern was found")
+        words in joint for words in ('"ista", strength 0.9', "estimated", "jointly", "No detector pattern")
     )
-    assert all(words in apart for words in ("given: Gaussian, sigma 1", "separately", "pattern was sought"))
+    assert all(words in apart for words in ("given: Gaussian, sigma 1", "separately"))
     assert not re.search("planes|rounded|copied|left out|stabilised", joint + apart)
 
 
@@ -140,6 +140,7 @@ def test_decibels_are_judged_by_their_power(report):
     power = np.random.default_rng(0).gamma(1, 0.05, (96, 96))
     text = report(10 * np.log10(power), "--noise", "speckle-db")
     assert "Mean power kept" in text
+    assert f"{10 * np.log10(power.mean()):.3f} dB" in text
     assert percent_kept(text) == pytest.approx(
         100 * np.mean(10 ** (np.load("out.npy") / 10)) / power.mean(), abs=1e-3
     )
@@ -252,5 +253,5 @@ def test_from_the_command_line(tmp_path, monkeypatch):
 def test_a_movie_is_said_to_be_used_whole(report):
     movie = WAVES[:32, :32] + 5 * NOISE.ravel()[: 40 * 32**2].reshape(40, 32, 32)
     text = paragraph(report(movie, "--axes", "TYX", "--method", "fast"))
-    assert all(words in text for words in ("Neighbouring frames", "learned from all 40 frames"))
+    assert all(words in text for words in ("Neighbouring frames", "motion", "learned from all 40 frames"))
     assert "all 40" not in paragraph(report(movie, "--axes", "ZYX", "--method", "fast"))

@@ -216,6 +216,8 @@ def test_channels_open_in_colour_and_contrast_holds_across_frames():
     assert legend(explorer) != before
     release(explorer.contrast, (0, 20))
     assert (shown(explorer, "picture1") == 2**32 - 1).mean() > 0.5
+    explorer.channels[0].value = -1
+    assert not shown(explorer, "picture1")[..., None].view("u1")[..., 1].any()
 
 
 @pytest.mark.parametrize("name", ["planes.npy", "variables.nc"])

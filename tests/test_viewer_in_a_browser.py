@@ -59,7 +59,7 @@ def hover_readings(page, count):
 def test_from_the_command_line(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name, image = "<b>my cells & $HOME.tif", noisy(2, 200, 2600)
-    tifffile.imwrite(name, image, imagej=True, metadata={"axes": "CYX"})
+    tifffile.imwrite(name, image, ome=True, metadata={"axes": "CYX", "Channel": {"Name": ["DAPI", "<i>GFP"]}})
     with browser.served(name, "--sigma", "10") as address:
         browser.open_viewer(page, address)
         assert_private(urlsplit(address).port)
@@ -67,6 +67,10 @@ def test_from_the_command_line(page, tmp_path, monkeypatch):
         page.get_by_text("--method fast").wait_for()
         page.get_by_role("slider").nth(1).press("ArrowRight")
         page.get_by_text(", C 1, ").wait_for()
+        assert (
+            page.get_by_text("<i>GFP").count() >= 4
+        )  # on the slider, in the lists, the legend and the notes
+        assert not page.locator("i").count()
         for row, column, value in hover_readings(page, 8):
             assert value == image[1, row, column]
 
@@ -114,4 +118,3 @@ def test_in_a_notebook(page, tmp_path):
         page.get_by_text("[2, 0:100, 0:120]").wait_for(state="hidden")
         browser.wait_until_done(page)
         assert len(page.evaluate(browser.DENOISED)) < image[0].size
-        page.screenshot(path="/tmp/w/viewer-scratch/nb.png")

@@ -139,7 +139,8 @@ class Preview:
         return tuple(slice(moved[axis], moved[axis] + 1) if axis in moved else part for axis, part in parts)
 
     def channel_name(self, index: int) -> str:
-        return dict(enumerate(self.job.band_names)).get(index) or f"Channel {index}"
+        noun = "Band" if "S" in self.job.axes and "C" not in self.job.axes else "Channel"
+        return dict(enumerate(self.job.band_names)).get(index) or f"{noun} {index}"
 
     def place_of(self, core: Window) -> str:
         spans = (f"{at.start}:{at.stop}" if at.stop - at.start > 1 else at.start for at in core)

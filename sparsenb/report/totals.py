@@ -34,6 +34,11 @@ class Totals:
         return self.after / self.before if self.before > self.magnitude / 2 else None
 
     @property
+    def mean_decibels(self) -> float:
+        """The result's mean power."""
+        return math.log(self.after / self.count) / DECIBEL
+
+    @property
     def mean_change(self) -> float:
         """In the data's units."""
         if self.is_decibels:

@@ -7,6 +7,7 @@ from sparsenb.engine.movies.means import has_still_part
 from sparsenb.engine.pattern import removed_patterns
 from sparsenb.engine.plan import Group, Plan
 from sparsenb.files.marks import MEANINGS
+from sparsenb.methods.learned.presets import Learned
 from sparsenb.noise import ChannelNoise
 from sparsenb.noise.model import numbered
 from sparsenb.report.measures import Measures
@@ -21,6 +22,7 @@ _METHODS = {
 _LEARNED = (
     "Overlapping patches were shrunk in learned dictionaries over several stages, with pretrained weights"
 )
+_MOST_MODELS = 3
 _MOST_SIGMAS = 1.15  # an estimate of smooth noise is raised by nearly this
 _MOST_CORRELATION = 0.2  # beyond the model's
 _MOST_FLUX_CHANGE = 0.01
@@ -52,8 +54,8 @@ def _named(plan: Plan, bands: Sequence[int]) -> str:
     return numbered("channel" if "C" in plan.job.axes else "band", bands, plan.job.band_names)
 
 
-def _limited_to(plan: Plan, bands: Sequence[int], among: Sequence[int], word: str = "in") -> str:
-    return "" if len(bands) == len(among) else f" {word} {_named(plan, bands)}"
+def _limited_to(plan: Plan, bands: Sequence[int], among: Sequence[int]) -> str:
+    return "" if len(bands) == len(among) else f" in {_named(plan, bands)}"
 
 
 def _on_denoising(result: Result, found: Found) -> Iterator[str]:
@@ -67,10 +69,13 @@ def _on_denoising(result: Result, found: Found) -> Iterator[str]:
     if not denoised or (measured and not any(one.totals.changed for one in measured)):
         yield f"data were passed through {program}, which removed no noise"
         return
-    if measured and all(one.has_little_removed for one in measured):
+    little = [band for band, one in found.items() if one and band in denoised and one.has_little_removed]
+    if little and len(little) == len(measured):
         yield f"data{_limited_to(plan, denoised, every)} were passed through {program}, which removed little"
     else:
         yield f"data{_limited_to(plan, denoised, every)} were denoised with {program}"
+        if little:
+            yield f"little was removed in {_named(plan, little)}"
     yield from _on_the_model(plan, denoised)
     if stabilised := [band for band in denoised if plan.bands[band].noise.kind != "gaussian"]:
         yield (
@@ -86,11 +91,12 @@ def _on_the_model(plan: Plan, denoised: Sequence[int]) -> Iterator[str]:
     for band in denoised:
         origins.setdefault(_origin(plan, band), []).append(band)
     for origin, bands in origins.items():
-        noises = {str(replace(plan.bands[band].noise, note="")) for band in bands}
-        if len(noises) == 1:
-            yield f"the noise model{_limited_to(plan, bands, denoised)} was {origin}: {noises.pop()}"
+        noises = [str(replace(plan.bands[band].noise, note="")) for band in bands]
+        listed = f" ({' / '.join(noises)})" * (len(bands) <= _MOST_MODELS)
+        if len(set(noises)) == 1:
+            yield f"the noise model{_limited_to(plan, bands, denoised)} was {origin}: {noises[0]}"
         else:
-            yield f"a noise model was {origin} for each of {_named(plan, bands)}"
+            yield f"a noise model was {origin} for each of {_named(plan, bands)}{listed}"
 
 
 def _origin(plan: Plan, band: int) -> str:
@@ -105,17 +111,17 @@ def _origin(plan: Plan, band: int) -> str:
 def _on_neighbours(plan: Plan, denoised: Sequence[int]) -> Iterator[str]:
     job, count = plan.job, plan.job.layout.canonical_shape[-4]
     if job.layout.stacked and job.reach.halo[0] > 0:
-        yield f"neighbouring {'frames' if job.layout.planes_are('T') else 'planes'} were used together"
+        planes = "frames" if job.layout.planes_are("T") else "planes"
+        motion = ", following any motion between them without registering the result"
+        yield f"neighbouring {planes} were used together" + motion * isinstance(job.method, Learned)
     if job.runs and (still := [band for band in denoised if has_still_part(plan.bands[band])]):
         longest = max(job.runs.lengths)
         frames = f"all {longest}" if job.runs.count == 1 else f"runs of up to {longest}"
         yield f"what stays still{_limited_to(plan, still, denoised)} was learned from {frames} frames"
     groups = _group_of_each_band(plan)
     if joint := [band for band in denoised if groups[band].basis]:
-        yield (
-            f"spectral bands were denoised jointly{_limited_to(plan, joint, denoised, 'for')}, "
-            "in their noise-whitened principal components"
-        )
+        bands = "spectral bands were" if joint == denoised else f"values in {_named(plan, joint)} were"
+        yield f"{bands} denoised jointly, in the bands' noise-whitened principal components"
     if len({band // count for band in denoised}) > 1:
         yield "channels were denoised separately"
 
@@ -128,8 +134,7 @@ def _on_the_rest(result: Result, found: Found) -> Iterator[str]:
     for pattern, bands in patterns.items():
         yield f"the data were corrected for {pattern}{_limited_to(plan, bands, every)}"
     if denoised and not patterns:
-        was_sought = plan.job.settings.patterns
-        yield "no detector pattern was " + ("found or removed" if was_sought else "sought or removed")
+        yield "no detector pattern was removed"
     quiet = [band for band in every if band not in denoised and band not in plan.copied_bands]
     if quiet and plan.job.settings.strength:
         is_given = all(_origin(plan, band) == "given" for band in quiet)

@@ -17,9 +17,16 @@ Limits = tuple[float, float]
 
 WHITE = "#ffffff"
 MARK_COLOURS = {Mark.MISSING: MISSING_COLOUR, Mark.SATURATED: "#e69f00", Mark.FILL: "#8e5ea2"}
+COLOUR_NAMES = {
+    "#ff0000": "Red",
+    "#00ff00": "Green",
+    "#0000ff": "Blue",
+    "#ff00ff": "Magenta",
+    "#00ffff": "Cyan",
+    "#ffff00": "Yellow",
+}
 _PAIR = ("#00ff00", "#ff00ff")  # these two differ for the colour-blind too
-_IN_TURN = ("#ff0000", "#00ff00", "#0000ff", "#ff00ff", "#00ffff", "#ffff00")
-MOST_COLOURS = len(_IN_TURN)
+_MOST_COLOURS = len(COLOUR_NAMES)
 _MOST_BANDS_AT_FIRST = 16  # three bands of a larger cube take long
 _TRUE_COLOURS = (("red", "green", "blue"), ("b4", "b3", "b2"), ("b04", "b03", "b02"))
 
@@ -33,28 +40,25 @@ class Channel(NamedTuple):
 def first_composite(preview: Preview) -> tuple[tuple[int, ...], bool]:
     """The channels to mix, and whether to open in colour."""
     job, names = preview.job, [name.lower() for name in preview.job.band_names]
-    bands = [band for band in range(job.band_count) if band not in preview.plan.copied_bands]
-    is_usual = 1 < len(bands) <= _MOST_BANDS_AT_FIRST
     for wanted in _TRUE_COLOURS:
         if set(wanted) <= set(names):
             return tuple(map(names.index, wanted)), True
-    if "S" not in job.axes or len(bands) <= 3:
-        return tuple(bands[: MOST_COLOURS if is_usual else 3]), is_usual
-    return tuple(
-        bands[len(bands) * sixths // 6] for sixths in (5, 3, 1)
-    ), is_usual  # the longest waves in red
+    bands = [band for band in range(job.band_count) if band not in preview.plan.copied_bands]
+    is_usual = 1 < len(bands) <= _MOST_BANDS_AT_FIRST
+    bands = bands if len(bands) > 1 else list(range(job.band_count))
+    if "S" in job.axes and len(bands) > 3:  # spread out, with the longest waves in red
+        bands = [bands[len(bands) * sixths // 6] for sixths in (5, 3, 1)]
+    return tuple(bands[:_MOST_COLOURS]), is_usual
 
 
 def colours_of(preview: Preview, bands: Sequence[int]) -> list[str]:
-    """The file's own, if they tell the channels apart."""
+    """For the first composite: the file's own, if they tell the channels apart."""
     stored = preview.image.colors if preview.image else ()
-    if len(bands) == 1:
-        return [WHITE]
     if len(stored) == preview.job.band_count:
-        own = [f"#{stored[band]}" for band in bands if re.fullmatch("(?!0{6})[0-9a-fA-F]{6}", stored[band])]
-        if len(set(own)) == len(bands):
+        own = [f"#{stored[band].lower()}" for band in bands]
+        if len({colour for colour in own if re.fullmatch("#(?!0{6})[0-9a-f]{6}", colour)}) == len(bands):
             return own
-    return list(_PAIR if len(bands) == 2 else _IN_TURN[: len(bands)])
+    return list(_PAIR if len(bands) == 2 else COLOUR_NAMES)[: len(bands)]
 
 
 def paint(planes: Values, channels: Sequence[Channel], marks: Marks) -> Picture:

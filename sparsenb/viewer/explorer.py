@@ -15,9 +15,9 @@ from sparsenb.errors import SparsenbError, require
 from sparsenb.geometry.tiling import Window
 from sparsenb.support.secrets import without_secrets
 from sparsenb.viewer.canvas import Canvas, Ends
-from sparsenb.viewer.colours import MOST_COLOURS
+from sparsenb.viewer.colours import COLOUR_NAMES
 from sparsenb.viewer.screens import Screen, Screens
-from sparsenb.viewer.view import CONTRAST_ENDS, FIRST_SIDE, WIDEST_SIDE, View, bounds
+from sparsenb.viewer.view import CONTRAST_ENDS, FIRST_SIDE, NO_BAND, WIDEST_SIDE, View, bounds
 
 pn = require("panel", extra="viewer", purpose="The viewer")
 logger = logging.getLogger(__name__)
@@ -26,7 +26,8 @@ Deliver = Callable[[Callable[[], None]], object]  # has a function called where 
 
 _AXIS_NAMES = {"C": "Channel", "S": "Band", "T": "Frame", "Z": "Plane"}
 _CALM = "calm"
-_MOST_SIGMAS = 8
+_MOST_SIGMAS = 16
+_TOGGLE = {"color": "primary", "variant": "outline"}
 _COPY = "navigator.clipboard.writeText(button.tags[0])"
 _WRAPPED = ["pre { white-space: pre-wrap; overflow-wrap: anywhere; margin: 0 }"]
 
@@ -120,9 +121,10 @@ class Explorer:
         self.sigma = self._control("TextInput", self._give_sigma, label="Sigma", width=120)
         self.measure = self._button("Measure the noise in this view", partial(self._choose_noise, _CALM))
         self.pattern = self._control(
-            "Checkbox",
+            "Toggle",
             lambda value: self._go(pattern=value),
             label="Show the pattern alone",
+            **_TOGGLE,
             visible=bool(corrected_bands(self._preview.plan)),
         )
         return [self.method, self.strength, self.noise, self.sigma, self.measure, self.pattern]
@@ -138,14 +140,14 @@ class Explorer:
         labels = {
             name if names.count(name) == 1 else f"{name} ({band})": band for band, name in enumerate(names)
         }
-        self.colour = self._control("Checkbox", lambda value: self._go(colour=value), label="Colour")
-        self.channels = self._control(
-            "MultiChoice",
-            lambda bands: self._go(channels=tuple(bands), colour=True),
-            options=labels,
-            max_items=MOST_COLOURS,
-            width=330,
-        )
+        self.colour = self._control("Toggle", lambda value: self._go(colour=value), label="Colour", **_TOGGLE)
+        options = {"(none)": NO_BAND} | labels
+        self.channels = [
+            self._control(
+                "Select", self._mix, label=COLOUR_NAMES.get(colour, colour), options=options, width=110
+            )
+            for colour in self._screens.colours
+        ]
         self.contrast = self._control(
             "RangeSlider",
             lambda ends: self._go(contrast=ends),
@@ -158,7 +160,7 @@ class Explorer:
         self.fit = self._button("Fit contrast", self._fit_contrast)
         self.whole = self._button("Whole image", lambda: self._go(span=max(job.shape)))
         self.reset = self._button("Reset", self._reset)
-        colours = [self.colour, self.channels] * (job.band_count > 1)
+        colours = [self.colour, *self.channels] * (job.band_count > 1)
         return [*self.sliders.values(), *colours, self.contrast, self.fit, self.whole, self.reset]
 
     def _sync(self, held: int | None = None) -> None:
@@ -168,7 +170,9 @@ class Explorer:
         try:
             for name in ("method", "strength", "sigma", "colour", "contrast", "pattern"):
                 getattr(self, name).value = getattr(view, name)
-            self.noise.value, self.channels.value = _CALM if view.calm else view.noise, list(view.channels)
+            self.noise.value = _CALM if view.calm else view.noise
+            for control, band in zip(self.channels, view.channels, strict=True):
+                control.value = band
             places = dict(enumerate(view.place)) | dict(
                 zip(preview.plane_axes, map(int, view.centre), strict=True)
             )
@@ -218,6 +222,9 @@ class Explorer:
         else:
             place = tuple(value if own == axis else at for own, at in enumerate(view.place))
             self._go(axis, place=place, colour=view.colour and self._preview.job.axes[axis] not in "CS")
+
+    def _mix(self, _: int) -> None:
+        self._go(channels=tuple(control.value for control in self.channels), colour=True)
 
     def _choose_noise(self, noise: str) -> None:
         if noise == _CALM:

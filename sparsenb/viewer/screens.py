@@ -17,12 +17,12 @@ from sparsenb.files.marks import Marks
 from sparsenb.files.preview import Comparison, Preview, Values
 from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.support.array_types import Integers
-from sparsenb.viewer.colours import Channel, Picture, colours_of, paint
+from sparsenb.viewer.colours import WHITE, Channel, Picture, colours_of, paint
 from sparsenb.viewer.contrast import Contrast
 from sparsenb.viewer.frames import Frames
 from sparsenb.viewer.overview import Overview
 from sparsenb.viewer.thinning import thinned
-from sparsenb.viewer.view import WIDEST_SIDE, View
+from sparsenb.viewer.view import NO_BAND, WIDEST_SIDE, View
 
 DescribeCall = Callable[[dict[str, Any], Window], str]  # given all options, and the pixels on screen
 
@@ -58,6 +58,7 @@ class Screens:
 
     def __init__(self, preview: Preview, options: dict[str, Any], describe_call: DescribeCall) -> None:
         self.preview, self.first_view = preview, View.first(preview)
+        self.colours = colours_of(preview, self.first_view.channels)
         self.contrast = Contrast()
         self.lock = Lock()  # for whoever iterates over `of`
         self._options, self._describe_call = options, describe_call
@@ -183,11 +184,11 @@ class Screens:
     def _channels(self, view: View, compared: Sequence[Comparison], is_whole: bool = True) -> list[Channel]:
         preview, bands = self.preview, view.bands(self.preview)
         names = map(preview.channel_name, bands) if preview.job.band_count > 1 else ["Black to white"]
+        mixed = [colour for colour, band in zip(self.colours, view.channels, strict=True) if band != NO_BAND]
+        colours = mixed if view.colour and mixed else [WHITE]
         return [
             Channel(name, colour, self.contrast.of(band, pair, view.contrast, is_whole))
-            for band, name, colour, pair in zip(
-                bands, names, colours_of(preview, bands), compared, strict=True
-            )
+            for band, name, colour, pair in zip(bands, names, colours, compared, strict=True)
         ]
 
     def _notes(self, plan: Plan, bands: Sequence[int]) -> Iterator[str]:

@@ -13,11 +13,12 @@ from sparsenb.engine.settings import METHODS
 from sparsenb.errors import InputError
 from sparsenb.files.preview import Preview
 from sparsenb.geometry.tiling import Window
-from sparsenb.viewer.colours import MOST_COLOURS, first_composite
+from sparsenb.viewer.colours import first_composite
 
 FIRST_SIDE = 1024
 _FIRST_SIDE_OF_RUNS = 512  # each frame in view reads hundreds of others
 WIDEST_SIDE = 2048  # a wider view is not denoised
+NO_BAND = -1
 YOUR_METHOD = "as configured"
 NOISES = ("opened", "sigma", "speckle")
 CONTRAST_ENDS = (-50, 250)
@@ -32,7 +33,7 @@ class View:
     span: float
     method: str
     strength: float
-    channels: tuple[int, ...]  # of the composite
+    channels: tuple[int, ...]  # the band in each colour of the composite, or `NO_BAND`
     colour: bool
     noise: str = NOISES[0]
     sigma: str = ""
@@ -65,14 +66,15 @@ class View:
             for middle, side, (low, high) in zip(self.centre, sides, bounds(preview), strict=True)
         )
         places = zip(self.place, preview.job.shape, strict=True)
-        known = [int(band) for band in self.channels if 0 <= band < preview.job.band_count]
         black, white = sorted(np.clip(self.contrast, *CONTRAST_ENDS).tolist())
         return replace(
             self,
             place=tuple(min(max(int(at), 0), size - 1) for at, size in places),
             centre=centre,
             span=span,
-            channels=tuple(dict.fromkeys(known))[:MOST_COLOURS],
+            channels=tuple(
+                int(band) if 0 <= band < preview.job.band_count else NO_BAND for band in self.channels
+            ),
             contrast=(black, white),
         )
 
@@ -88,7 +90,8 @@ class View:
         return tuple(core)
 
     def bands(self, preview: Preview) -> tuple[int, ...]:
-        return self.channels if self.colour and self.channels else (preview.channel_of(self.core(preview)),)
+        mixed = tuple(band for band in self.channels if band != NO_BAND and self.colour)
+        return mixed or (preview.channel_of(self.core(preview)),)
 
     def measuring_here(self, preview: Preview) -> Self:
         calm = tuple(end for part in self.core(preview) for end in (part.start, part.stop))
@@ -127,7 +130,8 @@ class View:
         except (TypeError, ValueError, OverflowError, RecursionError):
             return self
         is_known = view.method in (*METHODS, self.method) and view.noise in NOISES and view.strength >= 0
-        return view if is_known and len(view.calm) in (0, 2 * len(view.place)) else self
+        fits = len(view.calm) in (0, 2 * len(view.place)) and len(view.channels) == len(self.channels)
+        return view if is_known and fits else self
 
 
 def bounds(preview: Preview) -> list[tuple[float, float]]:
