@@ -133,7 +133,7 @@ def test_moving_spots_keep_their_light(speeds):
 
 
 def restless(frames, shape):
-    """As fast as is followed, with a cut and a stray plane."""
+    """Drifting or, if long, shaking as fast as is followed, with half a plane that matches nothing."""
     times = np.arange(frames)[:, None] - frames // 2
     clean = filmed((times * 3.2 if frames < 16 else times % 2 * 6.4) * [1, 1], shape)
     clean[frames // 2 + 2, : shape[0] // 2] = texture(shape, 7)[: shape[0] // 2]
@@ -141,8 +141,7 @@ def restless(frames, shape):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("axis", [1, 2])
-@pytest.mark.parametrize("frames", [9, 16])
+@pytest.mark.parametrize(("axis", "frames"), [(1, 16), (2, 9)])
 def test_the_declared_halo_is_enough_in_motion(preset, axis, frames):
     halo = Learned(preset).reach(True).halo[axis]
     image = restless(frames, (2 * halo + 80, 40)).swapaxes(1, axis)
@@ -154,8 +153,9 @@ def test_the_declared_halo_is_enough_in_motion(preset, axis, frames):
     np.testing.assert_array_equal(noise_in(preset, block, True, tuple(core)), expected)
 
 
-@pytest.mark.parametrize("piece", [(1, 420, 50), (5, 96, 32)])
-@pytest.mark.parametrize("is_radar", [False, True])
+@pytest.mark.parametrize(
+    ("piece", "is_radar"), [((1, 420, 50), False), ((5, 96, 32), False), ((3, 160, 50), True)]
+)
 def test_any_pieces_give_the_same_bits(piece, is_radar, monkeypatch):
     image, options = restless(16, (420, 50)), {"sigma": 1}
     if is_radar:

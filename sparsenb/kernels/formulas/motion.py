@@ -127,7 +127,7 @@ def _spread(match: Floats, area: float) -> float:
 
 @formula
 def _best_shift(match: Floats, start: Shift, area: float) -> Shift:
-    """The cheapest shift, with a price on the distance from `start`."""
+    """The cheapest whole shift, with a price on the distance from `start`, and then the best fraction."""
     (dy, dx), price = start, _STIFFNESS * _spread(match, area)
     least, y, x = match[SEARCH, SEARCH] + price * (dy * dy + dx * dx), SEARCH, SEARCH
     for down in range(1, SHIFTS - 1):
@@ -139,8 +139,7 @@ def _best_shift(match: Floats, start: Shift, area: float) -> Shift:
                 least, y, x = cost, down, across
     whole_y, whole_x = np.float32(y - SEARCH), np.float32(x - SEARCH)
     slope_y, slope_x, yy, xx, xy = _parabola(match, y, x)
-    slope_y, slope_x = slope_y + _TWO * price * (whole_y - dy), slope_x + _TWO * price * (whole_x - dx)
-    yy, xx = yy + _TWO * price, xx + _TWO * price
+    yy, xx = yy + _TWO * price, xx + _TWO * price  # a pull to `start` would add up over a drift
     determinant = yy * xx - xy * xy
     if not (determinant > _ZERO and yy > _ZERO):
         return whole_y, whole_x
