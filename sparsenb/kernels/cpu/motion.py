@@ -90,9 +90,8 @@ def _match(before: Floats, after: Floats, variance: float, matches: Floats) -> N
         top, bottom = compared(row, height)
         for column in range(matches.shape[1]):
             (left, right), match = compared(column, width), matches[row, column]
-            share = np.float32(1) / np.float32(
-                max(len(range(top, bottom, STEP)) * len(range(left, right, STEP)), 1)
-            )
+            count = len(range(top, bottom, STEP)) * len(range(left, right, STEP))
+            share = np.float32(1 / max(count, 1))
             for down in range(0, SHIFTS, 3):  # three at once, so that no sum waits for itself
                 sum_0 = sum_1 = sum_2 = squares_0 = squares_1 = squares_2 = splat(0)
                 for y in range(top, bottom, STEP):

@@ -11,10 +11,11 @@ import math
 
 import numpy as np
 
+from sparsenb.kernels.formulas.shrinkage import HALF, ONE, TWO, ZERO, Number
 from sparsenb.kernels.jit import formula
 from sparsenb.support.array_types import Array, Floats
 
-Shift = tuple[float, float]  # pixels along Y and X
+Shift = tuple[Number, Number]  # pixels along Y and X
 
 REGION = 16
 SEARCH = 7  # pixels each way
@@ -38,7 +39,7 @@ LANCZOS = (_WINDOWED / _WINDOWED.sum(1, keepdims=True)).astype(np.float32)  # (p
 # energy beyond its noise; the cost of noise alone; the least cost; and that cost's variance.
 _COUNT, _APART, _DETAIL, _FLOOR, _LEFT, _SCATTER = range(6)
 
-_ZERO, _QUARTER, _HALF, _ONE, _TWO = map(np.float32, (0, 0.25, 0.5, 1, 2))
+_QUARTER = np.float32(0.25)
 _VOTE = np.float32(0.03)  # no region weighs more than one whose contrast has 1 / 0.03 of the noise's energy
 _STIFFNESS = np.float32(0.05)  # the price of a shift of 1 px, in sigmas. It stops sliding along edges
 _LARGEST_FRACTION = np.float32(0.75)
@@ -70,28 +71,28 @@ def weigh(before: Floats, after: Floats, row: int, column: int, variance: float,
     Dividing by the least cost gives little weight to a region that matches nowhere, such as a flash.
     """
     (top, bottom), (left, right) = compared(row, before.shape[0]), compared(column, before.shape[1])
-    count = total = squares = apart = _ZERO
+    count = total = squares = apart = ZERO
     for y in range(top, bottom, STEP):
         for x in range(left, right, STEP):
             value, change = before[y, x] - before[top, left], after[y, x] - before[y, x]
-            count, total, squares = count + _ONE, total + value, squares + value * value
-            apart += min(change * change / (_APART_VARIANCES * variance), _ONE)
+            count, total, squares = count + ONE, total + value, squares + value * value
+            apart += min(change * change / (_APART_VARIANCES * variance), ONE)
     for index in range(REGION):
-        match[SHIFTS, index] = _ZERO
-    freedom = max(count - _ONE, _ONE)
-    floor, least, mean = _TWO * variance * freedom, match[0, 0], _ZERO
+        match[SHIFTS, index] = ZERO
+    freedom = max(count - ONE, ONE)
+    floor, least, mean = TWO * variance * freedom, match[0, 0], ZERO
     for down in range(SHIFTS):
-        row_least, row_sum = match[down, 0], _ZERO
+        row_least, row_sum = match[down, 0], ZERO
         for across in range(SHIFTS):
             row_least, row_sum = min(row_least, match[down, across]), row_sum + match[down, across]
         least, mean = min(least, row_least), mean + row_sum / np.float32(SHIFTS**2)
     least = max(least, floor)
-    weight = freedom / (least + _VOTE * max(mean - least, _ZERO)) if count > _ONE else _ZERO
+    weight = freedom / (least + _VOTE * max(mean - least, ZERO)) if count > ONE else ZERO
     for down in range(SHIFTS):
         for across in range(REGION):
             match[down, across] *= weight
     match[SHIFTS, _COUNT], match[SHIFTS, _APART] = count, apart
-    match[SHIFTS, _DETAIL] = weight * (squares - total * total / max(count, _ONE) - _HALF * floor)
+    match[SHIFTS, _DETAIL] = weight * (squares - total * total / max(count, ONE) - HALF * floor)
     match[SHIFTS, _FLOOR], match[SHIFTS, _LEFT] = weight * floor, weight * least
     match[SHIFTS, _SCATTER] = weight * least * weight * least / freedom
 
@@ -101,10 +102,10 @@ def _parabola(costs: Floats, y: int, x: int) -> tuple[float, float, float, float
     """The slopes and the second derivatives at an entry: y, x, yy, xx and xy."""
     corners = costs[y + 1, x + 1] + costs[y - 1, x - 1] - costs[y + 1, x - 1] - costs[y - 1, x + 1]
     return (
-        _HALF * (costs[y + 1, x] - costs[y - 1, x]),
-        _HALF * (costs[y, x + 1] - costs[y, x - 1]),
-        costs[y + 1, x] + costs[y - 1, x] - _TWO * costs[y, x],
-        costs[y, x + 1] + costs[y, x - 1] - _TWO * costs[y, x],
+        HALF * (costs[y + 1, x] - costs[y - 1, x]),
+        HALF * (costs[y, x + 1] - costs[y, x - 1]),
+        costs[y + 1, x] + costs[y - 1, x] - TWO * costs[y, x],
+        costs[y, x + 1] + costs[y, x - 1] - TWO * costs[y, x],
         _QUARTER * corners,
     )
 
@@ -112,17 +113,17 @@ def _parabola(costs: Floats, y: int, x: int) -> tuple[float, float, float, float
 @formula
 def _cost_at(costs: Floats, shift: Shift) -> float:
     dy, dx = shift
-    y = min(max(int(dy + np.float32(SEARCH) + _HALF), 1), SHIFTS - 2)
-    x = min(max(int(dx + np.float32(SEARCH) + _HALF), 1), SHIFTS - 2)
+    y = min(max(int(dy + np.float32(SEARCH) + HALF), 1), SHIFTS - 2)
+    x = min(max(int(dx + np.float32(SEARCH) + HALF), 1), SHIFTS - 2)
     slope_y, slope_x, yy, xx, xy = _parabola(costs, y, x)
     u, v = dy - np.float32(y - SEARCH), dx - np.float32(x - SEARCH)
-    return costs[y, x] + u * (slope_y + _HALF * yy * u + xy * v) + v * (slope_x + _HALF * xx * v)
+    return costs[y, x] + u * (slope_y + HALF * yy * u + xy * v) + v * (slope_x + HALF * xx * v)
 
 
 @formula
-def _spread(match: Floats, area: float) -> float:
+def _spread(match: Floats, area: float) -> Number:
     """The standard deviation that noise gives to the difference of two unrelated costs."""
-    return np.float32(math.sqrt(_TWO * match[SHIFTS, _SCATTER] * area / np.float32(STEP**2)))
+    return np.float32(math.sqrt(TWO * match[SHIFTS, _SCATTER] * area / np.float32(STEP**2)))
 
 
 @formula
@@ -139,9 +140,9 @@ def _best_shift(match: Floats, start: Shift, area: float) -> Shift:
                 least, y, x = cost, down, across
     whole_y, whole_x = np.float32(y - SEARCH), np.float32(x - SEARCH)
     slope_y, slope_x, yy, xx, xy = _parabola(match, y, x)
-    yy, xx = yy + _TWO * price, xx + _TWO * price  # a pull to `start` would add up over a drift
+    yy, xx = yy + TWO * price, xx + TWO * price  # a pull to `start` would add up over a drift
     determinant = yy * xx - xy * xy
-    if not (determinant > _ZERO and yy > _ZERO):
+    if not (determinant > ZERO and yy > ZERO):
         return whole_y, whole_x
     u, v = (xy * slope_x - xx * slope_y) / determinant, (xy * slope_y - yy * slope_x) / determinant
     most = _LARGEST_FRACTION
@@ -149,7 +150,7 @@ def _best_shift(match: Floats, start: Shift, area: float) -> Shift:
 
 
 @formula
-def _sigmas_gained(match: Floats, new: Shift, old: Shift, area: float, from_rest: bool) -> float:
+def _sigmas_gained(match: Floats, new: Shift, old: Shift, area: float, from_rest: bool) -> Number:
     """How far the new shift beats the old beyond chance, or 0 if it leaves most of the detail unexplained.
 
     A move from rest must also explain most of what changed, which it does not in a volume.
@@ -157,14 +158,14 @@ def _sigmas_gained(match: Floats, new: Shift, old: Shift, area: float, from_rest
     cost = _cost_at(match, new)
     gain, unexplained = _cost_at(match, old) - cost, cost - match[SHIFTS, _FLOOR]
     if (
-        gain <= max(unexplained if from_rest else _ZERO, _ZERO)
+        gain <= max(unexplained if from_rest else ZERO, ZERO)
         or unexplained >= _FOUND_BELOW * match[SHIFTS, _DETAIL]
     ):
-        return _ZERO
+        return ZERO
     squared = (new[0] - old[0]) * (new[0] - old[0]) + (new[1] - old[1]) * (new[1] - old[1])
     apart = squared / (squared + _CORRELATION_SPAN * area)
     # Noise meets noise, which counts double for a far shift, the best of many. It also meets the scene.
-    chance = apart * (_ONE + apart) + gain / match[SHIFTS, _LEFT]
+    chance = apart * (ONE + apart) + gain / match[SHIFTS, _LEFT]
     return gain / (_spread(match, area) * np.float32(math.sqrt(chance)))
 
 
@@ -172,7 +173,7 @@ def _sigmas_gained(match: Floats, new: Shift, old: Shift, area: float, from_rest
 def _is_lost(match: Floats) -> bool:
     """Whether the planes show different things: neither predicts the other, and many pixels differ."""
     unexplained = match[SEARCH, SEARCH] - match[SHIFTS, _FLOOR]
-    is_unrelated = unexplained > max(_HALF * match[SHIFTS, _FLOOR], _LOST_ABOVE * match[SHIFTS, _DETAIL])
+    is_unrelated = unexplained > max(HALF * match[SHIFTS, _FLOOR], _LOST_ABOVE * match[SHIFTS, _DETAIL])
     return is_unrelated and match[SHIFTS, _APART] > _MOST_APART * match[SHIFTS, _COUNT]
 
 
@@ -182,7 +183,7 @@ def choose_shift(wide: Floats, near: Floats, area: float, motion: Array) -> None
 
     `area` is the number of pixels over which the blurred noise is alike.
     """
-    rest = _ZERO, _ZERO
+    rest = ZERO, ZERO
     shift = _best_shift(wide, rest, area)
     sigmas = _sigmas_gained(wide, shift, rest, area, True)
     evidence = CLEAR if sigmas > _CLEAR_SIGMAS else LIKELY if sigmas > _LIKELY_SIGMAS else UNCLEAR
@@ -192,8 +193,8 @@ def choose_shift(wide: Floats, near: Floats, area: float, motion: Array) -> None
         shift, evidence = own, max(evidence, LIKELY)
     if not evidence and _is_lost(wide):
         evidence = LOST
-    motion[0] = math.floor(shift[0] * np.float32(PHASES) + _HALF)
-    motion[1] = math.floor(shift[1] * np.float32(PHASES) + _HALF)
+    motion[0] = math.floor(shift[0] * np.float32(PHASES) + HALF)
+    motion[1] = math.floor(shift[1] * np.float32(PHASES) + HALF)
     motion[2] = evidence
 
 
