@@ -84,7 +84,7 @@ def test_damaged_weights_are_named(damage, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("preset", "plane", "stack", "bands"),
-    [("fast", 12.64, 15.79, 14.83), ("balanced", 12.85, 16.33, 15.19), ("best", 12.92, 16.55, 15.3)],
+    [("fast", 12.64, 16.58, 14.83), ("balanced", 12.85, 18.48, 15.19), ("best", 12.92, 18.3, 15.3)],
 )
 def test_the_weights_keep_their_quality(preset, plane, stack, bands):
     """The dB gained on drawn scenes. New weights may not fall 0.1 dB below those that were shipped."""
@@ -92,7 +92,7 @@ def test_the_weights_keep_their_quality(preset, plane, stack, bands):
     drifting = np.array([np.roll(light, frame // 3, 1) for frame in range(8)])
     coloured = np.array([light, light**2 / 5, 5 - light])
     gains = []
-    for clean, axes in ((light, "YX"), (drifting, "TYX"), (coloured, "SYX")):
+    for clean, axes in ((light, "YX"), (drifting, "ZYX"), (coloured, "SYX")):
         image = noisy(clean, 1)
         gains.append(decibels_worse(image, denoise(image, sigma=1, axes=axes, method=preset), clean))
     assert (np.array(gains) > np.subtract([plane, stack, bands], 0.1)).all(), gains
