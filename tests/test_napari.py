@@ -208,6 +208,12 @@ def test_a_wrong_guess_of_axes_can_be_corrected_and_an_array_is_saved_with_its_s
     settle(panel)
     assert viewer.layers["movie denoised"].get_value((9, 5, 7)) == expected[9, 5, 7]
 
+    viewer.add_image(noisy(64, 64))
+    wait(lambda: panel.axes.value == "YX")
+    panel.strength.value = 0.5
+    viewer.layers.selection.active = viewer.layers["movie denoised"]
+    wait(lambda: (panel.axes.value, panel.strength.value) == ("TYX", 1))
+
     assert save(panel, tmp_path / "out.tif").startswith("Saved")
     saved = sparsenb.open(tmp_path / "out.tif")
     np.testing.assert_array_equal(saved, expected)

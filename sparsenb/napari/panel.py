@@ -1,9 +1,8 @@
 """The dock widget. It only shows and polls: whatever reads or computes is on another thread."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
 
 import napari
 from magicgui import widgets
@@ -42,9 +41,10 @@ class Panel(widgets.Container):
     def __init__(self, viewer: napari.Viewer) -> None:
         self._viewer, self._shown = viewer, Shown(viewer)
         self._subject: Subject | None = None
-        self._corrected_axes: dict[Hashable, str] = {}
-        self._awaited: dict[Callable[[Any], None], Future[Any]] = {}  # by what takes the result
-        self._asked: tuple[Layer, Options] | None = None
+        self._finding: Future[Subject] | None = None
+        # By the key of their subject:
+        self._asked: dict[Hashable, Options] = {}
+        self._measuring: dict[Hashable, Future[list[Result]]] = {}
         self._saving: Saving | None = None
         self._problem = ""
 
@@ -88,12 +88,11 @@ class Panel(widgets.Container):
 
     def _connect(self) -> None:
         self.layer.changed.connect(self._on_layer)
-        self.axes.changed.connect(self._on_axes)
         for field in (self.axes, self.sigma):
             field.native.editingFinished.connect(self._on_setting)
         for control in (self.method, self.strength):
             control.changed.connect(self._on_setting)
-        for control in (self.method, self.strength, self.sigma, self.output, self.same_type):
+        for control in (self.axes, self.method, self.strength, self.sigma, self.output, self.same_type):
             control.changed.connect(lambda: self._update())
         self.denoise.clicked.connect(self._denoise)
         self.removed.changed.connect(self._on_removed)
@@ -118,21 +117,19 @@ class Panel(widgets.Container):
         if self._subject and self._subject.layer == layer:
             return
         self._subject, self._problem, self.saved.text = None, "", ""
-        self._awaited.pop(self._take_subject, None)
-        if layer is not None:
-            self._awaited[self._take_subject] = in_background(lambda: Subject.of(layer))
+        self._finding = None if layer is None else in_background(lambda: Subject.of(layer))
         self._update()
 
     def _take_subject(self, subject: Subject) -> None:
-        self._subject = subject
-        with self.axes.changed.blocked():
-            self.axes.value = self._corrected_axes.get(subject.key, subject.image.axes)
-        self.output.value = subject.usual_output()
-        self._update()
-
-    def _on_axes(self) -> None:
-        if self._subject:
-            self._corrected_axes[self._subject.key] = self.axes.value
+        """The controls go back to what it was last denoised with."""
+        asked = self._asked.get(subject.key, {})
+        self.axes.value, self.sigma.value = (
+            asked.get("axes", subject.image.axes),
+            str(asked.get("sigma") or ""),
+        )
+        self.method.value = asked.get("method", self.method.value)
+        self.strength.value = asked.get("strength", self.strength.value)
+        self.output.value, self._subject = subject.usual_output(), subject
         self._update()
 
     def _options(self) -> Options:
@@ -151,14 +148,15 @@ class Panel(widgets.Container):
         return self._options() | {"dtype": "same" if self.same_type.value else None}
 
     def _denoise(self) -> None:
-        layer, others = self.layer.value, self._shown.inputs()
+        if (subject := self._subject) is None:
+            return
         try:
-            options = self._options()
+            options, others = self._options(), self._shown.inputs()
         except InputError as error:
             self._problem = one_line(error)
             return
-        self._problem, self._asked = "", (layer, options)
-        self._awaited[self._take_results] = in_background(lambda: Result.all_for(layer, others, options))
+        self._problem, self._asked[subject.key] = "", options
+        self._measuring[subject.key] = in_background(lambda: Result.all_for(subject.layer, others, options))
 
     def _take_results(self, results: list[Result]) -> None:
         with self._viewer.layers.selection.events.active.blocker(self._follow_selection):
@@ -167,11 +165,12 @@ class Panel(widgets.Container):
 
     def _on_setting(self) -> None:
         """What is shown follows the controls, so that it is what Save writes."""
-        is_pending = self._take_results in self._awaited
+        if (subject := self._subject) is None:
+            return
         with suppress(InputError):
-            if self._asked == (self.layer.value, self._options()):
+            if self._asked.get(subject.key) == self._options() and not self._problem:
                 return
-        if self._subject and (is_pending or self._shown.result_of(self.layer.value)):
+        if subject.key in self._measuring or self._shown.result_of(subject.layer):
             self._denoise()
 
     def _on_removed(self) -> None:
@@ -196,19 +195,19 @@ class Panel(widgets.Container):
             self._saving.cancel()
 
     def _poll(self) -> None:
-        for take, future in list(self._awaited.items()):
-            if future.done():
-                del self._awaited[take]
-                try:
-                    take(future.result())
-                except Exception as error:
-                    self._problem = one_line(error)
+        try:
+            if (finding := self._finding) and finding.done():
+                self._finding = None
+                self._take_subject(finding.result())
+            for key in [key for key, future in self._measuring.items() if future.done()]:
+                self._take_results(self._measuring.pop(key).result())
+        except Exception as error:
+            self._problem = one_line(error)
         if self._saving:
             self._follow_saving(self._saving)
         result = self._shown.result_of(self.layer.value)
         self.noise.text = result.in_words if result else ""
-        is_measuring = self._take_results in self._awaited
-        self.status.text = self._problem or (_MEASURING if is_measuring else self._shown.progress())
+        self.status.text = self._problem or (_MEASURING if self._measuring else self._shown.progress())
 
     def _follow_saving(self, saving: Saving) -> None:
         self.progress.value, self.saved.text = saving.percent, f"Saving: {saving.stage}…"

@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import napari
@@ -11,6 +12,7 @@ import numpy as np
 
 from sparsenb.geometry.tiling import whole
 from sparsenb.io.labelled import lazy_array
+from sparsenb.io.location import is_url
 from sparsenb.io.model import PREVIEW, Calibration, Image
 from sparsenb.io.pixels import Pixels
 from sparsenb.io.reading import Reference
@@ -33,6 +35,7 @@ def reader_for(path: str | list[str]) -> Callable[[str], list[Any]] | None:
 
 def read(path: str) -> list[Any]:
     """Of several images, only the first starts visible."""
+    path = path if is_url(path) else str(Path(path).absolute())
     reference = Reference.to(path)
     source = reference.open()
     found = [at for at, image in enumerate(source.images) if image.copied != PREVIEW]
@@ -45,7 +48,7 @@ def read(path: str) -> list[Any]:
     for series in found[:_MOST_IMAGES]:
         image = showable(reference, series)
         name = source.name if len(found) == 1 else f"{source.name}: {image.name}"
-        layers += _layers(str(path), series, image, {"name": name, "visible": not layers})
+        layers += _layers(path, series, image, {"name": name, "visible": not layers})
     return layers
 
 

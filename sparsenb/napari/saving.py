@@ -19,8 +19,8 @@ from sparsenb.files.command import command_words, denoise_command
 from sparsenb.files.workspace import Workspace
 from sparsenb.geometry.axes import resolve_axes
 from sparsenb.geometry.tiling import Window
-from sparsenb.io.formats.tiff.writing import OmeTiffWriter, TiffWriter
-from sparsenb.io.model import Source, distinct
+from sparsenb.io.formats.tiff.writing import ImageJWriter, OmeTiffWriter, TiffWriter
+from sparsenb.io.model import Feature, Image, Source, distinct
 from sparsenb.io.output_path import OutputPath
 from sparsenb.io.pixels import Array
 from sparsenb.napari.background import in_background
@@ -105,12 +105,9 @@ class Saving:
         image = replace(assumed, pixels=replace(pixels, read=read), axes=distinct(axes), spacing=spacing)
         kept = "".join(letter for letter in image.axes if letter in "YX" or image.size(letter) > 1)
         image = replace(image, pixels=image.arranged(kept), axes=kept)
-        source = Source("layer", [], [image])
-        # Of the two, only OME-TIFF has the step along Z and T.
-        fits_ome = set(kept) <= set("TCZYXS") and image.dtype.name in OmeTiffWriter.dtypes
-        writer = (OmeTiffWriter if fits_ome and spacing.keys() & set("ZT") else TiffWriter)(source, path)
+        writer = _writer_for(image, path)
         writer.finish([[image.pixels]], "")
-        return writer.layout(image)[0]
+        return "".join(letter for letter in writer.layout(image)[0] if letter in kept)
 
     def _call(self, words: list[str]) -> tuple[int, list[str]]:
         """The exit status, and all that the command said but for its progress bar."""
@@ -135,3 +132,13 @@ class Saving:
                 else:
                     messages.append(line)
         return process.returncode, messages
+
+
+def _writer_for(image: Image, path: Path) -> TiffWriter:
+    """The plainest TIFF that keeps the most of the image's scale."""
+    writers = []
+    for kind in (TiffWriter, ImageJWriter, OmeTiffWriter):
+        with suppress(InputError):
+            writers.append(kind(Source("layer", [], [image]), path))
+    wanted = {Feature.PIXEL_SIZE, Feature.STACK_SPACING, Feature.ALPHA}.intersection(image.features())
+    return max(writers, key=lambda writer: sum(map(writer.keeps, wanted)))
