@@ -70,7 +70,7 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     if job.runs:
         depth = block[0] if job.layout.planes_are("Z") else job.layout.size_of("Z")
         held += _STILL_BYTES * bands * depth * math.prod(prepared)
-        held += 4 * bands * math.prod(estimated) * job.layout.planes_are("T")  # for correcting the traces
+        held += 6 * bands * math.prod(estimated) * job.layout.planes_are("T")  # for correcting the traces
     if bands > 1:
         components, few = min(bands, MAX_COMPONENTS), min(bands, BANDS_AT_ONCE)
         denoising = (components + few + 2) * math.prod(block) + 2 * components * math.prod(estimated)

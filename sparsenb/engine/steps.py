@@ -105,7 +105,7 @@ class BandSteps:
         """Take the method's `noise` on `regions.estimated` from the pixels, and write the core to `out`."""
         denoised = self._regions.denoised
         if self._still is not None:
-            noise = self._still.with_true_traces(noise)
+            self._still.correct(noise)
         noise, missing = noise[within(denoised, self._regions.estimated)], self.holes_in(denoised)
         for planes in slabs(noise.shape, self._job.device):
             own = self._xp.ascontiguousarray(noise[planes])

@@ -8,7 +8,7 @@ from typing import Self
 from sparsenb.geometry.axes import Layout
 from sparsenb.geometry.tiling import Window
 
-FEWEST_FRAMES = 3
+_FEWEST_FRAMES, _FEWEST_VOLUMES = 16, 3  # fewer frames than that all help each other anyway
 _LONGEST_RUN, _RUN_PIXELS = 1024, 2**28
 _SHORTEST_RUN, _SHORTEST_RUN_OF_VOLUMES = 256, 16  # that is chosen for large frames
 _STRETCH = 16  # frames
@@ -26,9 +26,9 @@ class Runs:
 
     @classmethod
     def of(cls, layout: Layout) -> Self | None:
-        """None unless the image is a movie."""
+        """None unless the image is a movie, and long enough."""
         frames, depth = layout.size_of("T"), layout.size_of("Z")
-        if frames < FEWEST_FRAMES:
+        if frames < (_FEWEST_FRAMES if depth == 1 else _FEWEST_VOLUMES):
             return None
         affordable = _RUN_PIXELS // math.prod(map(layout.size_of, "ZYX"))
         longest = max(min(affordable, _LONGEST_RUN), _SHORTEST_RUN // depth, _SHORTEST_RUN_OF_VOLUMES)

@@ -21,8 +21,12 @@ def cell_view(values: Array) -> Array:
 
 def shifted(values: Array, radius: int, axis: int, xp: ArrayModule) -> list[Array]:
     """`values` moved by -radius to radius along `axis`, mirrored at the ends."""
-    margins = [(radius, radius) if index == axis else (0, 0) for index in range(values.ndim)]
-    padded, before = xp.pad(values, margins, "reflect"), (slice(None),) * axis
+    before = (slice(None),) * axis
+    if 0 < radius < values.shape[axis]:  # `pad` takes longer to set up than to run on a grid of cells
+        first, last = values[*before, radius:0:-1], values[*before, -2 : -radius - 2 : -1]
+        padded = xp.concatenate([first, values, last], axis)
+    else:
+        padded = xp.pad(values, [(radius * (index == axis),) * 2 for index in range(values.ndim)], "reflect")
     return [padded[(*before, slice(start, start + values.shape[axis]))] for start in range(2 * radius + 1)]
 
 

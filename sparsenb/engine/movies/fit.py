@@ -1,6 +1,7 @@
 """Which mean fits each place of a movie. Arrays are (planes, Y, X), and start on a cell's corner.
 
-The constants are from drawn movies that fire, bleach, drift, shake and are cut.
+Detail is an energy, in units of one frame's noise. The constants are from drawn movies that fire, bleach,
+drift, shake and are cut.
 """
 
 from collections.abc import Sequence
@@ -14,23 +15,32 @@ from sparsenb.kernels.cells import CELL
 from sparsenb.methods.learned.weights import at_half_size
 from sparsenb.support.array_types import ArrayModule, Doubles, Floats
 
-# Cells: 1 for a filter, 2 around the cell that is judged, and 1 to interpolate. For spans, then for frames.
-FIT_REACH = 8 * CELL
+# Cells: 6 for a span's background, which is more than choosing it takes, and 4 for judging each frame.
+FIT_REACH = 10 * CELL
 
-_NEAR_FRAMES, _NEAR_SHARE = 6, 0.5  # the frames that a method draws on unaided; in a short movie, their share
 _UNSEEN = 0.5  # the root of detail too faint for one stretch to show
 _CHANCE = 0.4  # detail that noise may fake
 _MISFIT = 2.0  # what a span gets wrong is finer than a scene, and so costs more
-_CLEARLY_BETTER = 1.0, 1.2  # ratios of errors over which a shorter span, or none, takes over
+_CLEARLY_BETTER = 1.1, 1.25  # ratios of errors over which a shorter span, or none, takes over
 _HARM = 1.1, 1.35  # ratios of a frame's detail, after and before its still part is taken out
 _REPEATED = 0.1, 0.2  # a frame with less noise than this share left had its noise in the mean
 
 
+class Unaided(NamedTuple):
+    """How a method does without a still part."""
+
+    frames: float  # it is as good as a mean of so many
+    worth_a_guess: float  # frames. Where no detail shows, a shorter mean would only smear what passes by
+
+
+ALONG_TIME, ALONG_DEPTH = Unaided(6, 30), Unaided(1, 2)
+
+
 class Candidate(NamedTuple):
-    """A span of so many frames, and the `detail_energy` of its difference from a stretch."""
+    """A span of so many frames, and its `misfit`."""
 
     frames: int
-    difference: Floats
+    misfit: Floats
 
 
 def spans_around(stretch: int, run: range) -> list[range]:
@@ -59,25 +69,28 @@ def detail_variance(lags: Doubles) -> float:
     return max(float(4 * (half[7, 7] - half[8, 8])), 1e-3)
 
 
+def misfit(difference: Floats, frames: int, span: int, is_inside: bool) -> Floats:
+    """The detail of a stretch that a span's other frames fail to predict, from that of their difference."""
+    others = span - frames * is_inside
+    return difference * (span / others) ** 2 - (1 + _CHANCE) * (1 / frames + 1 / others)
+
+
 def span_weights(
-    frames: int, own: Floats, shaken: Floats, spans: Sequence[Candidate], xp: ArrayModule
+    frames: int, unaided: Unaided, own: Floats, shaken: Floats, spans: Sequence[Candidate], xp: ArrayModule
 ) -> list[Floats]:
     """Each span's share in each cell. They add up to less than one where it is best to take none.
 
-    `own` is the detail of a stretch of so many frames, and `shaken` what moves within it, in units of its
-    noise. A denoiser's error goes with the root of the detail to keep, over that of the frames that it has.
+    `own` is the detail of a stretch of so many frames, and `shaken` what moves within it. A denoiser's error
+    goes with the root of the detail to keep, over that of the frames that it has.
     """
-    near = min(_NEAR_FRAMES, _NEAR_SHARE * spans[0].frames)
-    unaided = _root_of(own - 1, xp) + np.float32(_UNSEEN)
+    detail = _root_of(frames * own - 1, xp)
 
     def error_with(span: Candidate) -> Floats:
-        others = 1 - frames / span.frames  # the stretch is judged by them alone
-        misfit = span.difference * np.float32(1 / others**2) - np.float32(1 / others + _CHANCE)
-        in_mean = unaided * np.float32((near / span.frames) ** 0.5)
-        return in_mean + _MISFIT * (_root_of(misfit, xp) + xp.sqrt(shaken))
+        in_mean = (detail * unaided.frames**0.5 + _UNSEEN * unaided.worth_a_guess**0.5) / span.frames**0.5
+        return in_mean + _MISFIT * (_root_of(frames * span.misfit, xp) + xp.sqrt(frames * shaken))
 
     best, weights = error_with(spans[0]), [xp.ones(own.shape, np.float32)]
-    for error in (*map(error_with, spans[1:]), unaided):
+    for error in (*map(error_with, spans[1:]), detail + _UNSEEN):
         share = ramp(best / error, *_CLEARLY_BETTER)
         weights = [weight * (1 - share) for weight in weights] + [share]
         best = best + share * (error - best)

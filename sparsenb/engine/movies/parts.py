@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from sparsenb.engine.job import PATCH_REACH, Job
 from sparsenb.engine.movies import fit, shaking
 from sparsenb.engine.movies.means import holes_of
-from sparsenb.engine.movies.smoothing import at_pixels, background_of
+from sparsenb.engine.movies.smoothing import SQUARE, at_pixels, background_of
 from sparsenb.engine.movies.spans import Spans
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
+from sparsenb.kernels.cells import cell_grid
 from sparsenb.kernels.devices import choose
 from sparsenb.noise.stabiliser import Linear
 from sparsenb.support.array_types import Floats
@@ -44,8 +46,9 @@ class StillParts:
         self.ops = choose(job.device).kernels("ops")
         self._lags = plan.noise.autocovariance
         self.detail_variance = fit.detail_variance(self._lags)
+        self._along_time = job.layout.planes_are("T")
         shape = tuple(map(job.layout.size_of, "ZYX"))
-        self.window = tiling.grow(mapped, (0, PATCH_REACH, PATCH_REACH), (1, 1, 1), shape)
+        self.window = tiling.grow(mapped, (0, PATCH_REACH, PATCH_REACH), (1, SQUARE, SQUARE), shape)
         self.denoised = denoised
         self._weights: dict[int, dict[range, Floats]] = {}
         self._halved: dict[range, Floats] = {}
@@ -85,6 +88,10 @@ class StillParts:
             self._weights[stretch] = self._choose_spans(stretch)
         return self._weights[stretch]
 
+    def stillness(self, stretch: int) -> Floats:
+        """The spans' shares together."""
+        return sum(self.weights(stretch).values(), self.ops.zeros(*cell_grid(tiling.shape_of(self.window))))
+
     def _choose_spans(self, stretch: int) -> dict[range, Floats]:
         ops, run, own = self.ops, self.spans.run, range(stretch, stretch + 1)
         spans = [span for span in fit.spans_around(stretch, run) if self._frames(span) >= _FEWEST_AVERAGED]
@@ -98,12 +105,27 @@ class StillParts:
             )
 
         def energy(values: Floats) -> Floats:
-            return fit.detail_energy(values, self.detail_variance / frames, ops)
+            return fit.detail_energy(values, self.detail_variance, ops)
 
-        self._differences = _only(self._differences, itertools.pairwise(near), difference)
-        shaken = shaking.shaken_detail(list(self._differences.values()), frames)
-        candidates = [fit.Candidate(self._frames(span), energy(halved[own] - halved[span])) for span in spans]
-        weights = fit.span_weights(frames, energy(halved[own]), shaken, candidates, ops.xp)
+        def misfit(one: range, span: range) -> Floats:
+            return fit.misfit(
+                energy(halved[one] - halved[span]), self._frames(one), self._frames(span), one[0] in span
+            )
+
+        def candidate(span: range) -> fit.Candidate:
+            """A span that fits neither neighbour only blends the scenes of a cut as the stretch does."""
+            beside = (misfit(other, span) for other in near if abs(other.start - stretch) == 1)
+            return fit.Candidate(
+                self._frames(span), ops.xp.maximum(misfit(own, span), reduce(ops.xp.minimum, beside))
+            )
+
+        detail, candidates = energy(halved[own]), list(map(candidate, spans))
+        shaken = ops.zeros(*detail.shape)
+        if self._along_time:  # only then does the method follow shaking
+            self._differences = _only(self._differences, itertools.pairwise(near), difference)
+            shaken = shaking.shaken_detail(list(self._differences.values()))
+        unaided = fit.ALONG_TIME if self._along_time else fit.ALONG_DEPTH
+        weights = fit.span_weights(frames, unaided, detail, shaken, candidates, ops.xp)
         return {span: shares for span, shares in zip(spans, weights, strict=True) if shares.any()}
 
     def _frames(self, span: range) -> int:

@@ -53,11 +53,11 @@ def difference_of(first: Floats, second: Floats, frames: int, lags: Doubles, ops
     return Difference(by_shift * per_noise, covariance(change, change) * per_noise)
 
 
-def shaken_detail(differences: Sequence[Difference], frames: int) -> Floats:
-    """What moves within a stretch of so many frames, from the differences between those around it."""
+def shaken_detail(differences: Sequence[Difference]) -> Floats:
+    """What moves within a stretch, from the differences between those around it."""
     by_shift, in_all = (
         sum(energies) / np.float32(len(differences)) for energies in zip(*differences, strict=True)
     )
     excess = (by_shift - np.float32(_CHANCE)).clip(0, None)
     share = excess / (in_all - 1).clip(_LEAST_DIFFERENCE, None)
-    return _COST * frames * excess * ramp(share, *_MOSTLY_SHIFT)
+    return _COST * excess * ramp(share, *_MOSTLY_SHIFT)

@@ -8,6 +8,8 @@ from sparsenb.kernels import Kernels
 from sparsenb.kernels.cells import CELL, nearby
 from sparsenb.support.array_types import ArrayModule, Floats
 
+SQUARE = 2 * CELL
+
 
 def enlarged(values: Floats, shape: Sequence[int], ops: Kernels, side: int = CELL, to: int = 1) -> Floats:
     """From a value for each square of this side in an image of this shape, smoothly, to smaller squares."""
@@ -28,8 +30,9 @@ def at_pixels(weights: Floats, shape: Sequence[int], ops: Kernels) -> Floats:
 
 
 def background_of(values: Floats, ops: Kernels) -> Floats:
-    cells = ops.halve(ops.halve(ops.halve(values)))
-    return enlarged(mean_nearby(cells, ops.xp), values.shape, ops)
+    """A blur that reaches 6 cells. The values start on the corner of a `SQUARE`."""
+    squares = ops.halve(ops.halve(ops.halve(ops.halve(values))))
+    return enlarged(mean_nearby(mean_nearby(squares, ops.xp), ops.xp), values.shape, ops, SQUARE)
 
 
 def mean_nearby(cells: Floats, xp: ArrayModule) -> Floats:

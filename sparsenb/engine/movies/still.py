@@ -1,19 +1,22 @@
 """The steps around a method that only a movie has, for one band of one block."""
 
+import numpy as np
 
-from sparsenb.engine.band_pixels import keep_shared, some_planes
+from sparsenb.engine.band_pixels import keep_shared
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.movies import fit
 from sparsenb.engine.movies.parts import Part, StillParts
 from sparsenb.engine.movies.smoothing import at_pixels
 from sparsenb.engine.movies.spans import Spans
-from sparsenb.engine.movies.traces import trace_correction
+from sparsenb.engine.movies.traces import correct_traces
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.cells import CELL, cell_grid
 from sparsenb.methods.base import slabs
 from sparsenb.patterns.correction import Slab
 from sparsenb.support.array_types import Floats
+
+_FADING = 8  # frames
 
 
 class Still:
@@ -36,37 +39,27 @@ class Still:
         changes, variance = stable - part.detail, self._parts.detail_variance
         before, after = (fit.detail_energy(ops.halve(each), variance, ops) for each in (stable, changes))
         weights = fit.frame_weight(before, after, ops.xp)
+        if self._time is None:
+            weights *= self._fading(slab.window)
         keep_shared(weights, _cells_of(slab.window), self._frame_weights, _cells_of(self._regions.estimated))
         if not (weights == 1).all():
             changes = stable - at_pixels(weights, stable.shape, ops) * part.detail
         return changes, scale
 
     def note(self, stable: Floats, level: Floats | None, window: Window) -> None:
-        """Keep frames for `with_true_traces`. `level` is their noise, if it is not 1."""
+        """Keep frames for `correct`. `level` is their noise, if it is not 1."""
         if self._changes is not None:
             changes = stable - self._part_on(window).background
             keep_shared(
                 changes if level is None else changes / level, window, self._changes, self._regions.estimated
             )
 
-    def with_true_traces(self, noise: Floats) -> Floats:
-        """The method's noise on `regions.estimated`, corrected in place on `regions.denoised`."""
-        if self._changes is None:
-            return noise
+    def correct(self, noise: Floats) -> None:
+        """Change the method's noise on `regions.estimated` in place, so that traces over time are true."""
         changes, self._changes = self._changes, None
-        changes -= noise
-        estimated, xp = self._regions.estimated, self._ops.xp
-        for planes in slabs(noise.shape, self._job.device):
-            window = some_planes(estimated, planes)
-            around = changes[max(planes.start - 1, 0) : planes.stop + 1]
-            if len(around) < len(noise[planes]) + 2:  # the movie's ends, or frames that are only neighbours
-                around = xp.pad(
-                    around, [(int(planes.start == 0), int(planes.stop == len(noise))), (0, 0), (0, 0)], "edge"
-                )
-            trust = self._frame_weights[planes] * self._stillness(window)
-            if trust.any():
-                noise[planes] -= trace_correction(around, noise[planes], trust, self._ops)
-        return noise
+        if changes is not None:
+            trust = self._frame_weights * self._stillness(self._regions.estimated)
+            correct_traces(changes, noise, trust, slabs(noise.shape, self._job.device), self._ops)
 
     def noise(self, window: Window) -> Floats:
         """What to remove from planes of `regions.denoised` beside the method's noise, as plain values."""
@@ -89,21 +82,36 @@ class Still:
         )
 
     def _stillness(self, window: Window) -> Floats:
-        """The spans' shares in each cell, together."""
-        none = self._ops.zeros(*cell_grid(shape_of(self._parts.window)))
-        totals = [
-            sum(self._parts.weights(stretch).values(), none)
-            for stretch, _ in self._places(window[0], self._parts.window)
-        ]
-        return self._joined(totals)[:, *within(_cells_of(window), _cells_of(self._parts.window))[1:]]
+        places = self._places(window[0], self._parts.window)
+        return self._on_cells_of(window, [self._parts.stillness(stretch) for stretch, _ in places])
+
+    def _fading(self, window: Window) -> Floats:
+        """It fades towards a stretch that has none. A jump would mislead the method on both sides."""
+        parts, shares = self._parts, []
+        for frame in range(window[0].start, window[0].stop):
+            stretch = self._stretch_at(frame)
+            own, frames = parts.stillness(stretch), parts.spans.runs.frames_of(range(stretch, stretch + 1))
+            share = self._ops.xp.ones(own.shape, np.float32)
+            for beyond in (frames.start - 1, frames.stop):
+                if abs(frame - beyond) < _FADING and frame in frames:
+                    drop = (own - parts.stillness(self._stretch_at(beyond))).clip(0, None)
+                    share *= 1 - drop * (1 - abs(frame - beyond) / _FADING)
+            shares.append(share)
+        return self._on_cells_of(window, shares)
+
+    def _on_cells_of(self, window: Window, cells: list[Floats]) -> Floats:
+        return self._joined(cells)[:, *within(_cells_of(window), _cells_of(self._parts.window))[1:]]
+
+    def _stretch_at(self, frame: int) -> int:
+        """Frames beyond the run are only neighbours, and go with its nearest stretch."""
+        spans = self._parts.spans
+        return min(max(spans.runs.stretch_at(frame), spans.run[0]), spans.run[-1])
 
     def _places(self, planes: slice, held: Window) -> list[tuple[int, slice]]:
         """The stretches that the planes belong to, each with a slice of its arrays on `held`."""
-        runs, run = self._parts.spans.runs, self._parts.spans.run
         if self._time is not None:
-            return [(runs.stretch_at(self._time), within((planes,), held[:1])[0])]
-        # Frames beyond the run are only neighbours, and go with its nearest stretch.
-        stretches = [min(max(runs.stretch_at(t), run[0]), run[-1]) for t in range(planes.start, planes.stop)]
+            return [(self._stretch_at(self._time), within((planes,), held[:1])[0])]
+        stretches = list(map(self._stretch_at, range(planes.start, planes.stop)))
         return [
             (stretch, slice(None)) for stretch in (stretches if len(set(stretches)) > 1 else stretches[:1])
         ]

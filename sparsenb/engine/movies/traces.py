@@ -1,54 +1,102 @@
-"""Puts right what a method does to changes over time: it rounds their onsets, and spreads the faint ones.
+"""Puts right what a method does to changes in time: it rounds onsets, and loses or spreads faint ones.
 
-All values are in units of the noise, and start on a cell's corner. The constants are from drawn cells.
+Values are (frames, Y, X) in units of the noise, and start on a cell's corner. The constants are from drawn
+cells that fire.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from sparsenb.engine.movies.smoothing import enlarged
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cells import CELL, shifted
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import ArrayModule, Floats
 
-TRACE_REACH = 1, 2 * CELL, 2 * CELL  # frames and pixels
+_LASTING = 4  # frames on either side
+TRACE_REACH = _LASTING, 2 * CELL, 2 * CELL
 
-_AREA = 64  # pixels under the tent that `_around` averages over
-# Energies within that tent.
-_SURE_STEP, _NO_STEP, _FAINT = 4.0, 3.0, 0.6
-_STEADYING, _GATHERING = 0.85, 0.8
+_SQUARE, _TENT_AREA = 4, 64  # pixels: the side of a square, and what `_energy` sums over
+# Each correction's energy at which it changes its mind, and its strength.
+_SURE_STEP = 4.0
+_NO_STEP, _STEADYING = 10.0, 0.85
+_FAINT, _GATHERING = 0.5, 1.1
+_SURELY_LASTING, _RETURNED = 3.0, 1.5
 
 
-def trace_correction(changes: Floats, noise: Floats, trust: Floats, ops: Kernels) -> Floats:
-    """What to add to the estimated `changes` of some frames. They come with one more frame at each end.
+def correct_traces(
+    changes: Floats, noise: Floats, trust: Floats, slabs: Iterable[slice], ops: Kernels
+) -> None:
+    """Correct in place the `noise` that a method found in `changes`, which are overwritten.
 
-    `noise` is what the estimate leaves of each frame. `trust` is, for each cell, how far the scene is still.
+    `trust` is, for each cell, how far the scene is still.
     """
-    before, now, after = changes[:-2], changes[1:-1], changes[2:]
-    trust = enlarged(trust, now.shape, ops, CELL, 4)
-
-    def share(squares: Floats) -> Floats:
-        return enlarged(squares * trust, now.shape, ops, 4)
-
-    # A clear step shows the shape of what changes. Where noise has that shape, it is the step's missing part.
-    step = after - before
-    step_energy = _AREA * _around(step * step, ops)
-    correction = step * share(_AREA * _around(noise * step, ops) / (step_energy + np.float32(_SURE_STEP)))
-
-    # Away from steps, a frame is as its neighbours.
-    bend = (before + after) * np.float32(0.5) - now
-    correction += bend * share(_STEADYING / (1 + step_energy / np.float32(_NO_STEP)))
-
-    # Faint activity has spread to the next cells, which would seem to share it. Mere flicker is left alone.
-    detail = now - enlarged(_around(now, ops), now.shape, ops, 4)
-    energy = np.float32(_AREA / _FAINT) * _around(detail * detail, ops)
-    correction += detail * share(_GATHERING * energy / (1 + energy * energy * energy))
-    return correction
+    xp, count = ops.xp, len(noise)
+    changes -= noise
+    halved = xp.zeros((count + 2 * _LASTING, *(-(-side // 2) for side in noise.shape[1:])), np.float32)
+    halved[_LASTING:-_LASTING] = ops.halve(xp.ascontiguousarray(noise))
+    for frames in slabs:
+        if not trust[frames].any():
+            continue
+        around = changes[max(frames.start - 1, 0) : frames.stop + 1]
+        if frames.start == 0 or frames.stop == count:
+            around = xp.pad(
+                around, [(int(frames.start == 0), int(frames.stop == count)), (0, 0), (0, 0)], "edge"
+            )
+        lasting = sum(halved[frames.start + at : frames.stop + at] for at in range(2 * _LASTING + 1))
+        shares = enlarged(trust[frames], noise.shape, ops, CELL, _SQUARE)
+        correction = _in_time(around, noise[frames], shares, ops)
+        correction += _gathered(changes[frames], shares, ops)
+        correction += _returned(lasting, shares, noise.shape, ops)
+        noise[frames] -= correction
 
 
-def _around(values: Floats, ops: Kernels) -> Floats:
-    """For each square of 4×4 pixels, the mean under a tent that reaches the next squares."""
-    means = ops.halve(ops.halve(ops.xp.ascontiguousarray(values)))
+def _in_time(around: Floats, noise: Floats, trust: Floats, ops: Kernels) -> Floats:
+    """A clear step shows the shape of what changes, and noise of that shape is the step's missing part.
+
+    Away from steps and flashes, a frame is like its neighbours.
+    """
+    before, now, after = around[:-2], around[1:-1], around[2:]
+    step, bend = after - before, (before + after) * np.float32(0.5) - now
+    step_energy = _energy(step, step, ops)
+    missing = _energy(noise, step, ops) / (step_energy + np.float32(_SURE_STEP))
+    calm = 1 / (1 + (step_energy + 4 * _energy(bend, bend, ops)) / np.float32(_NO_STEP))
+    step *= enlarged(trust * missing, now.shape, ops, _SQUARE)
+    step += bend * enlarged(trust * _STEADYING * calm * calm, now.shape, ops, _SQUARE)
+    return step
+
+
+def _gathered(changes: Floats, trust: Floats, ops: Kernels) -> Floats:
+    """Faint activity has spread to the next cells, which would seem to share it. Flicker is left alone."""
+    detail = changes - enlarged(_near_squares(changes, ops), changes.shape, ops, _SQUARE)
+    energy = _energy(detail, detail, ops) / np.float32(_FAINT)
+    share = _GATHERING * energy / (1 + energy * energy * energy)
+    return detail * enlarged(trust * share, changes.shape, ops, _SQUARE)
+
+
+def _returned(summed: Floats, trust: Floats, shape: tuple[int, ...], ops: Kernels) -> Floats:
+    """Noise that lasts, over a cell's area, was a faint change: a tail, or a resting level below the mean.
+
+    It comes `summed` over the frames around, and at half size.
+    """
+    frames, xp = 2 * _LASTING + 1, ops.xp
+    wide = _under_tents(ops.halve(summed), xp)
+    energy = _under_tents(wide * wide, xp) * np.float32(_TENT_AREA / frames / _SURELY_LASTING)
+    share = enlarged(trust * np.float32(_RETURNED / frames) * energy / (1 + energy), shape, ops, _SQUARE, 2)
+    return enlarged(_under_tents(summed, xp) * share, shape, ops, 2)
+
+
+def _energy(first: Floats, second: Floats, ops: Kernels) -> Floats:
+    return _TENT_AREA * _near_squares(first * second, ops)
+
+
+def _near_squares(values: Floats, ops: Kernels) -> Floats:
+    return _under_tents(ops.halve(ops.halve(values)), ops.xp)
+
+
+def _under_tents(values: Floats, xp: ArrayModule) -> Floats:
+    """Each value's mean with its neighbours, by 1 2 1."""
     for axis in (1, 2):
-        before, here, after = shifted(means, 1, axis, ops.xp)
-        means = (before + after) * np.float32(0.25) + here * np.float32(0.5)
-    return means
+        before, here, after = shifted(values, 1, axis, xp)
+        values = (before + after) * np.float32(0.25) + here * np.float32(0.5)
+    return values
