@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sparsenb.engine.spectral.faults.outliers import FAR
+from sparsenb.engine.spectral.faults.outliers import FAR, MEDIAN_SIZE
 from sparsenb.kernels.cells import shifted
 from sparsenb.noise.estimate.residues import Residues
 from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats, Mask
@@ -91,28 +91,30 @@ class LineErrors:
         shares = 2 * variances / _NEAR / np.maximum(seen, 1e-12)  # twice, since so few lines measure it
         return cls(*(each.astype(np.float32) for each in (variances, shares.clip(0, 1), own)))
 
-    def own_part(self, errors: Floats, xp: ArrayModule) -> Floats:
-        return errors * xp.asarray(self.own_shares)[:, None, None]
-
-    def of_lines(self, misfit: Floats, shape: Floats, along: int, xp: ArrayModule) -> Floats:
-        """Each (band, line)'s error."""
+    def take(self, misfit: Floats, shape: Floats, along: int, xp: ArrayModule) -> Floats:
+        """Subtract each line's error from `misfit`. Gives the bands' own part, shaped to broadcast."""
         misfit, shape = misfit.swapaxes(along, 1), shape.swapaxes(along, 1)
-        errors, weights = _fitted(misfit, shape, xp)
-        left = abs(misfit - errors[:, None] * shape) * (shape != 0)
-        usual = left.sum(1, keepdims=True) / (shape != 0).sum(1, np.float32, keepdims=True).clip(1, None)
-        errors, weights = _fitted(
-            misfit, shape * (left < FAR * usual.clip(1, None)), xp
-        )  # a spot is no error
+        rough, _ = _fitted(misfit, shape, xp)
+        striped, sound = (xp.asarray(np.flatnonzero(each)) for each in (self.variances, self.variances == 0))
+        variances, smooth_shares, own_shares = (
+            xp.asarray(each)[striped, None] for each in (self.variances, self.smooth_shares, self.own_shares)
+        )
+        own_misfit, own_shape = misfit[striped], shape[striped]
+        left = abs(own_misfit - rough[striped, None] * own_shape) * (own_shape != 0)
+        usual = left.sum(1, keepdims=True) / (own_shape != 0).sum(1, np.float32, keepdims=True).clip(1, None)
+        is_spot = left >= FAR * usual.clip(1, None)
+        errors, weights = _fitted(own_misfit, own_shape * ~is_spot, xp)
 
         doubt = 1 / weights.clip(1e-6, None)
-        if len(sound := np.flatnonzero(self.variances == 0)) > len(self.variances) / 3:
+        if 2 * len(sound) > len(striped):
             # Where the sound bands are off too, the line is a road of some material that the sample lacked.
-            doubt = xp.maximum(
-                doubt, xp.sort(xp.square(errors[xp.asarray(sound)]), 0)[len(sound) // 2] / 0.455
-            )
-        variances, shares = (xp.asarray(each)[:, None] for each in (self.variances, self.smooth_shares))
+            doubt = xp.maximum(doubt, xp.square(xp.sort(abs(rough[sound]), 0)[len(sound) // 2] / MEDIAN_SIZE))
         errors *= variances / (variances + doubt)
-        return errors - (1 - shares) * _smooth(errors, weights > 0, xp)
+        errors -= (1 - smooth_shares) * _smooth(errors, weights > 0, xp)
+        misfit[striped] = own_misfit - errors[:, None] * own_shape
+        own = xp.zeros_like(rough)
+        own[striped] = own_shares * errors
+        return xp.expand_dims(own, along)
 
 
 def _fitted(misfit: Floats, shape: Floats, xp: ArrayModule) -> tuple[Floats, Floats]:

@@ -5,16 +5,17 @@ import numpy as np
 from sparsenb.kernels.cells import shifted
 from sparsenb.support.array_types import Array, ArrayModule, Floats, Mask
 
-FAR = 4.0  # sigmas
+FAR, PLAIN = 4.0, 8.0  # sigmas: off enough to be repaired, and to be beyond doubt
 SHORTEST_LINE = 24
 FEWEST_IMPULSES = 0.0015  # the share of a band's pixels. Rarer ones may be small targets
+PLAIN_SHARE = 0.3  # of impulses that are plain, as in no noise's tail
 _OVER_NEIGHBOURS = 4.5  # a spot with a standard deviation of 0.6 pixels is 4 times its nearest
 MEDIAN_SIZE = 0.674  # of unit noise
 _OVER_BANDS = FAR / MEDIAN_SIZE
 _MOSTLY, _SELDOM = 0.5, 0.25  # shares of a line's pixels that equal the next
 _WIDEST = 5  # neighbouring lines. More are an area, such as a saturated one
 PIXELS_AROUND = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
-LINES_AROUND = [(0, x) for x in range(-4, 5) if x]
+LINES_AROUND = {1: [(0, x) for x in range(-4, 5) if x], 2: [(y, 0) for y in range(-4, 5) if y]}
 
 
 def repeats_in(values: Array, missing: Mask, along: int) -> Floats:
@@ -35,8 +36,14 @@ def stuck_lines(repeats: Floats, xp: ArrayModule) -> Mask:
     if not stuck.any():
         return stuck
     around = sum(shifted((repeats > _SELDOM).astype(np.uint8), _WIDEST, 1, xp))
-    stuck &= around <= _WIDEST
+    stuck &= (around <= _WIDEST) & ~is_discrete(repeats)[:, None]
     return stuck & (3 * stuck.sum(0) <= 2 * len(stuck))  # or too few bands are left to tell what lies there
+
+
+def stuck_in(values: Array, missing: Mask, along: int, xp: ArrayModule) -> Mask:
+    """As (bands, 1, X) or (bands, Y, 1)."""
+    stuck = stuck_lines(repeats_in(values, missing, along), xp)
+    return xp.expand_dims(stuck, along) & (values.shape[along] >= SHORTEST_LINE)
 
 
 def likely_faults(
@@ -46,9 +53,11 @@ def likely_faults(
 
     A fault spoils the predictions of its pixel's other bands, so only the largest are taken at first.
     """
+    if not suspects.any():
+        return xp.zeros(sizes.shape, bool)
     others = xp.where(known, np.float32(0), sizes)
     bar = xp.minimum(0.7 * others.max(0), 3 * xp.sqrt(xp.square(others).mean(0))).clip(FAR, None)
-    found = (sizes >= bar) & suspects[:, None, None]
+    found = (sizes >= bar) & xp.asarray(suspects)[:, None, None]
     places = xp.nonzero(found)
     typical = neighbours_of(others, places, steps, xp)[len(steps) // 2]
     found[places] = sizes[places] > _OVER_NEIGHBOURS * typical

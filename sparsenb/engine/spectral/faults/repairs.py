@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparsenb.engine.spectral.faults.examining import examine
 from sparsenb.engine.spectral.faults.model import BandFaults, squares_of
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cpu import ops as cpu_ops
@@ -33,8 +34,8 @@ class Repair(NamedTuple):
 def repairs_in(faults: BandFaults, bands: Sequence[Array], missing: Mask, ops: Kernels) -> dict[int, Repair]:
     """For a square of each of the `faults.bands`; by `S` index, and only for those that change."""
     xp, predictor = ops.xp, faults.predictor
-    findings = faults.examine(predictor.standard(bands, missing, xp), missing, ops)
-    replaced, repairs = findings.replaced & ~missing, {}
+    findings = examine(faults, predictor.standard(bands, missing, xp), missing, ops)
+    replaced, repairs = findings.broken.pixels & ~missing, {}
     for at, has_replaced in enumerate(replaced.any((1, 2)).tolist()):
         mean, unit, lines = predictor.mean[at], predictor.unit[at], []
         for along, (offset, gain) in findings.errors.items():

@@ -1,0 +1,127 @@
+"""Which faults one predictor reveals beyond doubt, in the squares of a sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sparsenb.engine.spectral.faults import outliers
+from sparsenb.engine.spectral.faults.examining import Findings, examine, less_line_means
+from sparsenb.engine.spectral.faults.line_errors import LineErrors
+from sparsenb.engine.spectral.faults.model import AXES, BandFaults, Lines
+from sparsenb.engine.spectral.faults.prediction import Predictor
+from sparsenb.kernels.cpu import ops
+from sparsenb.support.array_types import Floats, Mask
+
+_LAG = 3  # pixels, over which noise is no longer shared
+_FEWEST_PLAIN = 8
+_SPILL = 0.04  # the share of a peak that its neighbours get on average, if it has passed through optics
+
+
+class Square(NamedTuple):
+    """Of the sample."""
+
+    pixels: Floats  # scaled, and 0 where missing
+    missing: Mask
+    gaps: Mask  # those, and the pixels that are known to be faulty
+    filled: Floats  # with likely values in the gaps
+
+
+def faults_revealed(
+    bands: tuple[int, ...], predictor: Predictor, squares: Sequence[Square]
+) -> tuple[BandFaults, list[Findings]]:
+    """Also all that is suspected in each square."""
+    values = [predictor.standard(list(square.pixels), square.missing, np) for square in squares]
+    suspicious = _suspicions(bands, predictor, values, squares)
+    findings = [
+        examine(suspicious, each, square.missing, ops) for each, square in zip(values, squares, strict=True)
+    ]
+    seen = list(zip(values, findings, (~square.missing for square in squares), strict=True))
+    lines = {
+        along: each._replace(dead=np.any([_has_dead_lines(*square, along) for square in seen], 0))
+        for along, each in suspicious.lines.items()
+    }
+    impulses = _has_impulses(findings, [~square.missing for square in squares])
+    # Where the bands tell little of each other, lone values may be all the light there is.
+    is_cube = np.median(suspicious.contrasts / suspicious.sigmas) > 1
+    return replace(suspicious, lines=lines, impulses=impulses & is_cube), findings
+
+
+def _suspicions(
+    bands: tuple[int, ...], predictor: Predictor, values: Sequence[Floats], squares: Sequence[Square]
+) -> BandFaults:
+    """The stripes, and the bands that are worth examining for dead lines and impulses."""
+    counted, valid = [~square.gaps for square in squares], [~square.missing for square in squares]
+    predicted = [predictor.predict(each, ~ok, ops) for each, ok in zip(values, counted, strict=True)]
+    misfits = list(map(np.subtract, values, predicted))
+    sigmas = _sigmas_of(misfits, counted)
+    for misfit, ok in zip(misfits, valid, strict=True):
+        misfit *= ok / sigmas[:, None, None]
+    contrasts = np.sqrt(mean_over(list(map(np.square, predicted)), counted)).clip(1e-3)
+    mixing, lines = predictor.weights * sigmas / sigmas[:, None], {}
+    scenes, ones = (
+        [each / contrasts[:, None, None] for each in predicted],
+        [ok.astype(np.float32) for ok in counted],
+    )
+    are_far = [abs(misfit) > outliers.FAR for misfit in misfits]
+    for along in AXES:
+        shapes = [less_line_means(*pair, along)[1] for pair in zip(scenes, counted, strict=True)]
+        offsets, gains = (LineErrors.measured(misfits, each, along, mixing) for each in (ones, shapes))
+        far_lines = [
+            (3 * far.sum(along) > ok.sum(along)).any(1) for far, ok in zip(are_far, valid, strict=True)
+        ]
+        lines[along] = Lines(offsets, gains, np.any(far_lines, 0))
+    repeats = np.concatenate([outliers.repeats_in(square.pixels, square.missing, 1) for square in squares], 1)
+    impulses = (mean_over(are_far, valid) >= outliers.FEWEST_IMPULSES) & ~outliers.is_discrete(repeats)
+    return BandFaults(bands, predictor, sigmas, contrasts, lines, impulses)
+
+
+def mean_over(values: Sequence[Floats | Mask], counted: Sequence[Mask]) -> Floats:
+    """Each band's, over all squares."""
+    totals = [(each * ok).sum((1, 2)) for each, ok in zip(values, counted, strict=True)]
+    return (np.sum(totals, 0) / np.sum([ok.sum((1, 2)) for ok in counted], 0).clip(1)).astype(np.float32)
+
+
+def _sigmas_of(misfits: Sequence[Floats], counted: Sequence[Mask]) -> Floats:
+    """From differences along both axes, which cancel stripes. A band that the others give exactly has 1."""
+    near, far = np.s_[:-_LAG:2], np.s_[_LAG::2]
+    sizes, valid = [], []
+    for misfit, ok in zip(misfits, counted, strict=True):
+        down, both = misfit[:, near] - misfit[:, far], ok[:, near] & ok[:, far]
+        sizes.append(abs(down[..., near] - down[..., far]).reshape(len(ok), -1) / 2)
+        valid.append((both[..., near] & both[..., far]).reshape(len(ok), -1))
+    there = np.concatenate(valid, 1)
+    ordered = np.sort(np.where(there, np.concatenate(sizes, 1), np.inf), 1)
+    sigmas = ordered[np.arange(len(there)), there.sum(1) // 2] / np.float32(outliers.MEDIAN_SIZE)
+    return np.where(np.isfinite(sigmas) & (sigmas > 1e-4), sigmas, np.float32(1))
+
+
+def _has_dead_lines(values: Floats, findings: Findings, valid: Mask, along: int) -> Mask:
+    """For each band. A line that is only brighter or darker than it should be still follows the scene."""
+    own, scene = (less_line_means(each, valid, along)[1] for each in (values, findings.predicted))
+    energy, shared, size = (
+        (a * b).sum(along, keepdims=True) for a, b in ((scene, scene), (scene, own), (own, own))
+    )
+    ignores_scene = (2 * shared < energy) & (size < energy)
+    is_stuck = outliers.stuck_in(values, ~valid, along, np)
+    return (findings.broken.dead[along] & ignores_scene | is_stuck).any((1, 2))
+
+
+def _has_impulses(findings: Sequence[Findings], counted: Sequence[Mask]) -> Mask:
+    """For each band. Only those count that are far beyond its loudest noise, and have no like neighbour."""
+    count = len(counted[0])
+    rest = (np.where(each.broken.pixels, 0, abs(each.misfit))[:, ::2] for each in findings)
+    pairs = np.concatenate([np.minimum(each[..., 1:], each[..., :-1]).reshape(count, -1) for each in rest], 1)
+    loudest = np.sort(pairs, 1)[:, int(0.995 * pairs.shape[1])] / 1.8  # as a sigma. Noise is loud in areas
+    parts = []
+    for each in findings:
+        places = np.nonzero(each.broken.impulses)
+        beside = outliers.neighbours_of(each.misfit, places, outliers.PIXELS_AROUND, np) / each.misfit[places]
+        parts.append((places[0], abs(each.misfit[places]), np.sort(abs(beside), 0)[-2], beside[1:-1].mean(0)))
+    bands, sizes, likeness, spill = map(np.concatenate, zip(*parts, strict=True))
+    is_plain = (sizes > outliers.PLAIN * np.maximum(loudest[bands], 1)) & (likeness < 1 / 4)
+    plain, alone = (np.bincount(bands, chosen, count) for chosen in (is_plain, likeness < 1 / 2))
+    fewest = np.maximum(outliers.FEWEST_IMPULSES * sum(ok.sum((1, 2)) for ok in counted), _FEWEST_PLAIN)
+    are_spots = np.bincount(bands, spill * is_plain, count) > _SPILL * plain
+    return (plain >= fewest) & (plain >= outliers.PLAIN_SHARE * alone) & ~are_spots
