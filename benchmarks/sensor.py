@@ -42,7 +42,9 @@ def pattern_rows(frames):
         plain = clean + sigma * random.normal(size=clean.shape)
         grain, hot = 0.5 * sigma * random.normal(size=PLANE), 20 * sigma * (random.random(PLANE) < 0.001)
         runs = (plain, True), (plain + hot, True), (plain + grain + hot, True), (plain + grain + hot, False)
-        base, *errors = (rms(denoise(np.float32(movie), axes=axes, patterns=on) - clean) for movie, on in runs)
+        base, *errors = (
+            rms(denoise(np.float32(movie), axes=axes, patterns=on) - clean) for movie, on in runs
+        )
         best = rms(denoise(clean.mean(0) + grain, sigma=0.5 * sigma) - clean.mean(0))
         yield name, f"{base / sigma:.3f}", *(error / base for error in errors), f"{best / sigma:.3f}"
 
@@ -60,7 +62,10 @@ def false_alarm_rows(step):
         counts = []
         for sigma in (5, 25):
             noise = np.float32(sigma * rng(4).normal(size=(32, *stills[0].shape)))
-            runs = (run_for(np.float32(still) + noise, Settings.of(axes="TYX", sigma=sigma), None) for still in stills)
+            runs = (
+                run_for(np.float32(still) + noise, Settings.of(axes="TYX", sigma=sigma), None)
+                for still in stills
+            )
             found = [maps for run in runs for maps in plan_of(run).fixed_patterns.values()]
             bad = sum(int(maps.bad.sum()) for maps in found if maps.bad is not None)
             counts += [sum(maps.offset is not None for maps in found), bad]
@@ -70,7 +75,9 @@ def false_alarm_rows(step):
 def camera_rows():
     shape, random = (256, 256), rng(5)
     even = {"gain": 2.0, "offset": 100.0, "read_noise": 3.0}
-    loud = np.where(random.random(shape) < 0.03, random.uniform(6, 20, shape), 3 * random.lognormal(0, 0.15, shape))
+    loud = np.where(
+        random.random(shape) < 0.03, random.uniform(6, 20, shape), 3 * random.lognormal(0, 0.15, shape)
+    )
     cameras = {
         "Offsets differ by 2": (8, {"offset": 100 + 2 * random.normal(size=shape)}),
         "Gains differ by 3%, 300 electrons": (300, {"gain": 2 + 0.06 * random.normal(size=shape)}),

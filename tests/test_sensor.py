@@ -172,6 +172,17 @@ def test_each_channel_of_any_recording_has_its_own(axes):
     assert list(patterns) == [1] and np.array_equal(patterns[1].bad, HOT)
 
 
+@pytest.mark.parametrize("shape", [(8, 1, 3000), (8, 3000, 5), (9, 49, 51)])
+def test_frames_of_any_shape_can_be_surveyed(shape):
+    assert found(noisy(np.zeros(shape), 1), sigma=1) is None
+
+
+def test_every_dtype_that_holds_the_values_gives_the_same_pattern():
+    movie = (10 * faulty_movie()).round()
+    patterns = {found(movie.astype(dtype)) for dtype in (">u2", "f2", "f4", "i8")}
+    assert len(patterns) == 1 and None not in patterns
+
+
 def test_it_can_be_turned_off_and_needs_eight_frames():
     movie = faulty_movie()
     assert found(movie[:8]) and not found(movie[:7])

@@ -72,7 +72,7 @@ class _Tally(NamedTuple):
         return self._replace(sums=sums, blocks=(*self.blocks, blocks), run_length=len(pixels))
 
     def findings(self, doubt: float = 0.0) -> Findings | None:
-        return self.sums and findings_in(self.sums, self.blocks, self.run_length, doubt)
+        return None if self.sums is None else findings_in(self.sums, self.blocks, self.run_length, doubt)
 
     def maps(self, denoise: DenoisePlane) -> PixelMaps | None:
         found = self.findings()

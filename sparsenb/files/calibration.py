@@ -88,7 +88,7 @@ def calibrate(
         if not lit:
             return NoiseModel.camera(gain=gain, offset=offsets, read_noise=read_noises)
 
-        in_light = [Flats(*maps, dark.count) for maps in zip(offsets, read_noises, strict=True)]
+        in_light = [Flats(*maps, dark.frame_count) for maps in zip(offsets, read_noises, strict=True)]
         for one in lit:
             for channel, frame in one.frames():
                 in_light[channel].add(frame)
@@ -137,13 +137,15 @@ class _Recording(NamedTuple):
         return f"{height} × {width} pixels" + f" in {channels} channels" * (channels > 1)
 
     @property
-    def count(self) -> int:
+    def frame_count(self) -> int:
         return math.prod(self.job.shape) // math.prod(self.frame_shape)
 
     def with_at_least(self, fewest: int) -> Self:
-        if self.count < fewest:
+        if self.frame_count < fewest:
             hint = ": if those are frames, say so with axes, as in TYX" * (self.job.band_count >= fewest)
-            raise InputError(f"{self.name} must be {fewest} or more, not {self.count} of {self.sides}{hint}")
+            raise InputError(
+                f"{self.name} must be {fewest} or more, not {self.frame_count} of {self.sides}{hint}"
+            )
         return self
 
     def frames(self) -> Iterator[tuple[int, Doubles]]:

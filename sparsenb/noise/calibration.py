@@ -36,7 +36,8 @@ class Darks:
             self._zero = float(np.median(np.nan_to_num(frame)))
         self._sums.add((frame - self._zero).astype(np.float32))
         self._frames += 1
-        self._clipped += np.count_nonzero(frame == 0) * (not (frame < 0).any())
+        if not (frame < 0).any():
+            self._clipped += int(np.count_nonzero(frame == 0))
 
     def maps(self) -> tuple[Doubles, Doubles]:
         """The offsets and read noises, with NaN for hot and stuck pixels."""
@@ -98,7 +99,8 @@ class Flats:
         if not self._gains:
             cause = "saturated" if self._saturated else "no brighter than the dark frames"
             raise InputError(f"the flats are {cause}: light the sensor to about half its range")
-        if typical is None and not (typical := float(np.median(self._gains))) > 0:
+        typical = typical or float(np.median(self._gains))
+        if not typical > 0:
             raise InputError("the flats show no photon noise: they must be separate exposures, as recorded")
         light, count = self._sums.mean, np.maximum(self._sums.count, 1)
         lamp = _lighting(light)

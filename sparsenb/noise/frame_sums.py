@@ -39,4 +39,4 @@ class FrameSums:
 
     @property
     def variance(self) -> Floats:
-        return self.squares / np.maximum(self.count - 1, 1)
+        return np.divide(self.squares, np.maximum(self.count - 1, 1))

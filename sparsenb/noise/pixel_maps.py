@@ -75,7 +75,8 @@ class PixelMaps:
         return next(iter(self._maps().values())).shape
 
     def cropped(self, rows: slice, columns: slice) -> Self:
-        return replace(self, **{name: values[rows, columns] for name, values in self._maps().items()})
+        cut: dict[str, Any] = {name: values[rows, columns] for name, values in self._maps().items()}
+        return replace(self, **cut)
 
     @cached_property
     def regional_read_noise(self) -> Floats | None:
@@ -134,11 +135,12 @@ class PixelMaps:
         needed = {"shape", *_NUMBERS}
         if not (isinstance(saved, dict) and needed <= saved.keys() <= {*needed, *_STORED_AS}):
             raise InputError("a noise model needs its maps whole, and an output's record only names them")
+        shape = finite_numbers(saved["shape"], "the maps' shape").clip(0, MOST_MAPPED_PIXELS).astype(int)
         maps: dict[str, Any] = {}
         for name in _STORED_AS.keys() & saved.keys():
             try:
                 stored = base64.b64decode(saved[name], validate=True)
-                maps[name] = np.frombuffer(stored, _STORED_AS[name]).reshape(saved["shape"])
+                maps[name] = np.frombuffer(stored, _STORED_AS[name]).reshape(shape)
             except (TypeError, ValueError):
                 needs(False, f"a map of {name} in Base64 that fills its shape")
         return cls(**{name: saved[name] for name in _NUMBERS}, **maps)
@@ -179,7 +181,8 @@ def trusted(read_noise: Floats, regional: Floats) -> Floats:
 def _regional(read_noise: Floats) -> Floats:
     """A harmonic mean, so that scaling each pixel's detail to it keeps the detail's strength."""
     rough = np.maximum(over_regions(read_noise), np.float32(1e-3 * read_noise.mean(dtype=float)))
-    return 1 / over_regions(1 / trusted(read_noise, at_pixels(rough, whole(read_noise.shape))))
+    floored = trusted(read_noise, at_pixels(rough, whole(read_noise.shape)))
+    return np.reciprocal(over_regions(np.reciprocal(floored)))
 
 
 def over_regions(values: Floats) -> Floats:

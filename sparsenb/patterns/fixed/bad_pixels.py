@@ -39,9 +39,8 @@ class _Peaks:
     @classmethod
     def of(cls, sums: FrameSums, mean: Floats, grain: Grain) -> Self:
         places = _standing_out(mean, _STANDS_OUT * float(grain.total.min()) ** 0.5)
-        neighbours = np.ravel_multi_index(
-            places_around(*np.unravel_index(places, mean.shape), mean.shape), mean.shape
-        ).T
+        rows, columns = places_around(places // mean.shape[1], places % mean.shape[1], mean.shape)
+        neighbours = (rows * mean.shape[1] + columns).T
         around = np.where(neighbours == places[:, None], np.float32(np.nan), mean.take(neighbours))
         ground = _middle(around[:, _BESIDE])
         rise = mean.take(places) - ground
@@ -52,10 +51,9 @@ class _Peaks:
         variance = np.fmax(np.interp(ground, grain.brightness, grain.total), usual / sums.count.max())
         around = np.nan_to_num(around - ground[:, None]) * np.sign(rise)[:, None]
         for steps in (DOWN, ACROSS):
-            around = (
-                around - (around * steps)[:, _OUTER].sum(1, keepdims=True) / (steps**2)[_OUTER].sum() * steps
-            )
-        return cls(*(values[kept] for values in (places, neighbours, abs(rise), around, np.sqrt(variance))))
+            slope = (around * steps)[:, _OUTER].sum(1, keepdims=True) / (steps**2)[_OUTER].sum()
+            around -= slope * steps
+        return cls(places[kept], neighbours[kept], abs(rise[kept]), around[kept], np.sqrt(variance[kept]))
 
     def sure(self) -> Mask:
         """The points on flat ground that spill nothing; none, if the others show optics that are as sharp."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from sparsenb.kernels.cells import CELL, cell_view
 from sparsenb.noise.estimate.blocks import COSINES, FREQUENCY, mixed
-from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
+from sparsenb.support.array_types import Array, Doubles, Floats, Integers, Mask
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 32, 2048
 _FEWEST_RUNS = 3
@@ -56,7 +56,8 @@ class _Spectra(NamedTuple):
     changing: Floats  # and what their differences explain of it
 
     def of(self, blocks: Integers) -> "_Spectra":
-        return _Spectra(*(values.take(blocks, -1) for values in self))
+        parts: list[Array] = [values.take(blocks, -1) for values in self]
+        return _Spectra(*parts)
 
 
 class _Bins(NamedTuple):
@@ -153,21 +154,21 @@ def _measured(flat: _Spectra) -> tuple[float, ...]:
     count, brightness = flat.total.shape[1], flat.levels.mean(0)
     spectrum, changing = flat.total.mean(1), flat.changing.mean(1)
     still = spectrum - changing
-    finest, middle, total = map(_median, (still[_FINEST], still[_MIDDLE], spectrum[_FINEST]))
+    finest, middle, total = _median(still[_FINEST]), _median(still[_MIDDLE]), _median(spectrum[_FINEST])
     error = total * (2 / count) ** 0.5  # of one frequency
     low, high = np.sort(still[_FINE])[[8, -9]]  # the quartiles
     energies = flat.total[_FINE].mean(0)
+    usual = min(total, float(energies[_lower_half(brightness)].mean()))  # gains make a darker block quieter
     is_sound = (
         max(finest, middle) < _WHITE * min(finest, middle) + _BEYOND_CHANCE * _MEDIANS_ERROR * error
         and high < _WHITE * low + 3 * error
-        and np.sort(energies)[count // 10]
-        > _EVERYWHERE * min(total, energies[_lower_half(brightness)].mean())
+        and np.sort(energies)[count // 10] > _EVERYWHERE * usual
     )
     level = max(_median(still[_FINE]) if is_sound else finest, 0)
     return (
         brightness.mean(),
         total,
-        changing[_FINEST].mean(),
+        float(changing[_FINEST].mean()),
         level,
         middle - finest,
         _MEDIANS_ERROR * error,
@@ -214,7 +215,6 @@ def _scene_moves(spectra: _Spectra) -> bool:
     """Whether the runs show a scene, and share little of it. Then what they do share is not the scene's."""
     scenes = spectra.levels - spectra.levels.mean(1, keepdims=True)
     variances, runs = np.square(scenes).mean(1), len(scenes)
-    correlation = (np.square((scenes / np.sqrt(variances)[:, None]).sum(0)).mean() - runs) / (
-        runs * (runs - 1)
-    )
+    together = np.square((scenes / np.sqrt(variances)[:, None]).sum(0)).mean()
+    correlation = (together - runs) / (runs * (runs - 1))  # the mean over pairs of runs
     return bool(np.median(variances) > _BEYOND_CHANCE * _noise_in_levels(spectra) and correlation < 1 / 2)
