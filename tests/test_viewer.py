@@ -1,5 +1,6 @@
 """The viewer shows exactly what `denoise` gives. Nothing here needs a browser."""
 
+import asyncio
 import shlex
 import socket
 from dataclasses import asdict, replace
@@ -322,6 +323,28 @@ def test_a_failed_read_is_shown_and_the_viewer_goes_on():
     broken.clear()
     release(explorer.strength, 0.5)
     assert "64 × 64" in explorer.status.object
+
+
+def test_a_busy_viewer_says_so_and_skips_to_the_latest_view():
+    explorer = explore(counts(64, 64), method="fast", sigma=5)
+    picture, screens = explorer._canvas.figures[1], explorer._screens
+
+    async def use():
+        with screens.lock:
+            explorer.strength.value = 0.5
+            explorer.strength.value = 1.5
+            explorer._pan([(0, 40), (0, 40)])
+            assert (banner(explorer), picture.title.text) == ("Working…", "Denoised (fast, strength 1)")
+            assert picture.renderers[0].glyph.global_alpha < 1
+        while banner(explorer) == "Working…":
+            await asyncio.sleep(0.01)
+
+    asyncio.run(use())
+    assert (picture.title.text, picture.renderers[0].glyph.global_alpha) == (
+        "Denoised (fast, strength 1.5)",
+        1,
+    )
+    assert screens._plan_for.cache_info().misses == 2
 
 
 def test_bad_input_names_its_cause(tmp_path, capsys):

@@ -38,7 +38,7 @@ def denoise_command(input: PathLike, output: PathLike, **options: Any) -> str:
 
 def command_words(input: PathLike, output: PathLike, **options: Any) -> list[str]:
     """The same as arguments for a process, with any secrets."""
-    paths = [f"./{path}" if path.startswith("-") else path for path in map(os.fspath, (input, output))]
+    paths = [f"./{path}" if path.startswith("-") else path for path in (os.fspath(input), os.fspath(output))]
     return ["sparsenb", "denoise", *paths, *(word for item in options.items() for word in _option(*item))]
 
 

@@ -46,7 +46,7 @@ class Measures:
 
     @property
     def pixel_count(self) -> int:
-        return sum(np.count_nonzero(crop.pixels.marks == 0) for crop in self.crops)
+        return sum(int((crop.pixels.marks == 0).sum()) for crop in self.crops)
 
     @property
     def marks(self) -> set[Mark]:

@@ -66,8 +66,8 @@ def totals_of(result: Result, channel: int, parts: Iterable[Comparison]) -> Tota
     for noisy, denoised, marks in parts:
         before, after = noisy[marks == 0].astype(float), denoised[marks == 0].astype(float)
         totals.count += len(before)
-        totals.changed += np.count_nonzero(before != after)
-        totals.clipped += np.count_nonzero((before < low) | (before > high))
+        totals.changed += int((before != after).sum())
+        totals.clipped += int(((before < low) | (before > high)).sum())
         if totals.is_decibels:
             before, after = power_of_decibels(before, np), power_of_decibels(after, np)
         totals.before += before.sum()

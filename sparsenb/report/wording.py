@@ -51,7 +51,8 @@ def _denoised_bands(plan: Plan) -> list[int]:
 
 
 def _named(plan: Plan, bands: Sequence[int]) -> str:
-    return numbered("channel" if "C" in plan.job.axes else "band", bands, plan.job.band_names)
+    noun = "variable" if plan.job.label(0).is_variable else "channel" if "C" in plan.job.axes else "band"
+    return numbered(noun, bands, plan.job.band_names)
 
 
 def _limited_to(plan: Plan, bands: Sequence[int], among: Sequence[int]) -> str:
@@ -138,7 +139,8 @@ def _on_the_rest(result: Result, found: Found) -> Iterator[str]:
     quiet = [band for band in every if band not in denoised and band not in plan.copied_bands]
     if quiet and plan.job.settings.strength:
         is_given = all(_origin(plan, band) == "given" for band in quiet)
-        yield f"no noise was {'assumed' if is_given else 'found'}{_limited_to(plan, quiet, every)}"
+        outcome = "was assumed" if is_given else "could be measured"
+        yield f"no noise {outcome}{_limited_to(plan, quiet, every)}"
     if plan.copied_bands:
         yield f"values{_limited_to(plan, plan.copied_bands, every)} were copied unchanged"
     if marks := sorted({mark for one in measured for mark in one.marks}, reverse=True):

@@ -71,7 +71,7 @@ def paint(planes: Values, channels: Sequence[Channel], marks: Marks) -> Picture:
     rgba[..., :3] = np.tensordot(shares, mixture, (0, 0)).clip(0, 255).round()
     strongest = shown_marks(marks)
     rgba[..., 3] = 255 * (np.isfinite(planes).any(0) | (strongest > 0))
-    hatch = np.add(*np.indices(strongest.shape, sparse=True)) % 8 < 2  # which no composite looks like
+    hatch = np.indices(strongest.shape).sum(0) % 8 < 2  # which no composite looks like
     for mark, colour in MARK_COLOURS.items():
         rgba[strongest == mark, :3] = getrgb(colour)
     rgba[(strongest > 0) & hatch, :3] //= 2

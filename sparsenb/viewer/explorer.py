@@ -1,28 +1,23 @@
 """The viewer's controls, and how the pictures follow them."""
 
-import asyncio
-import logging
+import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from threading import Thread
+from statistics import median
 from typing import Any
 
 from sparsenb.engine.pattern import corrected_bands
 from sparsenb.engine.settings import METHODS
-from sparsenb.errors import SparsenbError, require
+from sparsenb.errors import require
 from sparsenb.geometry.tiling import Window
-from sparsenb.support.secrets import without_secrets
 from sparsenb.viewer.canvas import Canvas, Ends
 from sparsenb.viewer.colours import COLOUR_NAMES
+from sparsenb.viewer.follower import Follower
 from sparsenb.viewer.screens import Screen, Screens
-from sparsenb.viewer.view import CONTRAST_ENDS, FIRST_SIDE, NO_BAND, WIDEST_SIDE, View, bounds
+from sparsenb.viewer.view import CONTRAST_ENDS, FIRST_SIDE, NO_BAND, WIDEST_SIDE, bounds
 
 pn = require("panel", extra="viewer", purpose="The viewer")
-logger = logging.getLogger(__name__)
-
-Deliver = Callable[[Callable[[], None]], object]  # has a function called where the page may be changed
 
 _AXIS_NAMES = {"C": "Channel", "S": "Band", "T": "Frame", "Z": "Plane"}
 _CALM = "calm"
@@ -54,17 +49,17 @@ class Explorer:
     def __init__(self, screens: Screens) -> None:
         self._screens, self._preview = screens, screens.preview
         self.view = screens.first_view
-        self._wanted: object = None
         self._is_syncing = False
         self._canvas = Canvas(bounds(self._preview))
         self._document = pn.state.curdoc if pn.state.curdoc and pn.state.curdoc.session_context else None
+        self._follower = Follower(screens, self._canvas, self._document, self._after_drawing)
         if self._document:
             query = {
                 name: values[0].decode(errors="replace") for name, values in pn.state.session_args.items()
             }
             self.view = self.view.with_query(query, self._preview)
             self._canvas.serve_in(self._document)
-            self._document.on_session_destroyed(lambda _: setattr(self, "_wanted", None))
+            self._document.on_session_destroyed(lambda _: self._follower.stop())
         self.call, self.status = (_Text(sizing_mode="stretch_width", stylesheets=_WRAPPED) for _ in range(2))
         self._copy = pn.widgets.Button(label="Copy", width=60)
         self._copy.js_on_click(args={"button": self._copy}, code=_COPY)
@@ -77,7 +72,7 @@ class Explorer:
             self.status,
             sizing_mode="stretch_width",
         )
-        self._canvas.follow(self._pan, self._click, partial(self._refresh, is_stale=False))
+        self._canvas.follow(self._pan, self._click, self._refresh)
         self._canvas.look_at(self.view.ends())
         self._sync()
         self._refresh(at_once=not self._document)
@@ -91,7 +86,7 @@ class Explorer:
 
     def _control(self, kind: str, follow: Callable[[Any], None], **options: Any) -> Any:
         control = getattr(pn.widgets, kind)(**options)
-        control.param.watch(lambda event: self._is_syncing or follow(event.new), "value")
+        control.param.watch(lambda event: None if self._is_syncing else follow(event.new), "value")
         return control
 
     def _button(self, label: str, action: Callable[[], None]) -> Any:
@@ -158,7 +153,7 @@ class Explorer:
             width=170,
         )
         self.fit = self._button("Fit contrast", self._fit_contrast)
-        self.whole = self._button("Whole image", lambda: self._go(span=max(job.shape)))
+        self.whole = self._button("Whole image", lambda: self._go(span=math.inf))
         self.reset = self._button("Reset", self._reset)
         colours = [self.colour, *self.channels] * (job.band_count > 1)
         return [*self.sliders.values(), *colours, self.contrast, self.fit, self.whole, self.reset]
@@ -195,7 +190,7 @@ class Explorer:
             if "centre" in changes or "span" in changes:
                 self._canvas.look_at(self.view.ends())
             self._sync(held)
-            self._refresh(is_stale=bool(changes.keys() - {"centre", "span", "contrast"}))
+            self._refresh()
 
     def _pan(self, ends: Ends) -> None:
         (top, bottom), (left, right) = ends
@@ -204,24 +199,22 @@ class Explorer:
         if max(abs(a - b) for a, b in zip(moved.centre, self.view.centre, strict=True)) > 1:
             self._canvas.look_at(self.view.ends())  # the user may still be zooming, so only if need be
         self._sync()
-        self._refresh(is_stale=False)
+        self._refresh()
 
     def _click(self, y: float, x: float) -> None:
         if self.view.span > WIDEST_SIDE:
             self._go(centre=(y, x), span=self._screens.first_view.span)
 
     def _slide(self, axis: int, value: int) -> None:
-        view, plane_axes = self.view, self._preview.plane_axes
+        place, centre, plane_axes = list(self.view.place), list(self.view.centre), self._preview.plane_axes
         if axis in plane_axes:
-            self._go(
-                axis,
-                centre=tuple(
-                    value if own == axis else at for own, at in zip(plane_axes, view.centre, strict=True)
-                ),
-            )
+            centre[plane_axes.index(axis)] = value
+            self._go(axis, centre=tuple(centre))
         else:
-            place = tuple(value if own == axis else at for own, at in enumerate(view.place))
-            self._go(axis, place=place, colour=view.colour and self._preview.job.axes[axis] not in "CS")
+            place[axis] = value
+            self._go(
+                axis, place=tuple(place), colour=self.view.colour and self._preview.job.axes[axis] not in "CS"
+            )
 
     def _mix(self, _: int) -> None:
         self._go(channels=tuple(control.value for control in self.channels), colour=True)
@@ -241,61 +234,27 @@ class Explorer:
         bands = self._preview.plan.bands
         sigmas = [band.noise.plausible_sigma or float(band.noise.sigma_at(band.typical)) for band in bands]
         return ",".join(
-            f"{sigma:.3g}"
-            for sigma in (sigmas if len(bands) <= _MOST_SIGMAS else [sorted(sigmas)[len(bands) // 2]])
+            f"{sigma:.3g}" for sigma in (sigmas if len(bands) <= _MOST_SIGMAS else [median(sigmas)])
         )
 
     def _fit_contrast(self) -> None:
         self._screens.contrast.forget()
         self.view = replace(self.view, contrast=self._screens.first_view.contrast)
         self._sync()
-        self._refresh(is_stale=False)
+        self._refresh()
 
     def _reset(self) -> None:
         self.view = self._screens.first_view
         self._canvas.look_at(self.view.ends())
         self._fit_contrast()
 
-    def _refresh(self, *, is_stale: bool = True, at_once: bool = False) -> None:
-        """Where there is a page to keep alive, a thread does the work, and only for the latest wish."""
-        self._wanted = wish = object()
+    def _refresh(self, *, at_once: bool = False) -> None:
         self._canvas.remember(self.view.as_query(self._screens.first_view))
-        work = partial(self._work, wish, self.view, self._canvas.side)
-        if at_once or (deliver := self._deliverer()) is None:
-            work(lambda change: change())
-            return
-        self._apply(wish, partial(self._canvas.say, "Working…", is_stale=is_stale))
-        Thread(target=work, args=[deliver], daemon=True).start()
+        self._follower.follow(self.view, at_once=at_once)
 
-    def _deliverer(self) -> Deliver | None:
-        if self._document:
-            return self._document.add_next_tick_callback
-        with suppress(RuntimeError):
-            return asyncio.get_running_loop().call_soon_threadsafe
-        return None
-
-    def _work(self, wish: object, view: View, side: int, deliver: Deliver) -> None:
-        with self._screens.lock:
-            try:
-                for screen in self._screens.of(view, side) if wish is self._wanted else ():
-                    if wish is not self._wanted:
-                        break
-                    deliver(partial(self._apply, wish, partial(self._show, screen)))
-            except Exception as error:  # a thread would only print it, and the page would wait for ever
-                if not isinstance(error, SparsenbError | OSError):
-                    logger.exception("the view could not be updated")
-                text = without_secrets(f"The view could not be updated: {error}")
-                deliver(
-                    partial(self._apply, wish, partial(self._canvas.say, text, is_stale=True, is_error=True))
-                )
-
-    def _apply(self, wish: object, change: Callable[[], None]) -> None:
-        if wish is self._wanted:
-            change()
-            if not self._document:
-                pn.io.push_notebook(self._pane)
-
-    def _show(self, screen: Screen) -> None:
-        self._canvas.show(screen)
-        self.call.object, self._copy.tags = screen.call, [screen.call]
-        self.status.object = "\n".join(screen.notes)
+    def _after_drawing(self, screen: Screen | None) -> None:
+        if screen:
+            self.call.object, self._copy.tags = screen.call, [screen.call]
+            self.status.object = "\n".join(screen.notes)
+        if not self._document:
+            pn.io.push_notebook(self._pane)

@@ -1,7 +1,7 @@
 """A view that is too wide to denoise: from the file's pyramid, or else from all pixels, tile by tile."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -63,15 +63,16 @@ class Overview:
         )
         cells = self._cells(window, step)
         size = (len(bands), *tiling.shape_of(cells))
-        floats = np.full((2, *size), np.nan, preview.job.result_dtype)
-        whole = Reduced(*np.zeros((2, *size[1:]), int), *floats, np.zeros(size, np.uint8))
+        unread, nowhere = np.full(size, np.nan, preview.job.result_dtype), np.zeros(size[1:], int)
+        whole = Reduced(nowhere, nowhere.copy(), unread, unread.copy(), np.zeros(size, np.uint8))
         for done, tile in enumerate(tiles, 1):
             part = self._recent.get((tuple(bands), step), tile, partial(self._reduce, level, bands, step))
             own = self._cells(tile, step)
             common = tuple(
                 slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(own, cells, strict=True)
             )
-            for target, source in zip(whole, part, strict=True):
+            arrays: Iterable[tuple[np.ndarray, np.ndarray]] = zip(whole, part, strict=True)
+            for target, source in arrays:
                 target[..., *tiling.within(common, cells)] = source[..., *tiling.within(common, own)]
             yield Progress(window, whole, done / len(tiles), level is None)
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from threading import Lock
@@ -150,7 +151,7 @@ class Screens:
         for window, reduced, share, is_exact in self._overview.fill(core, bands, view.span / side):
             if share < 1 and time.perf_counter() - last < _SECONDS_BETWEEN_FILLS:
                 continue
-            rows, columns, values, shown, marks = (array.copy() for array in reduced)
+            rows, columns, values, shown, marks = deepcopy(reduced)  # the next tile goes into the same
             channels = self._channels(view, list(map(Comparison, values, shown, marks)), is_whole=share == 1)
             yield Screen(
                 box=self._in_plane(window),

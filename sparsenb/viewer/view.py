@@ -117,7 +117,7 @@ class View:
         """What differs from the first view."""
         changed = {name: value for name, value in asdict(self).items() if value != getattr(first, name)}
         texts = {
-            name: value if isinstance(value, str) else json.dumps(value, separators=",:")
+            name: value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
             for name, value in changed.items()
         }
         return urlencode(texts, safe="[],")
