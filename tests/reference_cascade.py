@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, signal
 
 from sparsenb.kernels.cpu import ops
-from sparsenb.kernels.formulas.motion import CLEAR, LOST
+from sparsenb.kernels.formulas.motion import CHANGED, CLEAR, LOST
 from sparsenb.methods.learned.motion import Motion
 from sparsenb.methods.learned.weights import load_stages
 
@@ -68,7 +68,10 @@ def bend_of(image, noise, w, motion=None):
     for plane, row, column in np.ndindex(motion.shape[:3]) if motion is not None and level < 2 else ():
         steps, side = motion[:, row, column].astype(int), 16 >> level
         region = np.s_[side * row : side * (row + 1), side * column : side * (column + 1)]
-        moves = steps[max(plane - radius, 0) + 1 : plane + radius + 1, 2].clip(0).sum() >= CLEAR
+        evidence = steps[max(plane - radius, 0) + 1 : plane + radius + 1, 2]
+        moves = evidence.clip(0).sum() >= CLEAR
+        if not moves and CHANGED in evidence:
+            continue
         total, weight = np.zeros((2, *image.shape[1:]))
         for other in np.flatnonzero(shares[plane]):
             between = steps[min(plane, other) + 1 : max(plane, other) + 1]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from sparsenb import NoiseModel, denoise, estimate_noise
-from sparsenb.kernels.formulas.motion import CLEAR, LOST, PHASES
+from sparsenb.kernels.formulas.motion import CLEAR, LIKELY, LOST, PHASES
 from sparsenb.methods.learned.presets import PRESETS, Learned
 from sparsenb.noise import ChannelNoise
 from tests.reference_cascade import motion_in
@@ -60,7 +60,7 @@ def test_a_still_scene_is_found_neither_moving_nor_lost(change):
         clean += 8 * spot_grid(3, 96)[0] * (rng().random((FRAMES, 3, 3)) < 0.3).repeat(32, 1).repeat(32, 2)
     evidence = motion_in(noisy(clean, 1), WHITE)[..., 2]
     assert not np.isin(evidence, (CLEAR, LOST)).any()
-    assert evidence.mean() < (0.1 if change == "empty" else 0.01)
+    assert (evidence == LIKELY).mean() < (0.1 if change == "empty" else 0.01)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -107,8 +107,9 @@ def test_planes_that_match_nothing_are_as_good_as_alone():
     assert gain(noisy(clean, 1), clean, sigma=1) > -0.02
 
 
-def test_a_cut_costs_nothing():
-    clean = np.concatenate([filmed(PATHS["shake"][:5], seed=seed) for seed in (0, 5)])
+@pytest.mark.parametrize("shaking", [0, 1])
+def test_a_cut_costs_nothing(shaking):
+    clean = np.concatenate([filmed(shaking * PATHS["shake"][:5], seed=seed) for seed in (0, 5)])
     image = noisy(clean, 1)
     apart = np.concatenate([denoise(part, sigma=1) for part in np.split(image, 2)])
     assert decibels_worse(denoise(image, sigma=1), apart, clean) < 0.2

@@ -234,8 +234,8 @@ def _add_neighbours(stack: _Stack, motion: Array, level: int, row: int, column: 
     for line in range(side):
         store(s.totals, pitch * line + side * column, splat(0))
         store(s.weights, pitch * line + side * column, splat(0))
-    moves, is_lost = survey(motion, first, stop, row, column)
-    for other in range(first, stop if moves or is_lost else first):
+    moves, is_cut = survey(motion, first, stop, row, column)
+    for other in range(first, stop if moves or is_cut else first):
         is_found, dy, dx = follow(motion, plane, other, row, column, moves, len(taps), level)
         if other == plane or not is_found:
             continue

@@ -173,9 +173,9 @@ def _bend_in_motion(
         return
     (plane, y, x), side = place_in(box, cuda.grid(1)), REGION >> level
     first, stop = max(plane - len(taps), 0), min(plane + len(taps) + 1, depth)
-    moves, is_lost = _survey(motion, first, stop, y // side, x // side)
+    moves, is_cut = _survey(motion, first, stop, y // side, x // side)
     total, weight = ZERO, ZERO
-    for other in range(first, stop if moves or is_lost else first):
+    for other in range(first, stop if moves or is_cut else first):
         is_found, dy, dx = _follow(motion, plane, other, y // side, x // side, moves, len(taps), level)
         down, across = PHASES * y + dy, PHASES * x + dx
         if (

@@ -27,7 +27,8 @@ BLUR = np.array([1, 4, 6, 4, 1], np.float32) / 16
 
 # The evidence. A stage follows a region where it adds up to `CLEAR` over the planes that the stage reads.
 # The near window alone makes a move only likely: what blinks may look like one, but seldom twice in a row.
-LOST, UNCLEAR, LIKELY, CLEAR = -1, 0, 1, 2
+# With no move, a region may have changed beyond its noise, or be lost altogether.
+LOST, CHANGED, UNCLEAR, LIKELY, CLEAR = -2, -1, 0, 1, 2
 
 PHASES, TAPS = 32, 6
 BEFORE = TAPS // 2 - 1  # taps that come before the pixel at or below a place
@@ -170,11 +171,13 @@ def _sigmas_gained(match: Floats, new: Shift, old: Shift, area: float, from_rest
 
 
 @formula
-def _is_lost(match: Floats) -> bool:
-    """Whether the planes show different things: neither predicts the other, and many pixels differ."""
+def _state_at_rest(match: Floats) -> int:
+    """A region is lost if neither plane predicts the other, and many pixels differ."""
     unexplained = match[SEARCH, SEARCH] - match[SHIFTS, _FLOOR]
-    is_unrelated = unexplained > max(HALF * match[SHIFTS, _FLOOR], _LOST_ABOVE * match[SHIFTS, _DETAIL])
-    return is_unrelated and match[SHIFTS, _APART] > _MOST_APART * match[SHIFTS, _COUNT]
+    if not unexplained > HALF * match[SHIFTS, _FLOOR]:
+        return UNCLEAR
+    are_apart = match[SHIFTS, _APART] > _MOST_APART * match[SHIFTS, _COUNT]
+    return LOST if are_apart and unexplained > _LOST_ABOVE * match[SHIFTS, _DETAIL] else CHANGED
 
 
 @formula
@@ -191,8 +194,7 @@ def choose_shift(wide: Floats, near: Floats, area: float, motion: Array) -> None
     own = _best_shift(near, start, area)
     if _sigmas_gained(near, own, start, area, not evidence) > (_OWN_SIGMAS if evidence else _CLEAR_SIGMAS):
         shift, evidence = own, max(evidence, LIKELY)
-    if not evidence and _is_lost(wide):
-        evidence = LOST
+    evidence = evidence or _state_at_rest(wide)
     motion[0] = math.floor(shift[0] * np.float32(PHASES) + HALF)
     motion[1] = math.floor(shift[1] * np.float32(PHASES) + HALF)
     motion[2] = evidence
@@ -200,12 +202,16 @@ def choose_shift(wide: Floats, near: Floats, area: float, motion: Array) -> None
 
 @formula
 def survey(motion: Array, first: int, stop: int, row: int, column: int) -> tuple[bool, bool]:
-    """Whether a region moves among these planes, and whether it is lost between any two of them."""
-    total, is_lost = 0, False
+    """Whether a region moves among these planes, and whether a cut parts ones that are otherwise alike.
+
+    If they all differ, as in a coarse volume, the neighbours on both sides are better than those on one.
+    """
+    total, is_lost, changes = 0, False, False
     for plane in range(first + 1, stop):
         evidence = motion[plane % len(motion), row, column, 2]
-        total, is_lost = total + max(evidence, UNCLEAR), is_lost or evidence == LOST
-    return total >= CLEAR, is_lost
+        total += max(evidence, UNCLEAR)
+        is_lost, changes = is_lost or evidence == LOST, changes or evidence == CHANGED
+    return total >= CLEAR, is_lost and not changes
 
 
 @formula
