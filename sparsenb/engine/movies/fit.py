@@ -104,4 +104,4 @@ def frame_weight(before: Floats, after: Floats, xp: ArrayModule) -> Floats:
 
 
 def _root_of(detail: Floats, xp: ArrayModule) -> Floats:
-    return mean_nearby(xp.sqrt(detail.clip(0, None)), xp)
+    return mean_nearby(mean_nearby(xp.sqrt(detail.clip(0, None)), xp), xp)
