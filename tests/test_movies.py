@@ -167,6 +167,7 @@ def eventful(shape, axes):
         ("TYXS", (20, 17, 700, 2)),
         ("ZTCYX", (2, 20, 2, 18, 90)),
         ("TZYX", (6, 16, 18, 150)),
+        ("TZYX", (4, 8, 9, 800)),
     ],
 )
 def test_any_window_has_the_bits_of_the_whole(axes, shape, monkeypatch):
@@ -193,6 +194,14 @@ def test_dask_gives_the_same_bits(axes, shape, chunks, monkeypatch):
     movie = eventful(shape, axes)
     lazy = da.from_array(movie, (1, 1, 1, -1, -1) if chunks == 1 else chunks)
     np.testing.assert_array_equal(denoise(lazy, axes=axes, **FAST), denoise(movie, axes=axes, **FAST))
+
+
+def test_the_fields_of_a_wide_movie_show_no_seam(monkeypatch):
+    clean = np.tile(textured(), (24, 1, 16))
+    movie = noisy(clean, 0.2)
+    in_fields = denoise(movie, axes="TYX", sigma=0.2)
+    monkeypatch.setattr("sparsenb.geometry.fields._WIDEST_UNCUT", 1024)
+    assert 0 < abs(in_fields - denoise(movie, axes="TYX", sigma=0.2)).max() < 0.002
 
 
 def test_dask_never_holds_a_whole_run(monkeypatch):

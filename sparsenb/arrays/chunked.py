@@ -141,8 +141,16 @@ def _denoise_chunk(
     means: np.ndarray | None = None,
     block_id: Sequence[int] = (),
 ) -> np.ndarray:
-    read_means = None if means is None else lambda _: means
-    return denoise_tile(plan, places.reader(padded, block_id), places.core(block_id), read_means=read_means)
+    core = places.core(block_id)
+
+    def read_means(window: Window) -> np.ndarray:
+        runs = plan.job.runs
+        assert runs is not None and means is not None
+        return means[
+            tiling.within(window, runs.during(runs.run_at(core[runs.axis].start), plan.job.window(core)))
+        ]
+
+    return denoise_tile(plan, places.reader(padded, block_id), core, read_means=read_means)
 
 
 def _means_for_each_tile(

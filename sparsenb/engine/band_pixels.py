@@ -31,6 +31,7 @@ class BandPixels:
             self._pixels, None if mask is None else device.put(mask), device.arrays
         )
         self._corrections = [*repairs, *corrections_of(job, plan)]
+        self._in_fields = any(job.fields.is_cut)
         self.is_corrected = bool(self._corrections)
 
     def raw_in(self, region: Window) -> Array:
@@ -45,7 +46,8 @@ class BandPixels:
 
     def corrected(self, region: Window) -> Slab:
         """The corrected pixels of a region on the cells' grid, and those that its holes are patched from."""
-        patching = 0 if self._missing is None else PATCH_REACH
+        # At the rim of a field the slab's edge shows in the result, so holes elsewhere must not move it.
+        patching = PATCH_REACH if self._missing is not None or self._in_fields else 0
 
         def needed_from(step: int) -> Window:
             margin = (0, *(patching + side for side in reach_of(self._corrections[step:])))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.engine.band_pixels import BandPixels
+from sparsenb.engine.band_pixels import BandPixels, keep_shared, some_planes
 from sparsenb.engine.corrections import widest_reach
 from sparsenb.engine.held import HeldPixels
 from sparsenb.engine.job import Job, Regions
@@ -116,7 +116,7 @@ def _joint_noise(
 ) -> Floats:
     """Each band's noise: all but the estimate of the leading components, and what cannot be noise."""
     ops = choose(job.device).kernels("ops")
-    components, noises = _components(basis, bands, regions, ops)
+    components, noises = _components(job, basis, bands, regions, ops)
     their_sigma = np.full(len(components), np.median(sigma))
     their_lags = basis.autocovariances(lags)
     are_alike = np.ptp(their_lags[:3], axis=0).max() < _ALIKE  # guiding takes them to have the same noise
@@ -128,18 +128,22 @@ def _joint_noise(
 
 
 def _components(
-    basis: BandBasis, bands: Sequence[BandSteps], regions: Regions, ops: Kernels
+    job: Job, basis: BandBasis, bands: Sequence[BandSteps], regions: Regions, ops: Kernels
 ) -> tuple[Floats, Floats]:
     """The components with the whole halo, and the bands without it. These pass through a few at a time."""
     components = ops.zeros(len(basis.analysis), *tiling.shape_of(regions.block))
     centred = ops.empty(len(bands), *tiling.shape_of(regions.estimated))
-    few = ops.empty(min(BANDS_AT_ONCE, len(bands)), *components.shape[1:])
     gaps = gaps_among([band.holes_in(regions.block) for band in bands])
-    for first in range(0, len(bands), len(few)):
-        for index, target in zip(range(first, len(bands)), few, strict=False):
-            basis.centre(index, bands[index].prepare(slice(0, len(target))), gaps[index], target, ops)
-            centred[index] = target[within(regions.estimated, regions.block)]
-        basis.add_components(first, few[: len(bands) - first], components, ops)
+    for planes in slabs(components.shape[1:], job.device):
+        window, mixed = some_planes(regions.block, planes), ops.xp.ascontiguousarray(components[:, planes])
+        few = ops.empty(min(BANDS_AT_ONCE, len(bands)), *mixed.shape[1:])
+        for first in range(0, len(bands), len(few)):
+            for index, target in zip(range(first, len(bands)), few, strict=False):
+                absent = None if (gap := gaps[index]) is None else gap[planes]
+                basis.centre(index, bands[index].prepare(planes), absent, target, ops)
+                keep_shared(target, window, centred[index], regions.estimated)
+            basis.add_components(first, few[: len(bands) - first], mixed, ops)
+        components[:, planes] = mixed
     basis.gap_model.correct(components, gaps, ops)
     return components, centred
 

@@ -20,6 +20,7 @@ from sparsenb.engine.spectral.faults.model import FAULT_REACH, FEWEST_BANDS
 from sparsenb.errors import InputError
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout, resolve_axes
+from sparsenb.geometry.fields import Fields
 from sparsenb.geometry.runs import Runs
 from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.cells import CELL
@@ -181,7 +182,13 @@ class Job:
     def runs(self) -> Runs | None:
         """Those of a movie whose still part is denoised apart. In a cube, the bands do that work."""
         is_cube = self.layout.size_of("S") > FEW_BANDS
-        return Runs.of(self.layout) if self.method.takes_changes and not is_cube else None
+        return Runs.of(self.layout) if self.method.is_general and not is_cube else None
+
+    @cached_property
+    def fields(self) -> Fields:
+        """The whole image is one, unless it is a wide stack."""
+        is_stack = self.layout.stacked and self.method.is_general
+        return Fields.of(self.shape, self.axes if is_stack else "I" * len(self.axes))
 
     @cached_property
     def reach(self) -> Reach:
@@ -190,8 +197,20 @@ class Job:
     @cached_property
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
+        return self._halo_with(self._most_corrections)
+
+    @cached_property
+    def _most_corrections(self) -> Margin:
         down, across = (side + FAULT_REACH * self.may_have_faults for side in most_reach(self.settings))
-        return self._halo_with((down, across))
+        return down, across
+
+    @cached_property
+    def beyond_fields(self) -> tuple[int, ...]:
+        """The most that is read beyond the rim of a field, per axis."""
+        return self._beyond_fields_with(self._most_corrections)
+
+    def _beyond_fields_with(self, corrections: Margin) -> tuple[int, ...]:
+        return self.layout.from_canonical([_HOLE_REACH + side for side in corrections], 0)
 
     @property
     def may_have_faults(self) -> bool:
@@ -229,23 +248,26 @@ class Job:
 
     def window(self, core: Window, corrections: Margin | None = None) -> Window:
         """The most that `core` reads, if its pixels' corrections reach so far, or else whatever they are."""
-        bands, most = (
-            self.layout.order[-4],
-            self.halo if corrections is None else self._halo_with(corrections),
-        )
-        halo = [self.shape[axis] if axis == bands else reach for axis, reach in enumerate(most)]
-        return tiling.grow(core, halo, self.alignment, self.shape)
+        corrections = self._most_corrections if corrections is None else corrections
+        halo = [
+            size if letter == "S" else reach
+            for letter, size, reach in zip(self.axes, self.shape, self._halo_with(corrections), strict=True)
+        ]
+        in_reach = tiling.grow(core, halo, self.alignment, self.shape)
+        return tiling.shared(in_reach, self.fields.around(core, self._beyond_fields_with(corrections)))
 
     def regions(
         self, core: Window, method: Method, noises: Sequence[ChannelNoise], corrections: Margin
     ) -> Regions:
-        """The windows around a (planes, Y, X) core, for bands that are denoised together."""
+        """The windows around a (planes, Y, X) core within one field, for bands that are denoised together."""
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
         mapping = max(map(_mapping_reach, noises)) + self.fit_reach
         denoised = tiling.grow(core, (0, spacing, spacing), (1, spacing, spacing), shape)
         estimated = tiling.grow(denoised, self.margins(len(noises)), (1, 1, 1), shape)
-        block = tiling.grow(estimated, *method.reach(self.layout.stacked), shape)
-        mapped = tiling.grow(block, (0, mapping, mapping), (1, CELL, CELL), shape)
+        field = self.fields.around(self.layout.from_canonical(core, slice(0, 1)))
+        field = self.layout.to_canonical(field, slice(0, 1))[-3:]
+        block = tiling.shared(tiling.grow(estimated, *method.reach(self.layout.stacked), shape), field)
+        mapped = tiling.shared(tiling.grow(block, (0, mapping, mapping), (1, CELL, CELL), shape), field)
         return Regions(core, denoised, estimated, block, mapped, self.read_around(mapped, corrections))
 
     def read_around(self, region: Window, corrections: Margin) -> Window:

@@ -14,20 +14,22 @@ from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, FEW_BANDS, MAX_COMPONE
 from sparsenb.engine.spectral.residual import RUN
 from sparsenb.engine.survey import survey_bytes
 from sparsenb.geometry import tiling
+from sparsenb.geometry.fields import FIELD, RIM
 from sparsenb.kernels.devices import choose
 from sparsenb.noise.local_check import LOCAL_REACH
 from sparsenb.support.array_types import Shape
 
 Chunks = tuple[tuple[int, ...], ...]  # Dask's: the sizes along each axis
 
-# The most that a task gets by default. It takes less while its halo stays a small part of its tile.
+# A task takes less than this while its halo stays a small part of its tile.
 TASK_BYTES = 416 * 2**20
 _USUAL_TASK_BYTES = 192 * 2**20
 _USUAL_READ_PER_PIXEL = 1.5
 _PLANE_WORK_BYTES, _WORK_BYTES = 110 * 2**20, 480 * 2**20  # for a piece: of single planes, and of the rest
 # Below this many pixels, most of the work would go to the halo.
 _USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
-_STILL_BYTES = 64  # for each pixel of one frame or volume of a movie
+_USEFUL_PLANES, _USEFUL_VOLUMES, _MOST_TIMES_USUAL = 32, 4, 3
+_STILL_BYTES, _SPAN_BYTES = 48, 16  # of a movie: for each pixel of a plane, and of a frame or volume
 _SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
 _BUSY_SHARE = 0.9
 _READING_COST = 0.1  # of a pixel, over the cost of denoising it
@@ -46,17 +48,27 @@ class Storage(NamedTuple):
     written: Shape | None = None
 
 
+def usual_task_bytes(job: Job) -> int:
+    """The most that a task gets by default: more if it would otherwise be mostly halo, as in a wide movie."""
+    if not (job.runs or any(job.fields.is_cut)):
+        return TASK_BYTES
+    return min(max(task_bytes(job, _useful_field(job)), TASK_BYTES), _MOST_TIMES_USUAL * TASK_BYTES)
+
+
 def window_shape(job: Job, core: Sequence[int]) -> Shape:
-    """The most that a core of this shape reads."""
-    return tuple(
-        min(side + 2 * halo, most) for side, halo, most in zip(core, job.halo, job.shape, strict=True)
+    """The most that a tile of this shape reads."""
+    in_reach = (side + 2 * halo for side, halo in zip(core, job.halo, strict=True))
+    in_fields = (
+        side + 2 * more for side, more in zip(job.fields.extent(core), job.beyond_fields, strict=True)
     )
+    return tuple(map(min, in_reach, in_fields, job.shape))
 
 
 def work_bytes(job: Job, core: Sequence[int]) -> int:
     """About the peak memory of denoising such a core in one piece, beyond its input and output."""
     *_, bands, planes, height, width = job.layout.to_canonical(core, 1)
-    shape, margin = job.layout.canonical_shape[-3:], 2 * job.flux_spacing
+    field = job.fields.extent(job.fields.sides)
+    shape, margin = job.layout.to_canonical(field, 1)[-3:], 2 * job.flux_spacing
     denoised = tuple(map(min, (planes, height + margin, width + margin), shape))
     sides = zip(denoised, job.margins(bands), shape, strict=True)
     estimated = tuple(min(side + 2 * margin, most) for side, margin, most in sides)
@@ -69,11 +81,15 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     held += 4 * bands * math.prod(denoised)  # each pixel's sigma
     if job.runs:
         depth = block[0] if job.layout.planes_are("Z") else job.layout.size_of("Z")
-        held += _STILL_BYTES * bands * depth * math.prod(prepared)
+        held += bands * (_STILL_BYTES + _SPAN_BYTES * depth) * math.prod(prepared)
         held += 6 * bands * math.prod(estimated) * job.layout.planes_are("T")  # for correcting the traces
     if bands > 1:
         components, few = min(bands, MAX_COMPONENTS), min(bands, BANDS_AT_ONCE)
-        denoising = (components + few + 2) * math.prod(block) + 2 * components * math.prod(estimated)
+        denoising = (
+            components * math.prod(block)
+            + (few + 2) * math.prod(block[1:])
+            + 2 * components * math.prod(estimated)
+        )
         checking = (bands + 6 * RUN) * math.prod(estimated) if bands > FEW_BANDS else 0
         held += 4 * (bands * math.prod(estimated) + max(denoising, checking))
     return held
@@ -85,12 +101,16 @@ def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) ->
     read = window * (job.dtype.itemsize + 1)  # with a mask
     if storage:  # decoded chunks are kept for the next window. Far larger ones are unpacked to disk instead.
         read += 2 * min(math.prod(storage.read), 3 * window) * job.dtype.itemsize
+    stretch = 0
     if runs := job.runs:
         frame = window // window_shape(job, tile)[runs.axis]
         read += runs.stretches_each * frame * job.result_dtype.itemsize
+        stretch = (
+            -(-runs.frames // runs.stretch_count) * frame * (job.dtype.itemsize + 1)
+        )  # on its way to a mean
     result = math.prod(tile) * job.result_dtype.itemsize
     # The result is converted and halved once the work's memory is free.
-    return read + result + max(work_bytes(job, piece_shape(job, tile)), result)
+    return read + result + max(work_bytes(job, piece_shape(job, tile)), result, stretch)
 
 
 def planning_bytes(job: Job) -> int:
@@ -109,10 +129,18 @@ def piece_shape(job: Job, core: Sequence[int], threads: int = 1) -> Shape:
     limit = _PLANE_WORK_BYTES if is_single_plane else _WORK_BYTES
     limit *= choose(job.device).kernels("ops").WORK_SCALE
 
+    if any(job.fields.is_cut):
+        limit = min(max(work_bytes(job, _useful_field(job)), limit), 2 * limit)
+
     def fits(piece: Shape) -> bool:
         return _useful_size(job, piece) <= 1 or work_bytes(job, piece) <= limit
 
-    pieces = _fitting(fits, _divisions(job, core, _finest_steps(job)))
+    in_one_field = tuple(map(min, core, job.fields.sides))
+    # A part of a field takes nearly as long as all of it, so planes are cut first.
+    halo = [
+        FIELD // 2 if cut else side for side, cut in zip(_costly_halo(job), job.fields.is_cut, strict=True)
+    ]
+    pieces = _fitting(fits, tiling.divisions(in_one_field, halo, _finest_steps(job)))
     return _shared_out(core, pieces, threads, lambda piece: _work_cost(job, piece))
 
 
@@ -157,13 +185,23 @@ def tile_chunks(job: Job, chunks: Chunks, threads: int) -> Chunks:
     is_too_large = task_bytes(job, largest) > 3 * _DASK_TASK_BYTES
     if is_too_large or not _shares_out(math.prod(map(len, merged)), threads):
         tile = tile_shape(job, _DASK_TASK_BYTES, threads, within=largest)
-        return tuple(map(tiling.split_chunks, merged, tile, overlap_depths(job)))
-    return merged
+        merged = tuple(map(tiling.split_chunks, merged, tile, overlap_depths(job)))
+    return tuple(
+        _in_whole_fields(sizes, depth) if is_cut else sizes
+        for sizes, depth, is_cut in zip(merged, overlap_depths(job), job.fields.is_cut, strict=True)
+    )
+
+
+def _in_whole_fields(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
+    side = max(round(max(chunks) / FIELD - 0.25), 1) * FIELD
+    count, rest = divmod(sum(chunks), side)
+    return tiling.merge_chunks([side] * count + [rest], smallest)
 
 
 def overlap_depths(job: Job) -> Shape:
-    """The most that any core reads beyond itself, aligned or not."""
-    return tuple(reach + step - 1 for reach, step in zip(job.halo, job.alignment, strict=True))
+    """The most that any of `tile_chunks` reads beyond itself. Only fields are sure to be aligned."""
+    sides = zip(job.halo, job.alignment, job.beyond_fields, job.fields.is_cut, strict=True)
+    return tuple(RIM + beyond if is_cut else reach + step - 1 for reach, step, beyond, is_cut in sides)
 
 
 def _merged(job: Job, chunks: Chunks) -> Chunks:
@@ -220,6 +258,13 @@ def _fitting(fits: Callable[[Shape], bool], tiles: Iterator[Shape]) -> Iterator[
 
 def _tiles_to_try(job: Job, shape: Shape, storage: Storage | None) -> Iterator[Shape]:
     """Ever smaller tiles: in whole written chunks, or else in whole read ones for as long as that goes."""
+    if any(job.fields.is_cut):  # a tile that straddles fields reads all of them
+        unit = (storage and storage.written) or (1,) * len(shape)
+        steps = tuple(
+            math.lcm(side, FIELD) if cut else side for side, cut in zip(unit, job.fields.is_cut, strict=True)
+        )
+        *larger, shape = _divisions(job, shape, _with_all_bands(job, steps))
+        yield from larger
     if storage and storage.written:
         for tile in _divisions(job, shape, _with_all_bands(job, storage.written)):
             yield _halving_to_whole_chunks(job, tile, storage.written)
@@ -264,6 +309,17 @@ def _work_cost(job: Job, piece: Shape) -> float:
     """The time that a piece takes, in pixels."""
     sides = zip(piece, _costly_halo(job), job.shape, strict=True)
     return math.prod(min(side + 2 * halo, most) for side, halo, most in sides)
+
+
+def _useful_field(job: Job) -> Shape:
+    """One field, deep enough for most of the work to be its own."""
+    depths = {"T": _USEFUL_PLANES, "Z": _USEFUL_PLANES}
+    if job.layout.planes_are("Z"):
+        depths["T"] = _USEFUL_VOLUMES if job.runs else 1
+    return tuple(
+        side if letter in "SYX" else min(side, depths.get(letter, 1))
+        for letter, side in zip(job.axes, job.fields.sides, strict=True)
+    )
 
 
 def _useful_size(job: Job, tile: Sequence[int]) -> float:

@@ -24,8 +24,6 @@ from sparsenb.support.array_types import Array
 def window_to_read(plan: Plan, core: Window) -> Window:
     """The pixels that `denoise_tile` and `pattern_tile` hold at once."""
     job = plan.job
-    if job.runs:  # a run's means are cut by the job's own windows
-        return job.window(core)
     down, across = (side + FAULT_REACH * bool(plan.faults) for side in widest_reach(job, plan.bands))
     return job.window(core, (down, across))
 
@@ -54,7 +52,9 @@ def denoise_tile(
         means = run_means(plan, read_means or partial(stretch_means, plan, read_window), part, window)
         denoise_piece = partial(_denoise_piece, plan, held, repairs, means, target)
         shape = sizing.piece_shape(job, tiling.shape_of(part), threads)
-        pieces = list(tiling.split(part, shape, job.alignment))
+        pieces = [
+            piece for field in job.fields.split(part) for piece in tiling.split(field, shape, job.alignment)
+        ]
         if threads == 1 or len(pieces) == 1:
             for piece in pieces:
                 denoise_piece(piece)

@@ -13,7 +13,6 @@ from typing import Any, Self
 
 from distributed import Client, Future, KilledWorker, as_completed
 
-from sparsenb.engine import sizing
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.files.pools import Task, Work
@@ -68,11 +67,12 @@ class Cluster:
         self._most_threads = max(threads for _, threads in limits.values())
         self._limit = None if memory is None else memory_bytes(memory)
         # Dask pauses a worker at 80% of its own limit, so tasks get half.
+        self._shares = [limit // 2 // threads for limit, threads in limits.values() if limit]
+
+    def task_bytes(self, usual: int) -> int:
         if self._limit is None:
-            shares = [limit // 2 // threads for limit, threads in limits.values() if limit]
-            self.task_bytes = min([*shares, sizing.TASK_BYTES])
-        else:
-            self.task_bytes = min(self._limit // 2, room_within(self._limit)) // self._most_threads
+            return min([*self._shares, usual])
+        return min(self._limit // 2, room_within(self._limit)) // self._most_threads
 
     def holding(self, task_bytes: int, own_bytes: int = 0) -> Self:
         """Each of a worker's threads takes a task, whatever its size."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+from sparsenb.engine import sizing
 from sparsenb.files.conversion import Conversion
 from sparsenb.files.part import Part
 from sparsenb.files.pools import Pool
@@ -82,4 +83,5 @@ def choose_tiles(conversion: Conversion, pool: Pool) -> list[Shape]:
     pool.holding(max(least.unpacking, least.tile), least.between_tasks)
     pool = pool.holding(least.tile)
     threads = -(-pool.threads // sum(bool(part.job) for part in leaders.values()))
-    return tiles_for(pool.task_bytes - _uploading_bytes(conversion), threads)
+    usual = max((sizing.usual_task_bytes(part.work) for part in leaders.values() if part.job), default=0)
+    return tiles_for(pool.task_bytes(usual) - _uploading_bytes(conversion), threads)

@@ -148,6 +148,15 @@ class DenoiseTogether:
             own.save(core, own.stored(core, result, original))
 
 
+def turn_of(work: Pass, core: Window) -> tuple[int, ...]:
+    """What to sort tiles by, so that those of a movie that need the same means follow each other."""
+    if not isinstance(work, Denoise | DenoiseTogether) or not (runs := work.plan.job.runs):
+        return ()
+    starts = [part.start for part in core]
+    frame = starts.pop(runs.axis - len(work.plan.job.shape))
+    return runs.run_at(frame).start, *starts, frame
+
+
 def _denoised_and_original(
     plan: Plan, read: ReadWindow, means: RecentMeans, core: Window
 ) -> tuple[Array, Array]:

@@ -9,7 +9,6 @@ from typing import Protocol, Self
 
 import psutil
 
-from sparsenb.engine import sizing
 from sparsenb.errors import InputError
 from sparsenb.files.memory import memory_bytes, require_room, room_within
 from sparsenb.geometry.tiling import Window
@@ -28,9 +27,8 @@ class Pool(Protocol):
     @property
     def threads(self) -> int: ...
 
-    @property
-    def task_bytes(self) -> int:
-        """What each task may take."""
+    def task_bytes(self, usual: int) -> int:
+        """What each task may take. Only a limit that the user has set gives more than is `usual`."""
 
     def holding(self, task_bytes: int, own_bytes: int = 0) -> Self:
         """The pool for tasks of this size, or a refusal. This process needs `own_bytes` between them."""
@@ -60,10 +58,9 @@ class Threads:
         affordable = max(room_within(limit) // _ROOM_FOR_A_THREAD, 1)
         return cls(threads or min(allocation.cpu_count(), affordable), limit, is_limit=memory is not None)
 
-    @property
-    def task_bytes(self) -> int:
+    def task_bytes(self, usual: int) -> int:
         share = room_within(self.memory) // self.threads
-        return share if self.is_limit else min(share, sizing.TASK_BYTES)
+        return share if self.is_limit else min(share, usual)
 
     def holding(self, task_bytes: int, own_bytes: int = 0) -> Self:
         if self.is_limit:

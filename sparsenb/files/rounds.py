@@ -9,7 +9,7 @@ from contextlib import closing
 
 from tqdm import tqdm
 
-from sparsenb.files.passes import Pass
+from sparsenb.files.passes import Pass, turn_of
 from sparsenb.files.pools import Pool, Task
 from sparsenb.files.tile_store import TileStore
 from sparsenb.geometry.tiling import shape_of, tile_count
@@ -29,6 +29,7 @@ def run_round(
     tasks = _tasks(stores, finished=False)
     if not tasks:
         return
+    tasks.sort(key=lambda task: (task[0], turn_of(passes[task[0]], task[1])))
     count = sum(tile_count(store.shape, store.tile) for store in stores)
     if len(tasks) < count:
         logger.info("resuming: %d of %d tiles are done", count - len(tasks), count)

@@ -27,6 +27,13 @@ def grow(window: Window, halo: Sequence[int], alignment: Sequence[int], shape: S
     )
 
 
+def shared(first: Window, second: Window) -> Window:
+    """Of two windows that overlap."""
+    return tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True)
+    )
+
+
 def within(inner: Window, outer: Window) -> Window:
     """`inner`, counted from the corner of `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))

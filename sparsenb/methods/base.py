@@ -91,8 +91,11 @@ class Method(ABC):
         return False
 
     @property
-    def takes_changes(self) -> bool:
-        """Whether it may be given a movie's frames less their still part, which is then denoised apart."""
+    def is_general(self) -> bool:
+        """Whether it suits any image, and is not one exact estimator with a model of the user's own.
+
+        It may then be given a movie's frames less their still part, and a wide stack one field at a time.
+        """
         return False
 
     @abstractmethod

@@ -117,7 +117,7 @@ class RecentMeans:
             key = tuple((part.start, part.stop) for part in window)
             with self._lock:
                 shared = self._kept.get(key) or _Shared()
-                self._kept = {key: shared}
+                self._kept = dict([*self._kept.items(), (key, shared)][-2:])  # a tile may lie in two runs
             with shared.lock:
                 if shared.means is None:
                     shared.means = stretch_means(plan, read_window, window)

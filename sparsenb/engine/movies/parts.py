@@ -1,4 +1,4 @@
-"""What stands still in one band, for each stretch of a run."""
+"""What stands still in one plane of one band, for each stretch of a run."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -35,36 +35,40 @@ class Part(NamedTuple):
 
 
 class StillParts:
-    """Windows and arrays are (Z, Y, X). It keeps little more than what the latest stretch needs."""
+    """For one Z. Windows and arrays are (1, Y, X). It keeps little but what the latest stretch needs."""
 
     def __init__(
         self, job: Job, plan: BandPlan, spans: Spans, band: int, mapped: Window, denoised: Window
     ) -> None:
         stabiliser = plan.stabiliser(job)
         assert isinstance(stabiliser, Linear)
-        self.stabiliser, self.spans, self._band = stabiliser, spans, band
-        self.ops = choose(job.device).kernels("ops")
+        self._stabiliser, self._spans, self._band = stabiliser, spans, band
+        self._ops = choose(job.device).kernels("ops")
         self._lags = plan.noise.autocovariance
-        self.detail_variance = fit.detail_variance(self._lags)
+        self._detail_variance = fit.detail_variance(self._lags)
         self._along_time = job.layout.planes_are("T")
         shape = tuple(map(job.layout.size_of, "ZYX"))
         self.window = tiling.grow(mapped, (0, PATCH_REACH, PATCH_REACH), (1, SQUARE, SQUARE), shape)
-        self.denoised = denoised
+        self._denoised = denoised
         self._weights: dict[int, dict[range, Floats]] = {}
+        self.release()
+
+    def release(self) -> None:
+        """Let go of all but the weights."""
         self._halved: dict[range, Floats] = {}
         self._differences: dict[tuple[range, range], shaking.Difference] = {}
         self._of_spans: dict[range, Part] = {}
-        self._of_stretch: dict[int, Part] = {}
+        self._of_stretch: dict[int, Floats] = {}
         self._noises: dict[int, Floats] = {}
 
-    def part(self, stretch: int) -> Part:
-        """On `window`."""
+    def part(self, stretch: int) -> Floats:
+        """The arrays of its `Part` on `window`, stacked."""
         if stretch not in self._of_stretch:
             weights = self.weights(stretch)
             self._of_spans = _only(self._of_spans, weights, self._part_of)
-            blend = Part(*self.ops.zeros(len(Part._fields), *tiling.shape_of(self.window)))
+            blend = self._ops.zeros(len(Part._fields), *tiling.shape_of(self.window))
             for span, part in self._of_spans.items():
-                shares = at_pixels(weights[span], part.plain.shape, self.ops)
+                shares = at_pixels(weights[span], part.plain.shape, self._ops)
                 for total, values in zip(blend, part, strict=True):
                     total += shares * values
             self._of_stretch = {stretch: blend}
@@ -73,11 +77,12 @@ class StillParts:
     def noise(self, stretch: int) -> Floats:
         """The noise in that part, as plain values on `denoised`."""
         if stretch not in self._noises:
-            total, place = self.ops.zeros(*tiling.shape_of(self.denoised)), within(self.denoised, self.window)
+            total = self._ops.zeros(*tiling.shape_of(self._denoised))
+            place = within(self._denoised, self.window)
             for span, weights in self.weights(stretch).items():
-                shares = at_pixels(weights, tiling.shape_of(self.window), self.ops)[place]
+                shares = at_pixels(weights, tiling.shape_of(self.window), self._ops)[place]
                 if shares.any():
-                    noise = self.spans.noise(span, self._band, self.denoised) / self.stabiliser.unit
+                    noise = self._spans.noise(span, self._band, self._denoised) / self._stabiliser.unit
                     total += shares * noise.astype(np.float32)
             self._noises = {stretch: total}
         return self._noises[stretch]
@@ -90,10 +95,10 @@ class StillParts:
 
     def stillness(self, stretch: int) -> Floats:
         """The spans' shares together."""
-        return sum(self.weights(stretch).values(), self.ops.zeros(*cell_grid(tiling.shape_of(self.window))))
+        return sum(self.weights(stretch).values(), self._ops.zeros(*cell_grid(tiling.shape_of(self.window))))
 
     def _choose_spans(self, stretch: int) -> dict[range, Floats]:
-        ops, run, own = self.ops, self.spans.run, range(stretch, stretch + 1)
+        ops, run, own = self._ops, self._spans.run, range(stretch, stretch + 1)
         spans = [span for span in fit.spans_around(stretch, run) if self._frames(span) >= _FEWEST_AVERAGED]
         near = [range(other, other + 1) for other in run if abs(other - stretch) <= shaking.STRETCHES_AROUND]
         halved = self._halved = _only(self._halved, [*spans, *near], self._halved_mean)
@@ -105,7 +110,7 @@ class StillParts:
             )
 
         def energy(values: Floats) -> Floats:
-            return fit.detail_energy(values, self.detail_variance, ops)
+            return fit.detail_energy(values, self._detail_variance, ops)
 
         def misfit(one: range, span: range) -> Floats:
             return fit.misfit(
@@ -129,19 +134,19 @@ class StillParts:
         return {span: shares for span, shares in zip(spans, weights, strict=True) if shares.any()}
 
     def _frames(self, span: range) -> int:
-        return len(self.spans.runs.frames_of(span))
+        return len(self._spans.runs.frames_of(span))
 
     def _stabilised(self, span: range) -> tuple[Floats, Floats]:
-        mean = self.spans.mean(span, self._band, self.window)
-        plain = self.stabiliser.patched(mean, holes_of(mean, self.ops.xp), self.ops)
-        return plain, self.stabiliser.stable_from(plain, self.ops, expected=plain)[0]
+        mean = self._spans.mean(span, self._band, self.window)
+        plain = self._stabiliser.patched(mean, holes_of(mean, self._ops.xp), self._ops)
+        return plain, self._stabiliser.stable_from(plain, self._ops, expected=plain)[0]
 
     def _halved_mean(self, span: range) -> Floats:
-        return self.ops.halve(self._stabilised(span)[1])
+        return self._ops.halve(self._stabilised(span)[1])
 
     def _part_of(self, span: range) -> Part:
         plain, stable = self._stabilised(span)
-        background = background_of(stable, self.ops)
+        background = background_of(stable, self._ops)
         return Part(plain, background, stable - background)
 
 

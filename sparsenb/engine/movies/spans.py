@@ -14,7 +14,7 @@ from sparsenb.geometry.runs import Runs
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose
 from sparsenb.noise import ChannelNoise
-from sparsenb.support.array_types import Array
+from sparsenb.support.array_types import Array, Shape
 
 Denoise = Callable[[Plan, ReadWindow, Window], Array]
 
@@ -32,7 +32,9 @@ class Spans:
         self.runs, self.run = runs, means.run
         self._plan, self._denoise, self._put = plan, denoise, choose(job.device).put
         self._layout = Layout(job.shape, job.axes, along="Z")
-        window = runs.during(self.run, job.window(piece))
+        # The mean is denoised as an image of its own, which ends at the rim of the piece's field.
+        self._field = runs.during(_NO_TIME, job.fields.around(piece))
+        window = tiling.shared(runs.during(self.run, job.window(piece)), means.window)
         self._stretches = np.moveaxis(means.means[within(window, means.window)], runs.axis, 0)
         self._window = runs.during(_NO_TIME, window)
         margin = job.layout.from_canonical((job.flux_spacing, job.flux_spacing), 0)
@@ -46,8 +48,10 @@ class Spans:
     def noise(self, span: range, band: int, region: Window) -> Array:
         """What denoising takes from the span's mean, in the data's units."""
         if span not in self._noises:
-            mean, plan = self._mean(span), _plan_for_mean(self._plan, self.runs, span)
-            denoised = self._denoise(plan, lambda window: mean[within(window, self._window)], self._core)
+            mean, held = self._mean(span), within(self._window, self._field)
+            plan = _plan_for_mean(self._plan, self.runs, span, tiling.shape_of(self._field))
+            core = within(self._core, self._field)
+            denoised = self._denoise(plan, lambda window: mean[within(window, held)], core)
             self._noises[span] = np.nan_to_num(mean[within(self._core, self._window)] - denoised)
         return self._cut(self._noises[span], self._core, band, region)
 
@@ -68,11 +72,10 @@ class Spans:
         return self._put(volumes[band - held[0].start][within(region, held[1:])])
 
 
-def _plan_for_mean(plan: Plan, runs: Runs, span: range) -> Plan:
+def _plan_for_mean(plan: Plan, runs: Runs, span: range, shape: Shape) -> Plan:
     """For the image without time. Its bands still help each other, and so do its planes."""
     job, frames = plan.job, len(runs.frames_of(span))
     variance_share = max(1 / frames - (1 - 1 / runs.count) / _FRAMES_LEFT, 0.1 / frames)
-    shape = tiling.shape_of(runs.during(_NO_TIME, tiling.whole(job.shape)))
     uncorrected = replace(job.settings, patterns=False, stripes=None, hot_pixels=False)  # that has been done
     still_job = replace(job, layout=Layout(shape, job.axes), dtype=job.result_dtype, settings=uncorrected)
     bands = tuple(

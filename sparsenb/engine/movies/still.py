@@ -1,5 +1,9 @@
 """The steps around a method that only a movie has, for one band of one block."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from sparsenb.engine.band_pixels import keep_shared
@@ -12,34 +16,50 @@ from sparsenb.engine.movies.traces import correct_traces
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.cells import CELL, cell_grid
+from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import slabs
+from sparsenb.noise.stabiliser import Linear
 from sparsenb.patterns.correction import Slab
 from sparsenb.support.array_types import Floats
 
 _FADING = 8  # frames
 
 
-class Still:
-    """The block's planes are frames, or else the planes of the volume at `time`."""
+class _Place(NamedTuple):
+    """Where a plane finds its still part."""
 
-    def __init__(self, job: Job, parts: StillParts, regions: Regions, time: int | None) -> None:
-        self._job, self._parts, self._regions, self._time, self._ops = job, parts, regions, time, parts.ops
+    parts: StillParts
+    stretch: int
+
+
+class Still:
+    """The block's planes are frames, or else the planes of one volume. `place_of` takes a plane's number."""
+
+    def __init__(
+        self, job: Job, plan: BandPlan, regions: Regions, spans: Spans, place_of: Callable[[int], _Place]
+    ) -> None:
+        stabiliser = plan.stabiliser(job)
+        assert isinstance(stabiliser, Linear)
+        self._job, self._stabiliser, self._regions = job, stabiliser, regions
+        self._spans, self._place_of, self._along_time = spans, place_of, job.layout.planes_are("T")
+        self._ops = choose(job.device).kernels("ops")
+        self._detail_variance = fit.detail_variance(plan.noise.autocovariance)
         shape = shape_of(regions.estimated)
         self._frame_weights = self._ops.empty(*cell_grid(shape))
-        self._changes = self._ops.empty(*shape) if time is None else None
+        self._changes = self._ops.empty(*shape) if self._along_time else None
 
     def stabilise(self, slab: Slab) -> tuple[Floats, Floats | None]:
         """As `Stabiliser.stabilise`, but without the still part's detail.
 
         Its background stays, since the steps that follow judge a place by its brightness.
         """
-        ops, stabiliser, part = self._ops, self._parts.stabiliser, self._part_on(slab.window)
+        ops, stabiliser, part = self._ops, self._stabiliser, self._part_on(slab.window)
         plain = stabiliser.patched(slab.pixels, slab.missing, ops)
         stable, scale = stabiliser.stable_from(plain, ops, part.plain)
-        changes, variance = stable - part.detail, self._parts.detail_variance
+        changes, variance = stable - part.detail, self._detail_variance
         before, after = (fit.detail_energy(ops.halve(each), variance, ops) for each in (stable, changes))
         weights = fit.frame_weight(before, after, ops.xp)
-        if self._time is None:
+        if self._along_time:
             weights *= self._fading(slab.window)
         keep_shared(weights, _cells_of(slab.window), self._frame_weights, _cells_of(self._regions.estimated))
         if not (weights == 1).all():
@@ -58,66 +78,53 @@ class Still:
         """Change the method's noise on `regions.estimated` in place, so that traces over time are true."""
         changes, self._changes = self._changes, None
         if changes is not None:
-            trust = self._frame_weights * self._stillness(self._regions.estimated)
+            estimated = self._regions.estimated
+            trust = self._frame_weights * self._for_planes(estimated, partial(_stillness, estimated))
             correct_traces(changes, noise, trust, slabs(noise.shape, self._job.device), self._ops)
 
     def noise(self, window: Window) -> Floats:
         """What to remove from planes of `regions.denoised` beside the method's noise, as plain values."""
-        places, estimated = self._places(window[0], self._parts.denoised), self._regions.estimated
-        noise = self._joined([self._parts.noise(stretch)[at] for stretch, at in places])
+        noise, estimated = self._for_planes(window, StillParts.noise), self._regions.estimated
         planes, *box = within(window, estimated)
         return noise * at_pixels(self._frame_weights[planes], shape_of(estimated), self._ops)[:, *box]
 
     def _part_on(self, window: Window) -> Part:
-        """With one plane for all, if they share it."""
-        box = within(window, self._parts.window)[1:]
-        parts = [
-            (self._parts.part(stretch), at) for stretch, at in self._places(window[0], self._parts.window)
-        ]
-        return Part(
-            *(
-                self._joined([part[field][at, *box] for part, at in parts])
-                for field in range(len(Part._fields))
-            )
-        )
+        def cut(parts: StillParts, stretch: int) -> Floats:
+            return parts.part(stretch)[:, :, *within(window, parts.window)[1:]]
 
-    def _stillness(self, window: Window) -> Floats:
-        places = self._places(window[0], self._parts.window)
-        return self._on_cells_of(window, [self._parts.stillness(stretch) for stretch, _ in places])
+        return Part(*self._for_planes(window, cut))
+
+    def _for_planes(self, window: Window, values: Callable[[StillParts, int], Floats]) -> Floats:
+        """Arrays of (..., 1, Y, X), joined for the window's planes. If those share theirs, it stays one."""
+        places, found = list(map(self._place_of, range(window[0].start, window[0].stop))), {}
+        for place in dict.fromkeys(places):
+            found[place] = values(*place)
+            if not self._along_time:  # a volume's worth would not fit
+                place.parts.release()
+        if len(found) == 1:
+            return found[places[0]]
+        return self._ops.xp.concatenate([found[place] for place in places], -3)
 
     def _fading(self, window: Window) -> Floats:
         """It fades towards a stretch that has none. A jump would mislead the method on both sides."""
-        parts, shares = self._parts, []
+        xp, shares = self._ops.xp, []
         for frame in range(window[0].start, window[0].stop):
-            stretch = self._stretch_at(frame)
-            own, frames = parts.stillness(stretch), parts.spans.runs.frames_of(range(stretch, stretch + 1))
-            share = self._ops.xp.ones(own.shape, np.float32)
+            place = self._place_of(frame)
+            own, frames = (
+                _stillness(window, *place),
+                self._spans.runs.frames_of(range(place.stretch, place.stretch + 1)),
+            )
+            shares.append(xp.ones(own.shape, np.float32))
             for beyond in (frames.start - 1, frames.stop):
-                if abs(frame - beyond) < _FADING and frame in frames:
-                    drop = (own - parts.stillness(self._stretch_at(beyond))).clip(0, None)
-                    share *= 1 - drop * (1 - abs(frame - beyond) / _FADING)
-            shares.append(share)
-        return self._on_cells_of(window, shares)
+                if frame in frames and (nearness := 1 - abs(frame - beyond) / _FADING) > 0:
+                    shares[-1] *= 1 - nearness * (own - _stillness(window, *self._place_of(beyond))).clip(
+                        0, None
+                    )
+        return xp.concatenate(shares)
 
-    def _on_cells_of(self, window: Window, cells: list[Floats]) -> Floats:
-        return self._joined(cells)[:, *within(_cells_of(window), _cells_of(self._parts.window))[1:]]
 
-    def _stretch_at(self, frame: int) -> int:
-        """Frames beyond the run are only neighbours, and go with its nearest stretch."""
-        spans = self._parts.spans
-        return min(max(spans.runs.stretch_at(frame), spans.run[0]), spans.run[-1])
-
-    def _places(self, planes: slice, held: Window) -> list[tuple[int, slice]]:
-        """The stretches that the planes belong to, each with a slice of its arrays on `held`."""
-        if self._time is not None:
-            return [(self._stretch_at(self._time), within((planes,), held[:1])[0])]
-        stretches = list(map(self._stretch_at, range(planes.start, planes.stop)))
-        return [
-            (stretch, slice(None)) for stretch in (stretches if len(set(stretches)) > 1 else stretches[:1])
-        ]
-
-    def _joined(self, arrays: list[Floats]) -> Floats:
-        return arrays[0] if len(arrays) == 1 else self._ops.xp.concatenate(arrays)
+def _stillness(window: Window, parts: StillParts, stretch: int) -> Floats:
+    return parts.stillness(stretch)[:, *within(_cells_of(window), _cells_of(parts.window))[1:]]
 
 
 def _cells_of(window: Window) -> Window:
@@ -129,18 +136,24 @@ class Stills:
 
     def __init__(self, job: Job, spans: Spans) -> None:
         self._job, self._spans = job, spans
-        self._of_volumes: dict[object, StillParts] = {}
+        self._of_volumes: dict[object, dict[int, StillParts]] = {}
 
     def of(self, index: tuple[int, ...], plan: BandPlan, band: int, regions: Regions) -> Still:
         """`index` says, along the image's own axes, which plane or which time the block is of."""
         job, spans = self._job, self._spans
-        if job.layout.planes_are("T"):
-            depth = index[job.axes.index("Z")] if "Z" in job.axes else 0
-            windows = (
-                (slice(depth, depth + 1), *region[1:]) for region in (regions.mapped, regions.denoised)
+        along_time, at = job.layout.planes_are("T"), dict(zip(job.axes, index, strict=True))
+        by_depth = {} if along_time else self._of_volumes.setdefault((band, shape_of(regions.mapped)), {})
+
+        def place_of(plane: int) -> _Place:
+            depth, frame = (at.get("Z", 0), plane) if along_time else (plane, at["T"])
+            if depth not in by_depth:
+                windows = (
+                    (slice(depth, depth + 1), *region[1:]) for region in (regions.mapped, regions.denoised)
+                )
+                by_depth[depth] = StillParts(job, plan, spans, band, *windows)
+            # Frames beyond the run are only neighbours, and go with its nearest stretch.
+            return _Place(
+                by_depth[depth], min(max(spans.runs.stretch_at(frame), spans.run[0]), spans.run[-1])
             )
-            return Still(job, StillParts(job, plan, spans, band, *windows), regions, None)
-        key = band, shape_of(regions.mapped)
-        if key not in self._of_volumes:
-            self._of_volumes[key] = StillParts(job, plan, spans, band, regions.mapped, regions.denoised)
-        return Still(job, self._of_volumes[key], regions, index[spans.runs.axis])
+
+        return Still(job, plan, regions, spans, place_of)

@@ -28,7 +28,7 @@ class Learned(Method):
         return {"name": self.preset}
 
     @property
-    def takes_changes(self) -> bool:
+    def is_general(self) -> bool:
         return True
 
     def reach(self, stacked: bool) -> Reach:

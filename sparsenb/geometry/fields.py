@@ -1,0 +1,55 @@
+"""Wide stacks are denoised in fixed square fields, each with a rim of its surroundings and no more.
+
+A stack's full halo, times the planes around, would leave a task little room for its own pixels. What lies
+beyond the rim changes the result by far less than the noise that is left, so no seam shows.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from sparsenb.geometry import tiling
+from sparsenb.geometry.tiling import Window
+
+FIELD, RIM = 512, 96
+_WIDEST_UNCUT = 768
+
+
+@dataclass(frozen=True)
+class Fields:
+    shape: tuple[int, ...]
+    is_cut: tuple[bool, ...]  # for each axis
+
+    @classmethod
+    def of(cls, shape: Sequence[int], axes: str) -> Self:
+        """`axes` names those that may be cut as Y and X."""
+        is_cut = (letter in "YX" and side > _WIDEST_UNCUT for letter, side in zip(axes, shape, strict=True))
+        return cls(tuple(shape), tuple(is_cut))
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return tuple(FIELD if cut else side for cut, side in zip(self.is_cut, self.shape, strict=True))
+
+    def split(self, window: Window) -> list[Window]:
+        """The window's part in each field."""
+
+        def parts(part: slice, side: int) -> list[slice]:
+            edges = [part.start, *range(part.start // side * side + side, part.stop, side), part.stop]
+            return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+        return list(itertools.product(*map(parts, window, self.sides)))
+
+    def around(self, core: Window, beyond: Sequence[int] | None = None) -> Window:
+        """The fields of `core` with their rim, and so many pixels `beyond` it on each axis."""
+        margins = [RIM + more for more in beyond or [0] * len(core)]
+        return tiling.grow(core, margins, self.sides, self.shape)
+
+    def extent(self, tile: Sequence[int]) -> tuple[int, ...]:
+        """The most that `around` gives for any of the tiles of this shape that cover the image."""
+
+        def along(side: int, field: int, most: int) -> int:
+            straddles = side % field and field % side
+            return min(tiling.round_up(side, field) + field * bool(straddles) + 2 * RIM, most)
+
+        return tuple(map(along, tile, self.sides, self.shape))
