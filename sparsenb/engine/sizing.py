@@ -48,11 +48,11 @@ class Storage(NamedTuple):
     written: Shape | None = None
 
 
-def usual_task_bytes(job: Job) -> int:
+def usual_task_bytes(job: Job, storage: Storage) -> int:
     """The most that a task gets by default: more if it would otherwise be mostly halo, as in a wide movie."""
     if not (job.runs or any(job.fields.is_cut)):
         return TASK_BYTES
-    return min(max(task_bytes(job, _useful_field(job)), TASK_BYTES), _MOST_TIMES_USUAL * TASK_BYTES)
+    return min(max(task_bytes(job, _useful_field(job), storage), TASK_BYTES), _MOST_TIMES_USUAL * TASK_BYTES)
 
 
 def window_shape(job: Job, core: Sequence[int]) -> Shape:

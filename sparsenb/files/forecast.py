@@ -33,7 +33,9 @@ def forecast(team: Sequence[Part], pool: Threads) -> Forecast:
     job, read = team[0].work, reader(team)
     plan = team[0].plan_from(read)
     storage = team[0].storage()
-    tile = sizing.tile_shape(job, pool.task_bytes(sizing.usual_task_bytes(job)), pool.threads, storage)
+    tile = sizing.tile_shape(
+        job, pool.task_bytes(sizing.usual_task_bytes(job, storage)), pool.threads, storage
+    )
     task_bytes = sizing.task_bytes(job, tile, storage)
     count = tile_count(job.shape, tile)
 

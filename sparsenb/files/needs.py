@@ -83,5 +83,8 @@ def choose_tiles(conversion: Conversion, pool: Pool) -> list[Shape]:
     pool.holding(max(least.unpacking, least.tile), least.between_tasks)
     pool = pool.holding(least.tile)
     threads = -(-pool.threads // sum(bool(part.job) for part in leaders.values()))
-    usual = max((sizing.usual_task_bytes(part.work) for part in leaders.values() if part.job), default=0)
+    usual = max(
+        (sizing.usual_task_bytes(part.work, part.storage()) for part in leaders.values() if part.job),
+        default=0,
+    )
     return tiles_for(pool.task_bytes(usual) - _uploading_bytes(conversion), threads)

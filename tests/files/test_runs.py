@@ -258,7 +258,7 @@ def test_a_write_that_fails_at_the_very_end_is_noticed(small_tiles, output):
 
 def test_wide_strips_are_decoded_once(small_tiles, monkeypatch, capsys):
     monkeypatch.setattr("sparsenb.files.part.SMALL_BYTES", 0)
-    tifffile.imwrite("in.tif", stored := noisy(40, 2400), compression="zlib", rowsperstrip=40)
+    tifffile.imwrite("in.tif", stored := noisy(40, 4000), compression="zlib", rowsperstrip=40)
     assert run("denoise", "in.tif", "out.tif") == 0
     assert "unpacking" in capsys.readouterr().err
     np.testing.assert_array_equal(tifffile.imread("out.tif"), sparsenb.denoise(stored))
