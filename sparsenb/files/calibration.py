@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sparsenb.api import run_for
 from sparsenb.engine.job import Job
 from sparsenb.engine.missing import equal_to
 from sparsenb.engine.plan import ReadWindow
@@ -119,6 +118,8 @@ class _Recording(NamedTuple):
     @classmethod
     def of(cls, frames: AnyArray, name: str, axes: str | None, series: int | str | None) -> Self:
         if not isinstance(frames, str | os.PathLike):
+            from sparsenb.api import run_for  # with xarray, which is slow to import
+
             job, array, _ = run_for(frames, Settings.of(axes=axes), None)
             return cls(name, job, array.__getitem__)
         source, inputs, chosen = open_inputs(frames, Request.of(axes=axes, series=series))

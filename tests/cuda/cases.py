@@ -47,7 +47,15 @@ STEPS_AROUND_A_METHOD = {
     "bands": (scene(2, 4, 8), {"sigma": 2, "axes": "SYX"}),
 }
 
+_CAMERA = NoiseModel.camera(
+    gain=scene(40, 64) / 100,
+    offset=_changed(scene(40, 64) / 9, (9, 9), np.nan),
+    read_noise=(scene(40, 64) / 20) ** 2,
+)
+
 TOO_LARGE_TO_SIMULATE = {
+    "calibrated camera": (_changed(scene(40, 64), (3, 4), np.nan), {"noise": _CAMERA}),
+    "fixed pattern": (scene(8, 64, 64) + scene(9, 64, 64)[-1] / 2, {"axes": "IYX"}),
     "blind": (scene(90, 100).astype(np.uint16), {}),
     "fill": (_changed(scene(90, 100), np.s_[:40, :50], 7), {"sigma": 2}),
     "enlarged": (scene(30, 40).repeat(2, 0).repeat(2, 1), _noise(replication=(2, 2, 0, 0))),
