@@ -51,7 +51,7 @@ def rows(path, side, depth):
 def main():
     trial = command_line(__doc__).parse_args().trial
     side, depth = (2048, 2) if trial else (32_768, 256)
-    header = ["File", "Method", "Reading and denoising, s", "Mouse release to drawn, s"]
+    header = ["File", "Method", "Reading, denoising and colouring, s", "Mouse release to drawn, s"]
     with tempfile.TemporaryDirectory() as folder:
         Page("viewer", write=not trial).table("panning", header, rows(Path(folder, "noisy.tif"), side, depth))
 

@@ -30,6 +30,7 @@ from sparsenb.support.array_types import AnyArray
 
 Values = NDArray[np.floating]
 
+_ENOUGH_PIXELS = 2**16
 _MOST_MEANS = 5
 _LITTLE = 1 / 3  # of the finest detail's size, and so a ninth of its power
 
@@ -47,7 +48,8 @@ class Comparison(NamedTuple):
 
     def has_little_removed(self) -> bool:
         """Whether a (Y, X) result keeps nearly all of the differences between neighbouring pixels."""
-        noisy, denoised = self.blanked()
+        rows = slice(None, None, self.noisy.size // _ENOUGH_PIXELS | 1)
+        noisy, denoised = Comparison(self.noisy[rows], self.denoised[rows], self.marks[rows]).blanked()
         steps, removed = abs(np.diff(noisy)) / 2**0.5, abs(noisy - denoised)
         if np.isnan(steps).all():
             return False

@@ -12,7 +12,7 @@ from sparsenb.files.preview import Preview, Values
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.pixels import Pixels
-from sparsenb.support.array_types import Integers
+from sparsenb.support.array_types import Array, Integers
 from sparsenb.viewer.recent import Recent
 from sparsenb.viewer.thinning import thinned
 
@@ -71,7 +71,7 @@ class Overview:
             common = tuple(
                 slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(own, cells, strict=True)
             )
-            arrays: Iterable[tuple[np.ndarray, np.ndarray]] = zip(whole, part, strict=True)
+            arrays: Iterable[tuple[Array, Array]] = zip(whole, part, strict=True)
             for target, source in arrays:
                 target[..., *tiling.within(common, cells)] = source[..., *tiling.within(common, own)]
             yield Progress(window, whole, done / len(tiles), level is None)
