@@ -22,7 +22,7 @@ from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout
 from sparsenb.geometry.runs import Runs
-from tests.scenes import cells, decibels_worse, noisy, rng
+from tests.scenes import cells, decibels_worse, noisy, rng, spot_grid
 
 FAST = {"method": "fast"}
 
@@ -113,6 +113,14 @@ def test_noise_that_is_repeated_is_not_taken_for_the_still_part():
     clean = textured()
     movie = np.array([noisy(clean, 0.2)] * 24)
     assert decibels_worse(*(denoise(movie, axes=axes, sigma=0.2) for axes in ("TYX", "ZYX")), clean) < 0.1
+
+
+def test_bright_beads_do_not_make_their_surroundings_pass_for_loud():
+    spots, distance = spot_grid(1, 96)
+    clean = np.array([5 + 1e4 * spots] * 100)
+    movie = rng().poisson(clean)
+    results = (denoise(movie, axes=axes)[:, distance > 5] for axes in ("TYX", "ZYX"))
+    assert decibels_worse(*results, clean[:, distance > 5]) < 0.5
 
 
 @pytest.mark.parametrize(("frames", "planes"), [(20, 3), (6, 10)])
@@ -228,9 +236,9 @@ def test_a_file_s_tiles_share_their_run_s_means(tmp_path, monkeypatch):
     monkeypatch.setattr("sparsenb.engine.sizing.tile_shape", lambda *_, **__: (16, 32, 48))
     calls, made = [], means.stretch_means
     monkeypatch.setattr(means, "stretch_means", lambda *given: calls.append(given) or made(*given))
-    denoise_file(tmp_path / "in.tif", tmp_path / "out.npy", **FAST)
+    denoise_file(tmp_path / "in.tif", tmp_path / "out.tif", **FAST)
     assert len(calls) == 1
-    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), denoise(movie, axes="TYX", **FAST))
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif"), denoise(movie, axes="TYX", **FAST))
 
 
 @given(st.integers(16, 100_000), st.integers(1, 300), st.integers(1, 5000), st.data())

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
-from sparsenb import ChannelNoise, NoiseModel
+from sparsenb import ChannelNoise, NoiseModel, denoise
 from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
 from sparsenb.engine.settings import Settings
@@ -39,19 +39,38 @@ def per_cell(values):
     return sums / counts
 
 
-@given(SHAPES, STEPS)
-def test_pixels_lie_on_the_tangent_at_their_pilot(shape, step):
+@given(SHAPES, STEPS, st.booleans())
+def test_pixels_lie_on_the_tangent_at_their_pilot(shape, step, is_known):
     pixels = rng().poisson(3 + 900 * (rng(1).random(shape) < 0.02)) + rng(2).normal(0, 2, shape)
     noise = ChannelNoise((0, 1000), (4, 1004), least_variance=4, replication=(*step, 0, 0))
     stabiliser = stabiliser_for(noise, 3.0, 1.0, False)
-    stable, sigma = stabiliser.stabilise(pixels, None, ops)
+    expected = is_known * rng(3).uniform(0, 6, (1, *shape[1:]))
+    known = stabiliser.plain(expected, np) if is_known else None
+    stable, sigma = stabiliser.stable_from(stabiliser.plain(pixels, np), ops, known)
 
-    pilot = filtered(pixels, np.array([1, 2, 3, 4, 3, 2, 1]) / 16, step)
-    for sharper, limit in ((filtered(pixels, np.array([1, 2, 1]) / 4, step), 0.7), (pixels, 3)):
-        pilot += (abs(sharper - pilot) / noise.sigma_at(pilot) / limit - 1).clip(0, 1) * (sharper - pilot)
-    on_curve = 2 * noise.sigma_at(pilot) - 4 + np.minimum(pilot, 0) / 2
-    assert_allclose(sigma * stabiliser.unit, noise.sigma_at(pilot), rtol=0.01)
-    assert_allclose(stable, on_curve + (pixels - pilot) / noise.sigma_at(pilot), atol=0.03)
+    def blurred(taps):
+        return expected + filtered(pixels - expected, np.array(taps) / sum(taps), step)
+
+    def drawn(pilot, sharper, limit):
+        return pilot + (abs(sharper - pilot) / noise.sigma_at(pilot) / limit - 1).clip(0, 1) * (
+            sharper - pilot
+        )
+
+    def on_curve(values):
+        return 2 * noise.sigma_at(values) - 4 + np.minimum(values, 0) / 2
+
+    around = drawn(blurred([1, 2, 3, 4, 3, 2, 1]), blurred([1, 2, 1]), 0.7)
+    pilot = drawn(around, pixels, 3)
+    on_tangent = on_curve(pilot) + (pixels - pilot) / noise.sigma_at(pilot)
+    assert_allclose(stable, on_tangent, atol=0.03)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        chord = np.where(pilot == around, np.inf, (pixels - around) / (on_tangent - on_curve(around)))
+    assert_allclose(sigma * stabiliser.unit, np.minimum(noise.sigma_at(pilot), chord), rtol=0.01)
+
+
+def test_a_lone_bright_count_leaves_no_pit():
+    counts = rng().poisson(0.5, (512, 512))
+    assert denoise(counts, noise=NoiseModel.camera(gain=1)).min() > 0.1
 
 
 @given(SHAPES, STEPS)

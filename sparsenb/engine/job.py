@@ -225,8 +225,11 @@ class Job:
             margin + halo + (step - 1) * (grid % step > 0)
             for margin, halo, step in zip(margins, *reach, strict=True)
         ]
-        around = max(tiling.round_up(max(inner[1:]), CELL) + LOCAL_REACH, replicated.HALO + _WIDEST_PILOT)
-        in_plane = (spacing + around + self.fit_reach + _HOLE_REACH + side for side in corrections)
+        around = max(
+            tiling.round_up(max(inner[1:]), CELL) + max(LOCAL_REACH, self.fit_reach),
+            replicated.HALO + _WIDEST_PILOT,
+        )
+        in_plane = (spacing + around + _HOLE_REACH + side for side in corrections)
         planes = margins[0] + reach.halo[0] + reach.alignment[0] - 1
         halo = self.layout.from_canonical((planes, *in_plane), 0)
         if self.runs:  # a volume's still part is a stack, even if its frames are denoised along T
@@ -261,7 +264,7 @@ class Job:
     ) -> Regions:
         """The windows around a (planes, Y, X) core within one field, for bands that are denoised together."""
         shape, spacing = self.layout.canonical_shape[-3:], self.flux_spacing
-        mapping = max(map(_mapping_reach, noises)) + self.fit_reach
+        mapping = max(*map(_mapping_reach, noises), self.fit_reach)
         denoised = tiling.grow(core, (0, spacing, spacing), (1, spacing, spacing), shape)
         estimated = tiling.grow(denoised, self.margins(len(noises)), (1, 1, 1), shape)
         field = self.fields.around(self.layout.from_canonical(core, slice(0, 1)))

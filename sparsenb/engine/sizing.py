@@ -75,7 +75,7 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     sides = zip(estimated, job.reach.halo, shape, strict=True)
     block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
     held = job.method.working_bytes(block, estimated, job.layout.stacked, job.device)
-    margin = 2 * (LOCAL_REACH + job.fit_reach)
+    margin = 2 * max(LOCAL_REACH, job.fit_reach)
     prepared = [min(side + margin, most) for side, most in zip(block[1:], shape[1:], strict=True)]
     held += 16 * math.prod(prepared)  # one plane at a time
     held += 4 * bands * math.prod(denoised)  # each pixel's sigma

@@ -80,7 +80,7 @@ class BandSteps:
             if level is not None:
                 scale = level if scale is None else xp.multiply(scale, level, out=scale)
         if self._still is not None:
-            self._still.note(unevened, level, mapped)
+            stable = self._still.taken_from(stable, unevened, level, mapped)
         if scale is not None:
             if self._scale is None:
                 self._scale = xp.ones(self._corrected.shape, np.float32)

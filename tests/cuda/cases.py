@@ -74,6 +74,11 @@ TOO_LARGE_TO_SIMULATE = {
         _noise(replication=(2, 2, 0, 0)),
     ),
     "noise floor": (scene(40, 50) - 20, _noise(signal=(), variance=(), looks=4, floor=10)),
+    "movie": (
+        _changed(scene(40, 24, 30), np.s_[3:30, :5], np.nan),
+        _noise(signal=(0, 20), variance=(1, 4)) | {"axes": "TYX"},
+    ),
+    "volumes": (scene(4, 8, 20, 30), {"sigma": 2, "axes": "TZYX"}),
     "radar dates": (scene(6, 24, 30), _noise(signal=(), variance=(), looks=4) | {"axes": "TYX"}),
     "motion and a cut": (moving(5, 50, 60), {"sigma": 2, "axes": "ZYX"}),
     "colour stack": (scene(4, 20, 30, 3), {"sigma": 2, "axes": "ZYXS"}),

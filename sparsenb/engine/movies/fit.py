@@ -15,7 +15,8 @@ from sparsenb.kernels.cells import CELL
 from sparsenb.methods.learned.weights import at_half_size
 from sparsenb.support.array_types import ArrayModule, Doubles, Floats
 
-# Cells: 6 for a span's background, which is more than choosing it takes, and 4 for judging each frame.
+# Cells: 6 for a span's background, which is more than choosing it takes, and 4 for judging each frame
+# or checking its noise.
 FIT_REACH = 10 * CELL
 
 _UNSEEN = 0.5  # the root of detail too faint for one stretch to show

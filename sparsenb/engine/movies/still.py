@@ -49,30 +49,32 @@ class Still:
         self._changes = self._ops.empty(*shape) if self._along_time else None
 
     def stabilise(self, slab: Slab) -> tuple[Floats, Floats | None]:
-        """As `Stabiliser.stabilise`, but without the still part's detail.
+        """As `Stabiliser.stabilise`, with the still part to tell each pixel's signal."""
+        plain = self._stabiliser.patched(slab.pixels, slab.missing, self._ops)
+        return self._stabiliser.stable_from(plain, self._ops, self._part_on(slab.window).plain)
 
-        Its background stays, since the steps that follow judge a place by its brightness.
+    def taken_from(self, evened: Floats, stable: Floats, level: Floats | None, window: Window) -> Floats:
+        """`evened`, which is `stable` with its detail divided by `level`, less the still part's detail.
+
+        Its background stays. Otherwise a place with no still part would stand out by all its brightness.
         """
-        ops, stabiliser, part = self._ops, self._stabiliser, self._part_on(slab.window)
-        plain = stabiliser.patched(slab.pixels, slab.missing, ops)
-        stable, scale = stabiliser.stable_from(plain, ops, part.plain)
-        changes, variance = stable - part.detail, self._detail_variance
-        before, after = (fit.detail_energy(ops.halve(each), variance, ops) for each in (stable, changes))
+        ops, part, estimated = self._ops, self._part_on(window), self._regions.estimated
+        self._release(window)
+        taken, changes = part.detail, stable - part.detail
+        before, after = (
+            fit.detail_energy(ops.halve(each), self._detail_variance, ops) for each in (stable, changes)
+        )
         weights = fit.frame_weight(before, after, ops.xp)
         if self._along_time:
-            weights *= self._fading(slab.window)
-        keep_shared(weights, _cells_of(slab.window), self._frame_weights, _cells_of(self._regions.estimated))
+            weights *= self._fading(window)
+        keep_shared(weights, _cells_of(window), self._frame_weights, _cells_of(estimated))
         if not (weights == 1).all():
-            changes = stable - at_pixels(weights, stable.shape, ops) * part.detail
-        return changes, scale
-
-    def note(self, stable: Floats, level: Floats | None, window: Window) -> None:
-        """Keep frames for `correct`. `level` is their noise, if it is not 1."""
+            taken = at_pixels(weights, stable.shape, ops) * part.detail
+            changes = stable - taken
         if self._changes is not None:
-            changes = stable - self._part_on(window).background
-            keep_shared(
-                changes if level is None else changes / level, window, self._changes, self._regions.estimated
-            )
+            bare = changes - part.background
+            keep_shared(bare if level is None else bare / level, window, self._changes, estimated)
+        return changes if level is None else evened - taken / level
 
     def correct(self, noise: Floats) -> None:
         """Change the method's noise on `regions.estimated` in place, so that traces over time are true."""
@@ -85,6 +87,7 @@ class Still:
     def noise(self, window: Window) -> Floats:
         """What to remove from planes of `regions.denoised` beside the method's noise, as plain values."""
         noise, estimated = self._for_planes(window, StillParts.noise), self._regions.estimated
+        self._release(window)
         planes, *box = within(window, estimated)
         return noise * at_pixels(self._frame_weights[planes], shape_of(estimated), self._ops)[:, *box]
 
@@ -96,14 +99,16 @@ class Still:
 
     def _for_planes(self, window: Window, values: Callable[[StillParts, int], Floats]) -> Floats:
         """Arrays of (..., 1, Y, X), joined for the window's planes. If those share theirs, it stays one."""
-        places, found = list(map(self._place_of, range(window[0].start, window[0].stop))), {}
-        for place in dict.fromkeys(places):
-            found[place] = values(*place)
-            if not self._along_time:  # a volume's worth would not fit
-                place.parts.release()
+        places = list(map(self._place_of, range(window[0].start, window[0].stop)))
+        found = {place: values(*place) for place in dict.fromkeys(places)}
         if len(found) == 1:
             return found[places[0]]
         return self._ops.xp.concatenate([found[place] for place in places], -3)
+
+    def _release(self, window: Window) -> None:
+        """The parts of a whole volume would not fit."""
+        for plane in () if self._along_time else range(window[0].start, window[0].stop):
+            self._place_of(plane).parts.release()
 
     def _fading(self, window: Window) -> Floats:
         """It fades towards a stretch that has none. A jump would mislead the method on both sides."""

@@ -17,6 +17,7 @@ from sparsenb.kernels.formulas.variance_map import (
     drawn_to,
     evened,
     on_tangent,
+    outlier_slope,
     second_difference,
 )
 from sparsenb.kernels.jit import formula, helper, kernel
@@ -130,10 +131,12 @@ def _linearise_row(
         if abs(near[x] - pilot) * slope > NEAR_LIMIT:
             pilot = drawn_to(near[x], pilot, slope, NEAR_LIMIT)
             value, slope = look_up_both(curve, slopes, pilot)
-        if abs(pixel - pilot) * slope > PIXEL_LIMIT:
-            pilot = drawn_to(pixel, pilot, slope, PIXEL_LIMIT)
-            value, slope = look_up_both(curve, slopes, pilot)
         stable[x], sigma[x] = on_tangent(pixel, pilot, value, slope), slope
+        if abs(pixel - pilot) * slope > PIXEL_LIMIT:
+            drawn = drawn_to(pixel, pilot, slope, PIXEL_LIMIT)
+            drawn_value, slope = look_up_both(curve, slopes, drawn)
+            stable[x] = on_tangent(pixel, drawn, drawn_value, slope)
+            sigma[x] = outlier_slope(pixel - pilot, stable[x] - value, slope)
     for x in range(width):
         sigma[x] = _ONE / sigma[x]
 

@@ -46,6 +46,15 @@ def on_tangent(pixel: Number, pilot: Number, value: Number, slope: Number) -> Nu
 
 
 @formula
+def outlier_slope(rise: Number, stable_rise: Number, slope: Number) -> Number:
+    """1/σ for undoing the noise of a pixel that drew the pilot, and rises so far above its surroundings.
+
+    The tangent at a lone bright count is so flat that removing it would dig a pit. The chord leads back.
+    """
+    return max(slope, stable_rise / rise)
+
+
+@formula
 def second_difference(before: Number, here: Number, after: Number) -> Number:
     return (before - here) + (after - here)
 
