@@ -189,14 +189,15 @@ def test_it_can_be_turned_off_and_needs_eight_frames():
     assert not found(movie, patterns=["lines"]) and not found(movie, strength=0)
 
 
-def test_missing_and_saturated_pixels_keep_their_values():
+def test_missing_and_saturated_pixels_are_not_corrected():
     movie = faulty_movie()
     movie[:, :20, :30], movie[3], movie[:, -24:] = np.nan, np.nan, 200
     hidden = np.broadcast_to(rng().random(PLANE) < 0.002, movie.shape)
     result = denoise(movie, axes="TYX", mask=hidden, method="fast", guess_fill=False)
     kept = hidden | np.isnan(movie)
     assert np.array_equal(result[kept], movie[kept], equal_nan=True) and np.isfinite(result[~kept]).all()
-    assert abs(np.delete(result, 3, 0)[:, -12:] - 200).max() < 0.01
+    taken = pattern_tile(plan(movie, guess_fill=False), movie.__getitem__, whole(movie.shape))
+    assert taken[:, :-24].any() and not taken[:, -24:].any()
     assert np.nanmax(np.where(kept, 0, result)[:, :-32]) < 112
 
 
