@@ -15,7 +15,7 @@ from sparsenb.patterns.lines import tiles
 from sparsenb.support.array_types import Doubles, Mask
 
 _ALONG = {"row": 2, "column": 1}  # the axis of (planes, Y, X) along which each runs
-_SURE = 6  # standard errors
+_SURE = 9  # standard errors. Fewer would do for noise, but not for a small piece of a colonnade
 _BANDS, _LOWEST = 3, 1 / 8  # of frequencies, and where they start in cycles per pixel. Below, the scene rules
 _UNEVEN = 4  # the most that two ways to measure the variance may differ, as a ratio
 _AGREEING = 1.4  # and the ratio within which they differ by chance
@@ -149,7 +149,8 @@ class _Evidence:
     def _spectrum(self) -> Doubles:
         """The mean over the tiles, among which one with a road counts no more than another."""
         power = self._spectra[0]
-        return (power / (np.median(power, 1, keepdims=True) + 1e-100)).mean(0)
+        usual = np.median(power, 1, keepdims=True).clip(np.median(power) + 1e-100)
+        return (power / usual).mean(0)
 
     @cached_property
     def _is_fringe(self) -> Mask:

@@ -28,7 +28,7 @@ def strip_means(sample: Sample, along: int, strips: int = _STRIPS, most: int | N
     """As (strips, tiles, columns), for the lines that run `along` an axis of the sample. NaN in holes."""
     count, length, breadth = sample.pixels.swapaxes(1, along).shape
     down, across = max(length // _SIDE, 1), max(breadth // _SIDE, 1)
-    depth, width = length // down // strips, min(breadth, _SIDE) // _SEGMENT * _SEGMENT
+    depth, width = length // down // strips, breadth // across // _SEGMENT * _SEGMENT
     total = count * down * across
     chosen = min(most or total, total)
     window, row, column = np.unravel_index(_spread(chosen, total), (count, down, across))
