@@ -44,7 +44,9 @@ def plane_rows(cleans):
         "Both", cleans, lambda clean, level, seed: columns(clean, level, seed) + rows(clean, level, seed + 99)
     )
     yield loss_row(
-        "Gains of columns", cleans, lambda clean, *rest: columns(clean, *rest) * clean / clean.mean()
+        "Gains of columns, 3% and 10%",
+        cleans,
+        lambda clean, *rest: columns(clean, *rest) * clean / (10 * SIGMA),
     )
 
 
@@ -65,7 +67,7 @@ def _rows_of_frames(count, movie, level, seed):
 
 
 def found_rows(most):
-    sets = {name: [read(path) for path in sorted((DATA / name).glob("*.png"))[:most]] for name in PICTURES}
+    sets = {name: [read(path) for path in sorted((DATA / name).iterdir())[:most]] for name in PICTURES}
     photographs = sets["set12"] + sets["bsd68"]
     sets["set12 and bsd68, σ 15"] = [add_noise(clean, SIGMA, seed) for seed, clean in enumerate(photographs)]
     for name in ("stacks", "satellite", "sar"):
