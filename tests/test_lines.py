@@ -125,7 +125,7 @@ def _facades():
 
 ALONG_AN_AXIS = {
     "road": 5.0 * (abs(X - 140) < 2),
-    "path": 8.0 * (X == 77),
+    "path": 15.0 * (X == 77),
     "edge": 5.0 * (X > 99),
     "faint fringes": np.sin(2 * np.pi * X / 4 + 0.4),
     "fringes": 3 * np.sin(2 * np.pi * X / 6.3),
@@ -151,6 +151,18 @@ def test_the_scene_stays_among_offsets(structure):
     assert list(found_in(image)) == ["column_offsets"]
     centred = shape - shape.mean()
     assert ((denoise(image) - CLEAN) * centred).sum() / (centred**2).sum() > 0.88
+
+
+@pytest.mark.parametrize("height", [10, 30, 100])
+def test_a_road_of_any_height_is_not_taken_for_fringes(height):
+    image = noisy(COLUMNS + SIGMA * height * (X % 75 == 40), SIGMA)[None]
+    removal = LineRemoval((Lines("column_offsets", SIGMA),), 0, None)
+    taken = image - removal.corrected(Slab(image, None, tiling.whole(image.shape), ops))
+    assert abs(taken[0, :, 40::75].mean(0)).max() < 2 * SIGMA
+
+
+def test_the_rounding_of_a_drawn_ramp_is_not_taken_for_offsets():
+    assert not found_in((Y**1.3 / 3).astype(np.uint16), guess_fill=False)
 
 
 def test_they_can_be_turned_off_and_cost_other_images_nothing():

@@ -1,7 +1,7 @@
 """Whether a sample shows offsets beyond doubt, and how large they are.
 
-The halves of a tile also share whatever the scene has along its columns. But only offsets are in every tile,
-in every column and at every frequency.
+The halves of a tile share its offsets, and whatever the scene has along its columns. But only offsets are in
+every tile, in every column and at every frequency.
 """
 
 from collections.abc import Mapping
@@ -21,6 +21,7 @@ _UNEVEN = 4  # the most that two ways to measure the variance may differ, as a r
 _AGREEING = 1.4  # and the ratio within which they differ by chance
 _MOST_BARE = 0.2  # the share of the tiles that may plainly lack the offsets
 _FAINTEST = 0.8  # of the variance that noise leaves in a tile's mean: offsets of 0.09 of the noise's sigma
+_EDGE, _FEW_EDGES = 5, 0.07  # standard deviations of the steps between columns; a share of them
 _MORE_EVEN = 0.7  # how much less the tiles must scatter as gains than as offsets
 _ROUNDS = 8
 
@@ -40,13 +41,14 @@ class Lines(NamedTuple):
 
 
 class _Law(NamedTuple):
-    """How squared Gaussian values scatter about their mean."""
+    """How squared Gaussian values scatter about their mean of 1."""
 
-    cut: float  # times the mean, beyond which one is an outlier
+    median: float
+    cut: float  # beyond which one is an outlier
     kept: float  # the mean of the others
 
 
-_REAL, _COMPLEX = _Law(9, 0.973), _Law(6, 0.985)
+_REAL, _COMPLEX = _Law(0.455, 9, 0.973), _Law(0.693, 6, 0.985)
 
 
 def lines_in(sample: Sample, stated: Mapping[str, float]) -> tuple[Lines, ...]:
@@ -65,7 +67,7 @@ def _measured(sample: Sample, kind: str, unit: float) -> Lines:
     """Gains are offsets of the logarithm. Whichever is more even from tile to tile counts."""
     offsets, gains = Lines(f"{kind}_offsets", 0), Lines(f"{kind}_gains", 0)
     plain, logs = (_Evidence(sample, lines, unit) for lines in (offsets, gains))
-    if not plain.count:
+    if not plain.count or tiles.is_drawn(sample, offsets.along):
         return offsets
     if logs.count > 0.9 * plain.count and logs.scatter() < _MORE_EVEN * plain.scatter():
         return gains._replace(sigma=logs.variance() ** 0.5, fringes=logs.fringes())
@@ -79,18 +81,16 @@ class _Evidence:
         means = tiles.strip_means(sample, lines.along)
         means = np.log(np.where(means > 0, means, np.nan)) if lines.are_gains else means / unit
         upper, lower = tiles.steps_in_halves(means)
-        known = np.isfinite(upper + lower)
-        usable = known.mean(1) > 0.5
-        self._known = known[usable]
-        self._shared, self._differing = (
-            np.where(known, upper + sign * lower, 0)[usable] / 2 for sign in (1, -1)
-        )
+        usable = np.isfinite(upper + lower).mean(1) > 0.5
+        shared, differing = ((upper + sign * lower)[usable] / 2 for sign in (1, -1))
+        self._known = np.isfinite(shared) & ~_lone_edges(shared)
+        self._shared, self._differing = (np.where(self._known, steps, 0) for steps in (shared, differing))
         self._places, self.count = tiles.places_across(sample, lines.along), int(self._known.sum())
 
     def scatter(self) -> float:
         """How far the tiles differ in the variance that they show, with a margin for chance."""
         power, noise = (np.median(values, 1) for values in self._spectra)
-        shown = np.maximum(power / np.log(2) - noise, 0)
+        shown = np.maximum(power / _COMPLEX.median - noise, 0)
         usual = np.median(shown) + 1e-100
         return float(abs(np.log((shown + noise + 1e-100) / (usual + noise))).mean()) + 1 / self._places
 
@@ -100,7 +100,7 @@ class _Evidence:
         power = np.where(self._is_fringe, np.inf, power)
         variance = _level(power, noise, _COMPLEX)
         by_chance = 2 * np.median(noise) / power.size**0.5
-        if variance < max(_SURE * by_chance, _FAINTEST * np.quantile(noise, 0.25)):
+        if variance <= max(_SURE * by_chance, _FAINTEST * np.quantile(noise, 0.25)):
             return 0.0
         bands = zip(*(np.array_split(values, _BANDS, 1) for values in (power, noise)), strict=True)
         shared, differing = (np.square(steps) / 2 for steps in (self._shared, self._differing))
@@ -109,14 +109,14 @@ class _Evidence:
             differing.sum(1, keepdims=True) / self._known.sum(1, keepdims=True),
             _REAL,
         )
-        in_bands = [_level(*band, _COMPLEX) for band in bands]
-        is_bare = np.median(power / (noise + variance), 1) < np.log(2) / _UNEVEN
+        in_bands = [_level(its_power, its_noise, _COMPLEX) for its_power, its_noise in bands]
+        is_bare = np.median(power / (noise + variance), 1) < _COMPLEX.median / _UNEVEN
         if _UNEVEN * min(in_space, *in_bands) < variance or is_bare.mean() > _MOST_BARE:
             return 0.0
-        # Fringes raise the one in space, and heavy tails lower it. If it agrees, it halves the error.
-        if variance / _AGREEING < in_space < _AGREEING * variance:
+        if in_space < _AGREEING * variance:  # unless fringes have raised it, it halves the error
             variance = (variance + in_space) / 2
-        return max(variance, in_bands[0] / _AGREEING)  # neighbours' offsets may correlate a little
+        # Neighbours' offsets may correlate a little. But a grid's many lines raise the spectrum too.
+        return min(max(variance, in_bands[0] / _AGREEING), _AGREEING * in_space)
 
     def fringes(self) -> tuple[float, ...]:
         """The middle of each run of frequencies that stand out."""
@@ -128,7 +128,7 @@ class _Evidence:
 
     @cached_property
     def _frequencies(self) -> Doubles:
-        frequencies = np.fft.rfftfreq(self._known.shape[1])
+        frequencies = np.arange(self._known.shape[1] // 2 + 1) / self._known.shape[1]
         return frequencies[frequencies >= _LOWEST]
 
     @cached_property
@@ -155,7 +155,15 @@ class _Evidence:
     @cached_property
     def _is_fringe(self) -> Mask:
         by_chance = 1 + 3.7 / self._places**0.5 + 4.5 / self._places  # once in 10,000, for exponentials
-        return self._spectrum * np.log(2) > by_chance
+        return self._spectrum * _COMPLEX.median > by_chance
+
+
+def _lone_edges(steps: Doubles) -> Mask:
+    """A bright road would fill its tile's spectrum. A grating's many edges stay, and make peaks there."""
+    power, count = np.square(steps), np.isfinite(steps).sum(1, keepdims=True)
+    usual = np.take_along_axis(np.sort(power), count // 2, 1) / _REAL.median
+    is_edge = power > _EDGE**2 * usual
+    return is_edge & (is_edge.sum(1, keepdims=True) <= _FEW_EDGES * count)
 
 
 def _level(power: Doubles, noise: Doubles, law: _Law) -> float:

@@ -87,7 +87,7 @@ def _means_over(scales: Sequence[Strips], plane: Integers, members: Integers, op
 
 
 def _weighted_mean(details: Floats, variance: Floats, ops: Kernels) -> _Mean:
-    weights = 1 / variance
+    weights = ops.xp.reciprocal(variance)
     precision = total(weights, ops) + _TINY
     weights *= details
     return _Mean(total(weights, ops) / precision, precision)
@@ -100,7 +100,7 @@ def _details_of_offsets(
     xp, details = ops.xp, [mean.detail for mean in means]
     fringes = fringes_in(means[0].detail, means[0].precision, left, spared, ops)
     profile = profile_of(details[: _FINE_SCALES + 1], xp) - fringes
-    sketches = edges_and_roads_in(profile, 1 + 2 / means[0].precision, xp)
+    sketches = edges_and_roads_in(profile, 1 + 2 * xp.reciprocal(means[0].precision), xp)
     for scale, detail in enumerate(details_of(fringes, _FINE_SCALES, xp)):
         details[scale] = details[scale] - detail
     edges, roads = (details_of(sketch, _FINE_SCALES, xp) for sketch in sketches)

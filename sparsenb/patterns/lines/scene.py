@@ -32,7 +32,8 @@ def fringes_in(steps: Floats, precision: Floats, left: int, known: Sequence[floa
 
     cosines, sines = waves = mixed(analysis, windows(steps), ops).reshape(2, len(white), count, -1)
     noise = 2 * _HOP / total(windows(precision), ops)
-    is_peak = cosines * cosines + sines * sines > _PEAK * (xp.asarray(white)[:, None, None] + noise)
+    power = (cosines * cosines + sines * sines) / (xp.asarray(white)[:, None, None] + noise)
+    is_peak = power > _PEAK * xp.maximum(xp.sort(power, 0)[len(white) // 2], 1)  # a road raises all alike
     for frequency in known:
         is_peak[round(2 * _HOP * frequency) - _FEWEST_WAVES] = True
     with_skirts = is_peak.copy()

@@ -11,6 +11,7 @@ _STRIPS = 6  # in a tile
 _SEGMENT = 16  # columns over which a strip has one weight
 _GLANCED_AT = 8  # tiles
 _FEWEST_COLUMNS = 44  # in all of them together
+_FEWEST_CHANGES = 0.1  # from one pixel to the next along a line
 _SUSPECT = 3  # standard errors
 
 
@@ -21,7 +22,16 @@ def is_suspect(sample: Sample, along: int) -> bool:
     agreement = upper * lower
     agreeing, differing = np.count_nonzero(agreement > 0), np.count_nonzero(agreement < 0)
     count = agreeing + differing
-    return count >= _FEWEST_COLUMNS and agreeing - differing > _SUSPECT * (1.5 * count) ** 0.5
+    by_chance = (1.5 * count) ** 0.5  # neighbouring bends share pixels
+    return bool(count >= _FEWEST_COLUMNS and agreeing - differing > _SUSPECT * by_chance)
+
+
+def is_drawn(sample: Sample, along: int) -> bool:
+    """Whether the lines have no noise. The steps of a rounded ramp would then pass for offsets."""
+    pixels, valid = (values.swapaxes(1, along) for values in (sample.pixels, sample.valid))
+    pairs = valid[:, 1:] & valid[:, :-1]
+    changes = pairs & (pixels[:, 1:] != pixels[:, :-1])
+    return bool(np.count_nonzero(changes) < _FEWEST_CHANGES * np.count_nonzero(pairs))
 
 
 def strip_means(sample: Sample, along: int, strips: int = _STRIPS, most: int | None = None) -> Doubles:
