@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsenb.kernels.cpu.simd import LANES, load, store
 from sparsenb.kernels.formulas.pixels import FILL_DEPTH, bounded, look_up, mirrored
 from sparsenb.kernels.jit import kernel
 from sparsenb.support.array_types import Floats, Mask
@@ -113,24 +114,34 @@ def _return_flux(
 
 def add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
     """`targets[i] += sum(matrix[i, j] * sources[j])`, in one order for every pixel, unlike BLAS."""
-    _add_mixture(
-        np.ascontiguousarray(matrix), sources.reshape(len(sources), -1), targets.reshape(len(targets), -1)
-    )
+    sources = np.ascontiguousarray(sources).reshape(len(sources), -1)
+    _add_mixture(np.ascontiguousarray(matrix), sources, targets.reshape(len(targets), -1))
 
 
 @kernel
 def _add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
-    whole = len(sources) // 4 * 4
-    for start in range(0, sources.shape[1], _RUN):
-        for i in range(len(targets)):
-            target = targets[i, start : start + _RUN]
-            for j in range(0, whole, 4):  # in one sweep, to spare loading and storing the target
-                a, b, c, d = matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]
-                first, second = sources[j, start:], sources[j + 1, start:]
-                third, fourth = sources[j + 2, start:], sources[j + 3, start:]
-                for at in range(len(target)):
-                    target[at] = target[at] + a * first[at] + b * second[at] + c * third[at] + d * fourth[at]
-            for j in range(whole, len(sources)):
-                factor, source = matrix[i, j], sources[j, start:]
-                for at in range(len(target)):
-                    target[at] += factor * source[at]
+    """Two vectors of each of four targets stay in registers while the sources pass."""
+    count, size = targets.shape
+    flat, out = sources.reshape(-1), targets.reshape(-1)
+    whole = size - size % (2 * LANES)
+    for start in range(0, whole, _RUN):
+        for a in range(0, count, 4):  # rows past the last repeat it
+            b, c, d = min(a + 1, count - 1), min(a + 2, count - 1), min(a + 3, count - 1)
+            for at in range(start, min(start + _RUN, whole), 2 * LANES):
+                a0, a1 = load(out, a * size + at), load(out, a * size + at + LANES)
+                b0, b1 = load(out, b * size + at), load(out, b * size + at + LANES)
+                c0, c1 = load(out, c * size + at), load(out, c * size + at + LANES)
+                d0, d1 = load(out, d * size + at), load(out, d * size + at + LANES)
+                for j in range(len(sources)):
+                    first, second = load(flat, j * size + at), load(flat, j * size + at + LANES)
+                    a0, a1 = a0 + matrix[a, j] * first, a1 + matrix[a, j] * second
+                    b0, b1 = b0 + matrix[b, j] * first, b1 + matrix[b, j] * second
+                    c0, c1 = c0 + matrix[c, j] * first, c1 + matrix[c, j] * second
+                    d0, d1 = d0 + matrix[d, j] * first, d1 + matrix[d, j] * second
+                for row, first, second in ((a, a0, a1), (b, b0, b1), (c, c0, c1), (d, d0, d1)):
+                    store(out, row * size + at, first)
+                    store(out, row * size + at + LANES, second)
+    for i in range(count):
+        for j in range(len(sources)):
+            for at in range(whole, size):
+                targets[i, at] += matrix[i, j] * sources[j, at]
