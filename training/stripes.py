@@ -1,7 +1,7 @@
 """Fit the network that finds shadows and curtains: `python -m training.stripes`."""
 
-import argparse
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from sparsenb.patterns.stripes.evidence import FEATURES, RUN, evidence_of
 from sparsenb.patterns.stripes.network import LARGEST, LEVELS, OUTPUT_UNIT, PATH
-from sparsenb.support.weights import FORMAT_VERSION
+from sparsenb.support.weights import FORMAT_VERSION, read_weights
 from training import drawings
 from training.drawings import field, log_uniform
 from training.photographs import photograph
@@ -21,9 +21,18 @@ from training.soap import Soap
 _SIDE, _WIDTH = 448, 192  # of a drawn scene, and of the part of it in one example
 _ROWS = _SIDE // RUN
 _SCENES, _SHADOWS = 400, 3000
-_STEPS, _BATCH, _RATE = 12_000, 8, 3e-3
-_DECAY = 0.05
+_BATCH, _DECAY = 8, 0.05
 _UNSEEN = 0.012**2  # a relative error that noise would hide
+
+
+class Phase(NamedTuple):
+    seed: int
+    steps: int
+    rate: float
+    steps_to_no_rate: int
+
+
+_PHASES = Phase(0, 4000, 3e-3, 12_000), Phase(1, 5000, 2e-3, 5000)
 
 
 def draw_scene(rng):
@@ -200,44 +209,45 @@ def loss_of(found, truth, light, known):
     return 10 * (errors + _UNSEEN).log10()
 
 
-def train(steps):
+def train(phase, path):
+    """All but the first phase start from the weights at `path`."""
     torch.manual_seed(0)
-    rng, network = np.random.default_rng(0), Network().to(memory_format=torch.channels_last)
-    pools = kept(draw_specimens, 0, _SCENES) | kept(draw_shadows, 0, _SHADOWS)
+    rng, network = np.random.default_rng(phase.seed), Network().to(memory_format=torch.channels_last)
+    if phase != _PHASES[0]:
+        network.load_state_dict({name: torch.tensor(values) for name, values in read_weights(path).items()})
+    pools = kept(draw_specimens, 0, _SCENES) | kept(draw_shadows, phase.seed, _SHADOWS)
     # SOAP takes matrices, so it moves flat copies of the filters.
     filters = list(network.parameters())
     matrices = [values.detach().reshape(1, len(values), -1).clone() for values in filters]
-    optimiser, recent = Soap(matrices), []
-    for step in range(1, steps + 1):
+    optimiser, gains = Soap(matrices), []
+    for step in range(1, phase.steps + 1):
         batch = zip(*(example(rng, **pools) for _ in range(_BATCH)), strict=True)
         evidence, light, truth = (torch.from_numpy(np.array(part, np.float32)) for part in batch)
         known = evidence[:, -1:].contiguous()
-        found = network(evidence.contiguous(memory_format=torch.channels_last), known)[:, 0]
-        found = found * OUTPUT_UNIT
+        found = OUTPUT_UNIT * network(evidence.contiguous(memory_format=torch.channels_last), known)[:, 0]
         loss = loss_of(found, truth, light, known[:, 0]).mean()
         network.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(filters, 10.0)
         for matrix, values in zip(matrices, filters, strict=True):
             matrix.grad = values.grad.reshape(matrix.shape)
-        rate = _RATE * min(step / 100, 1) * (1.005 - step / steps)
+        rate = phase.rate * min(step / 100, 1) * (1.005 - step / phase.steps_to_no_rate)
         optimiser.step(rate)
         with torch.no_grad():
             for matrix, values in zip(matrices, filters, strict=True):
                 values.copy_(matrix.mul_(1 - _DECAY * rate).view(values.shape))
-            recent.append((loss_of(0, truth, light, known[:, 0]).mean() - loss).item())
-        if step % 250 == 0 or step == steps:
-            print(f"step {step}: {np.mean(recent[-250:]):.2f} dB better than the input", flush=True)
-            weights = {name: values.half().numpy() for name, values in network.state_dict().items()}
-            np.savez(PATH, version=FORMAT_VERSION, **weights)
+            gains.append((loss_of(0, truth, light, known[:, 0]).mean() - loss).item())
+        if step % 250 == 0:
+            print(f"step {step}: {np.mean(gains[-250:]):.2f} dB better than the input", flush=True)
+    weights = {name: values.half().numpy() for name, values in network.state_dict().items()}
+    np.savez(path, version=FORMAT_VERSION, **weights)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=_STEPS)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    train(parser.parse_args().steps)
+    for phase in _PHASES:
+        train(phase, PATH)
 
 
 if __name__ == "__main__":

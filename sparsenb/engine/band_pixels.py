@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sparsenb.engine.corrections import corrections_of, reach_of
+from sparsenb.engine.corrections import reach_of
 from sparsenb.engine.job import PATCH_REACH, Job
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry import tiling
@@ -22,7 +22,7 @@ class BandPixels:
         window: Window,
         pixels: Array,
         mask: Mask | None,
-        repairs: Sequence[Correction],
+        corrections: Sequence[Correction],
     ) -> None:
         device = choose(job.device)
         self._ops, self._shape = device.kernels("ops"), job.layout.canonical_shape[-3:]
@@ -30,7 +30,7 @@ class BandPixels:
         self._missing = plan.missing.find(
             self._pixels, None if mask is None else device.put(mask), device.arrays
         )
-        self._corrections = [*repairs, *corrections_of(job, plan)]
+        self._corrections = corrections
         self._in_fields = any(job.fields.is_cut)
         self.is_corrected = bool(self._corrections)
 

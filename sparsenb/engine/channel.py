@@ -26,7 +26,7 @@ from sparsenb.patterns.correction import Correction
 from sparsenb.support.array_types import Array, Doubles, Floats
 
 StillOf = Callable[[BandPlan, int, Regions], Still]  # for a band, by its plan and index
-RepairsOf = Callable[[int], Sequence[Correction]]  # for a band of a cube, by its index
+CorrectionsOf = Callable[[int], Sequence[Correction]]  # for a band, by its index
 
 _ALIKE = 0.15  # a difference in the correlation of neighbours' noise
 
@@ -37,7 +37,7 @@ def denoise_channel(
     held: HeldPixels,
     core: Window,
     out: Array,
-    repairs_of: RepairsOf,
+    corrections_of: CorrectionsOf,
     still_of: StillOf | None,
 ) -> None:
     """`held`, `core` and `out` are (bands, planes, Y, X). `still_of` is for a movie."""
@@ -47,7 +47,7 @@ def denoise_channel(
         if waiting.keys() & group.bands:
             plans = [plan.bands[channel * count + index] for index in group.bands]
             for index, band, noise in _noise_in_group(
-                plan.job, group, plans, held, core[1:], repairs_of, still_of
+                plan.job, group, plans, held, core[1:], corrections_of, still_of
             ):
                 if index in waiting:
                     band.finish(noise, waiting.pop(index))
@@ -61,7 +61,7 @@ def _noise_in_group(
     plans: Sequence[BandPlan],
     held: HeldPixels,
     core: Window,
-    repairs_of: RepairsOf,
+    corrections_of: CorrectionsOf,
     still_of: StillOf | None,
 ) -> Iterator[tuple[int, BandSteps, Floats]]:
     """Each band with its noise, or none if the core has no valid pixel."""
@@ -76,7 +76,7 @@ def _noise_in_group(
             job,
             plan,
             regions,
-            BandPixels(job, plan, regions.read, *held.cut(i, regions.read), repairs_of(i)),
+            BandPixels(job, plan, regions.read, *held.cut(i, regions.read), corrections_of(i)),
             in_cube,
             still_of and still_of(plan, i, regions),
         )

@@ -9,8 +9,8 @@ from sparsenb.engine.corrections import corrections_of, widest_reach
 from sparsenb.engine.held import HeldPixels, indices_in
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import BandPlan, Plan, ReadWindow
-from sparsenb.engine.repairs import BAND_FAULTS, TileRepairs
 from sparsenb.engine.tile import window_to_read
+from sparsenb.engine.tile_corrections import BAND_FAULTS, TileCorrections
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.cells import CELL
@@ -51,11 +51,11 @@ def pattern_tile(plan: Plan, read_window: ReadWindow, core: Window) -> np.ndarra
     held = HeldPixels.of(layout, read_window(window), window)
     result = np.zeros(tiling.shape_of(core), plan.job.result_dtype)
     target, wanted = HeldPixels.of(layout, result, core), set(corrected_bands(plan))
-    repairs = TileRepairs(plan, held)
+    corrections = TileCorrections(plan, held)
     for *index, band in indices_in(target.window[:-3]):
         if (number := index[-1] * layout.size_of("S") + band) in wanted:
             with np.errstate(all="ignore"):  # missing pixels may hold anything
-                channel, of_band = held.at(tuple(index)), repairs.of(tuple(index), band)
+                channel, of_band = held.at(tuple(index)), corrections.of(tuple(index), band)
                 _band_pattern(plan.job, plan.bands[number], channel, band, of_band, target.at((*index, band)))
     return result
 
@@ -65,7 +65,7 @@ def _band_pattern(
     plan: BandPlan,
     channel: HeldPixels,
     band: int,
-    repairs: Sequence[Correction],
+    corrections: Sequence[Correction],
     target: HeldPixels,
 ) -> None:
     out = target.pixels
@@ -73,7 +73,7 @@ def _band_pattern(
         part = some_planes(target.window, planes)
         cells = tiling.grow(part, (0, 0, 0), (1, CELL, CELL), job.layout.canonical_shape[-3:])
         read = job.read_around(cells, widest_reach(job, [plan]))
-        pixels = BandPixels(job, plan, read, *channel.cut(band, read), repairs)
+        pixels = BandPixels(job, plan, read, *channel.cut(band, read), corrections)
         slab = pixels.corrected(cells)
         taken = pixels.raw_in(part).astype(out.dtype) - slab.pixels[within(part, slab.window)]
         if (holes := pixels.holes_in(part)) is not None:

@@ -13,8 +13,8 @@ from sparsenb.engine.movies.means import RunMeans, run_means, stretch_means
 from sparsenb.engine.movies.spans import Spans
 from sparsenb.engine.movies.still import Stills
 from sparsenb.engine.plan import Plan, ReadWindow
-from sparsenb.engine.repairs import TileRepairs
 from sparsenb.engine.spectral.faults.model import FAULT_REACH
+from sparsenb.engine.tile_corrections import TileCorrections
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import home_of
@@ -47,10 +47,10 @@ def denoise_tile(
     held = HeldPixels.of(job.layout, pixels, window)
     result = home_of(held.pixels).arrays.empty(tiling.shape_of(core), job.result_dtype)
     target = HeldPixels.of(job.layout, result, core)
-    repairs = TileRepairs(plan, held)
+    corrections = TileCorrections(plan, held)
     for part in job.runs.split(core) if job.runs else [core]:
         means = run_means(plan, read_means or partial(stretch_means, plan, read_window), part, window)
-        denoise_piece = partial(_denoise_piece, plan, held, repairs, means, target)
+        denoise_piece = partial(_denoise_piece, plan, held, corrections, means, target)
         shape = sizing.piece_shape(job, tiling.shape_of(part), threads)
         pieces = [
             piece for field in job.fields.split(part) for piece in tiling.split(field, shape, job.alignment)
@@ -70,7 +70,7 @@ def denoise_tile(
 def _denoise_piece(
     plan: Plan,
     held: HeldPixels,
-    repairs: TileRepairs,
+    corrections: TileCorrections,
     means: RunMeans | None,
     target: HeldPixels,
     piece: Window,
@@ -94,6 +94,6 @@ def _denoise_piece(
                     held.at(index),
                     core[-4:],
                     out.pixels[within(core[-4:], out.window)],
-                    partial(repairs.of, index),
+                    partial(corrections.of, index),
                     stills and partial(stills.of, place),
                 )

@@ -31,12 +31,12 @@ def measure_stripes(sample: Sample, noise: ChannelNoise, axis: str, ceiling: flo
 
 def _dark_level(sample: Sample, noise: ChannelNoise) -> float:
     """Where shot noise would vanish, if there is any, and otherwise zero; or the darkest parts, if lower."""
-    low, high = sample.quantile(0.02), sample.quantile(0.9)
-    quiet, loud = (float(noise.variance_at(value)) for value in (low, high))
-    darkest = low + 2 * quiet**0.5  # such a pixel lies that far below its own light
-    if noise.kind in ("none", "speckle") or not loud > 1.3 * quiet:
+    low = sample.quantile(0.02)
+    darkest = low + 2 * float(noise.variance_at(low)) ** 0.5  # such a pixel lies that far below its own light
+    if noise.is_radar or len(noise.signal) < 2 or not noise.variance[-1] > noise.variance[0]:
         return min(darkest, 0.0)
-    return max(low - quiet * (high - low) / (loud - quiet), min(darkest, 0.0))
+    gain = (noise.variance[-1] - noise.variance[0]) / (noise.signal[-1] - noise.signal[0])
+    return min(darkest, max(noise.signal[0] - noise.variance[0] / gain, 0.0 if darkest >= 0 else -np.inf))
 
 
 def _tilt_of(windows: list[tuple[Floats, Floats]]) -> float:

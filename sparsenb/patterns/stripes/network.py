@@ -79,32 +79,37 @@ def _level(depth: int, finer: Floats, known: Floats, ops: Kernels) -> Floats:
 def _block(name: str, radius: int, values: Floats, known: Floats, ops: Kernels) -> None:
     xp, gate = ops.xp, _mixed(f"{name}.gate", values, ops)
     spare = values.shape[2] + 1
-    room = ops.zeros(values.size + 2 * spare)
+    room = ops.empty(values.size + 2 * spare)  # so that each shift of the filter is a view
+    room[:spare] = room[-spare:] = 0
 
     def moved(y: int, x: int) -> Floats:
         start = spare + y * values.shape[2] + x
         return room[start : start + values.size].reshape(values.shape)
 
-    taken = xp.clip(values, -LARGEST, LARGEST, out=moved(0, 0))
-    if radius < 2:
-        taken *= gate.clip(0, 1, out=gate)
-    else:
-        xp.exp(gate.clip(-LARGEST, LARGEST, out=gate), out=gate)
-        gate *= known
-        taken *= gate
-        xp.divide(_sums(taken, radius), _sums(gate, radius) + 1, out=taken)
-    taken *= known
-    weights = _weights()[f"{name}.filter.weight"]
-    values += xp.asarray(_weights()[f"{name}.filter.bias"])[:, None, None]
-    for y, x in np.ndindex(weights.shape[2:]):
-        ops.add_mixture(weights[..., y, x], moved(y - weights.shape[2] // 2, x - 1), values)
+    biases = _weights()[f"{name}.filter.bias"]
+    for own, weights, taken, bias in zip(
+        values, gate, moved(0, 0), biases, strict=True
+    ):  # one stays in cache
+        own.clip(-LARGEST, LARGEST, out=taken)
+        own += bias
+        if radius < 2:
+            taken *= weights.clip(0, 1, out=weights)
+        else:
+            xp.exp(weights.clip(-LARGEST, LARGEST, out=weights), out=weights)
+            weights *= known
+            taken *= weights
+            xp.divide(_sums(taken, radius), _sums(weights, radius) + 1, out=taken)
+        taken *= known
+    taps = _weights()[f"{name}.filter.weight"]
+    for y, x in np.ndindex(taps.shape[2:]):
+        ops.add_mixture(taps[..., y, x], moved(y - taps.shape[2] // 2, x - 1), values)
 
 
 def _sums(values: Floats, radius: int) -> Floats:
     sums = values.copy()
     for step in range(1, radius + 1):
-        sums[:, step:] += values[:, :-step]
-        sums[:, :-step] += values[:, step:]
+        sums[step:] += values[:-step]
+        sums[:-step] += values[step:]
     return sums
 
 

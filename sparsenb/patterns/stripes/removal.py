@@ -1,18 +1,19 @@
 """Divides the stripes out of a band's planes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from sparsenb.geometry.tiling import round_up
+from sparsenb.geometry.tiling import Window, round_up
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cells import CELL
-from sparsenb.patterns.correction import Margin, Slab
+from sparsenb.patterns.correction import Margin, Slab, corrected_dtype
 from sparsenb.patterns.stripes.evidence import EVIDENCE_REACH, RUN, evidence_of, run_means
 from sparsenb.patterns.stripes.network import GRID, NETWORK_REACH, log_gains
-from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats, Mask
+from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats
 
 MOST_TILT = math.tan(math.radians(4))
 _ALONG = CELL * (NETWORK_REACH[0] + 1)
@@ -45,30 +46,53 @@ class Stripes:
         return stripes_reach(self.axis)
 
     def corrected(self, slab: Slab) -> Array:
-        xp, result = slab.ops.xp, slab.as_floats()
-        turn = (0, 1) if self.axis == "Y" else (1, 0)
-        top, left = (slab.window[1 + axis].start for axis in turn)
-        for index, plane in enumerate(result):
-            pixels = plane.transpose(turn)
-            missing = None if slab.missing is None else slab.missing[index].transpose(turn)
-            if self.ceiling is not None:
-                saturated = pixels == self.ceiling
-                missing = saturated if missing is None else missing | saturated
-            light = pixels - self.dark
-            runs, known = run_means(light, missing, self.dim, xp)
-            logs = self._log_gains(runs, known, top, left, slab.ops).clip(*_LOG_GAINS)
-            _brighten(pixels, light, xp.expm1(-logs), known, missing, xp)
+        result = slab.as_floats()
+        for plane, pixels in enumerate(result):
+            self.brighten(pixels, self.lacking(slab, plane), slab.ops.xp)
         return result
+
+    def lacking(self, slab: Slab, plane: int) -> Floats:
+        """The light that stripes take from one plane, over what they leave; NaN where no pixel tells.
+
+        It has one value for each 8 pixels along the stripes, and one more before and after them.
+        """
+        xp, pixels = slab.ops.xp, self._turned(slab.pixels[plane])
+        missing = None if slab.missing is None else self._turned(slab.missing[plane])
+        if self.ceiling is not None:
+            missing = pixels == self.ceiling if missing is None else missing | (pixels == self.ceiling)
+        light = xp.subtract(pixels, self.dark, dtype=corrected_dtype(pixels.dtype))
+        top, left = (part.start for part in slab.window[1:][:: 1 if self.axis == "Y" else -1])
+        runs, known = run_means(light, missing, self.dim, xp)
+        logs = self._log_gains(runs, known, top, left, slab.ops).clip(*_LOG_GAINS)
+        lacking = xp.where(known, xp.expm1(-logs), np.float32("nan"))
+        return self._turned(xp.pad(lacking, [(1, 1), (0, 0)], constant_values=np.nan))
+
+    def place_of(self, area: Sequence[slice]) -> Window:
+        """Where a (Y, X) window that starts on a cell's corner lies in what is `lacking`."""
+        return tuple(
+            slice(part.start // CELL, -(-part.stop // CELL) + 2) if axis == self.axis else part
+            for axis, part in zip("YX", area, strict=True)
+        )
+
+    def brighten(self, pixels: Array, lacking: Floats, xp: ArrayModule) -> None:
+        """In place, in (Y, X) floats. What is `lacking` is interpolated between the centres of its pixels."""
+        pixels, lacking = self._turned(pixels), self._turned(lacking)
+        steps = lacking[1:] - lacking[:-1]
+        steps, lacking = (xp.where(xp.isnan(each), np.float32(0), each) for each in (steps, lacking[1:-1]))
+        for row in range(CELL):
+            place, part = (row + 0.5) / CELL - 0.5, pixels[row::CELL]
+            factor = lacking + np.float32(place) * (steps[:-1] if place < 0 else steps[1:])
+            more = (part - self.dark) * factor[: len(part)]
+            part += more if self.ceiling is None else xp.where(part == self.ceiling, 0, more)
+
+    def _turned(self, plane: Array) -> Array:
+        return plane if self.axis == "Y" else plane.T
 
     def _log_gains(self, runs: Floats, known: Floats, top: int, left: int, ops: Kernels) -> Floats:
         """For each two runs. The network sees them straightened, on a grid that is anchored to the image."""
         xp, (rows, columns) = ops.xp, known.shape
         drift = self.tilt * (top + RUN * (np.arange(2 * rows) + 0.5))  # of a stripe, at each run
-        first = (
-            math.floor(left - drift.max() - 1) // GRID[1] * GRID[1]
-            if self.tilt
-            else left // GRID[1] * GRID[1]
-        )
+        first = (math.floor(left - drift.max()) - 1 - EVIDENCE_REACH) // GRID[1] * GRID[1]
         width = round_up(math.ceil(left + columns - drift.min()) - first + 1, GRID[1]) + GRID[1]
         above = top // CELL % GRID[0]
         below = -(above + rows) % GRID[0] + GRID[0]
@@ -104,18 +128,4 @@ def _moved(
         for each in (values, known)
     )
     is_known = weight > 0.1
-    return xp.where(is_known, total / weight, np.float32(0)), is_known.astype(np.float32)
-
-
-def _brighten(
-    pixels: Array, light: Array, lacking: Floats, known: Floats, missing: Mask | None, xp: ArrayModule
-) -> None:
-    """Add to each pixel its light times what is `lacking`, interpolated between the centres of cells."""
-    steps = xp.pad((lacking[1:] - lacking[:-1]) * (known[1:] * known[:-1]), [(1, 1), (0, 0)])
-    for row in range(CELL):
-        place = (row + 0.5) / CELL - 0.5
-        factor = lacking + np.float32(place) * (steps[:-1] if place < 0 else steps[1:])
-        light[row::CELL] *= factor[: len(range(row, len(light), CELL))]
-    if missing is not None:
-        light[missing] = 0
-    pixels += light
+    return xp.where(is_known, total / weight.clip(0.1, None), np.float32(0)), is_known.astype(np.float32)

@@ -1,34 +1,50 @@
-"""The repairs of a cube's faulty bands in one tile. Each square is examined once, for all bands."""
+"""The corrections of one tile's bands. What its pieces would each work out again is found once."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
+from sparsenb.engine.corrections import corrections_of
 from sparsenb.engine.held import HeldPixels
 from sparsenb.engine.missing import FILL_REACH
 from sparsenb.engine.plan import Plan
+from sparsenb.engine.shared_stripes import SharedStripes
 from sparsenb.engine.spectral.faults.model import BandFaults, squares_of
 from sparsenb.engine.spectral.faults.repairs import Repair, repairs_in
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose
 from sparsenb.patterns.correction import Correction, Margin, Slab
+from sparsenb.patterns.stripes.removal import Stripes
 from sparsenb.support.array_types import Array, ArrayModule
 
 BAND_FAULTS = "faults of single bands"
 Index = tuple[int, ...]  # on the axes before the bands. The last is the channel
 
 
-class TileRepairs:
+class TileCorrections:
     """`held` has every band, and the whole of each square that is asked about. Threads may share it."""
 
     def __init__(self, plan: Plan, held: HeldPixels) -> None:
         self._plan, self._held = plan, held
         self._found: dict[tuple[int, ...], dict[int, Repair]] = {}
+        self._stripes: dict[tuple[int, ...], SharedStripes] = {}
 
     def of(self, index: Index, band: int) -> list[Correction]:
-        """For an `S` index. They come before the band's own corrections."""
-        faults = self._plan.faults.get(index[-1])
-        return [_Repairing(self, faults, index, band)] if faults and faults.may_change(band) else []
+        """All that an `S` index gets, in their order."""
+        plan, key = self._plan, (*index, band)
+        own = plan.bands[index[-1] * plan.job.layout.size_of("S") + band]
+        corrections = corrections_of(plan.job, own)
+        if (faults := plan.faults.get(index[-1])) and faults.may_change(band):
+            corrections.insert(0, _Repairing(self, faults, index, band))
+        for at, stripes in enumerate(corrections):
+            if isinstance(stripes, Stripes):
+                if key not in self._stripes:
+                    shared = SharedStripes(
+                        stripes, corrections[:at], self._held.at(key), own.missing, choose(plan.job.device)
+                    )
+                    self._stripes.setdefault(key, shared)
+                corrections[at] = self._stripes[key]
+        return corrections
 
     def squares_in(self, window: Window) -> list[Window]:
         return squares_of(self._plan.job.layout.canonical_shape[-2:], window)
@@ -60,7 +76,7 @@ class _Repairing:
 
     name: ClassVar[str] = BAND_FAULTS
     reach: ClassVar[Margin] = 0, 0
-    tile: TileRepairs
+    tile: TileCorrections
     faults: BandFaults
     index: Index
     band: int
