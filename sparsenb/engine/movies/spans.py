@@ -14,7 +14,7 @@ from sparsenb.geometry.runs import Runs
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose
 from sparsenb.noise import ChannelNoise
-from sparsenb.support.array_types import Array, Shape
+from sparsenb.support.array_types import Array
 
 Denoise = Callable[[Plan, ReadWindow, Window], Array]
 
@@ -48,11 +48,17 @@ class Spans:
     def noise(self, span: range, band: int, region: Window) -> Array:
         """What denoising takes from the span's mean, in the data's units."""
         if span not in self._noises:
-            mean, held = self._mean(span), within(self._window, self._field)
-            plan = _plan_for_mean(self._plan, self.runs, span, tiling.shape_of(self._field))
-            core = within(self._core, self._field)
-            denoised = self._denoise(plan, lambda window: mean[within(window, held)], core)
-            self._noises[span] = np.nan_to_num(mean[within(self._core, self._window)] - denoised)
+            job, mean, held = self._plan.job, self._mean(span), within(self._window, self._field)
+            shape, core = tiling.shape_of(self._field), within(self._core, self._field)
+            views = [job.axes]
+            if (
+                job.layout.planes_are("T") and job.layout.size_of("Z") > 1
+            ):  # so few planes may not help each other
+                views.append(job.axes.replace("Z", "I"))
+            plans = (_plan_for_mean(self._plan, self.runs, span, Layout(shape, axes)) for axes in views)
+            results = (self._denoise(plan, lambda window: mean[within(window, held)], core) for plan in plans)
+            noise = sum(mean[within(self._core, self._window)] - result for result in results) / len(views)
+            self._noises[span] = np.nan_to_num(noise)
         return self._cut(self._noises[span], self._core, band, region)
 
     def _mean(self, span: range) -> np.ndarray:
@@ -72,12 +78,12 @@ class Spans:
         return self._put(volumes[band - held[0].start][within(region, held[1:])])
 
 
-def _plan_for_mean(plan: Plan, runs: Runs, span: range, shape: Shape) -> Plan:
+def _plan_for_mean(plan: Plan, runs: Runs, span: range, layout: Layout) -> Plan:
     """For the image without time. Its bands still help each other, and so do its planes."""
     job, frames = plan.job, len(runs.frames_of(span))
     variance_share = max(1 / frames - (1 - 1 / runs.count) / _FRAMES_LEFT, 0.1 / frames)
     uncorrected = replace(job.settings, patterns=False, stripes=None, hot_pixels=False)  # that has been done
-    still_job = replace(job, layout=Layout(shape, job.axes), dtype=job.result_dtype, settings=uncorrected)
+    still_job = replace(job, layout=layout, dtype=job.result_dtype, settings=uncorrected)
     bands = tuple(
         replace(band, noise=_scaled(band.noise, variance_share), missing=MissingRule(), maps=None)
         for band in plan.bands
