@@ -81,7 +81,7 @@ class Result:
 
     @cached_property
     def in_words(self) -> str:
-        return "\n".join([f"Noise: {self.plan.noise}", *notes_on(self.plan)])
+        return "\n".join([f"Noise: {self.plan.noise}", *notes_on(self.plan, fill_rules=False)])
 
     def sigma(self) -> float:
         """The noise at the image's usual brightness, or in the layer's channel."""
