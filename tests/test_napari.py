@@ -272,6 +272,8 @@ def test_the_reader_gives_a_pyramid_true_colours_and_contrast_without_nodata(vie
     denoise(panel)
     expected = sparsenb.denoise(sparsenb.open(tmp_path / "a.tif"), method="fast")
     np.testing.assert_array_equal(viewer.layers[-1].data[0], np.moveaxis(expected.values, 0, -1))
+    quarter = expected.coarsen(y=4, x=4).mean().transpose("y", "x", "band")
+    np.testing.assert_allclose(viewer.layers[-1].data[2][20:], quarter[20:], rtol=1e-5)
 
 
 def test_the_reader_opens_folders_stores_datasets_and_complex_values(viewer, panel, tmp_path):

@@ -28,6 +28,7 @@ from sparsenb.napari.background import POLL_MILLISECONDS, one_line
 from sparsenb.napari.tiles import WHOLE_SIDE, Canvas, Tiles
 
 _PATIENCE_SECONDS = 0.04
+_MOST_REDRAWN_BYTES = 2**27  # more, as in a volume, takes too long to draw again for each tile
 
 _this_thread = threading.local()
 _messages = SimpleQueue[logging.LogRecord]()
@@ -90,9 +91,12 @@ class Painter:
     def catch_up(self, layer: Image) -> None:
         if not layer.visible:
             self.rest()
-        elif (canvas := self.canvas) and len(canvas.missing) != self.undrawn:
+        if (canvas := self.canvas) is None:
+            return
+        is_worth_drawing = canvas.values.nbytes <= _MOST_REDRAWN_BYTES or not canvas.missing
+        if len(canvas.missing) != self.undrawn and is_worth_drawing:
             layer.refresh(extent=False)
-        elif canvas and canvas.error and canvas.error is not self._reported:
+        if canvas.error and canvas.error is not self._reported:
             self._reported = canvas.error
             show_error(f"{layer.name}: {one_line(canvas.error)}")
 

@@ -69,7 +69,7 @@ class Result:
         if len(inputs) == 1 and longest_side(image.shape, axes) <= WHOLE_SIDE:
             return cls(subject, plan, [denoised], [removed])
         near, near_removed = (
-            [full, *itertools.islice(halvings(image, full), LAST_DENOISED_LEVEL)]
+            [full, *itertools.islice(halvings(image, full, down_to=1), LAST_DENOISED_LEVEL)]
             for full in (denoised, removed)
         )
         side = longest_side(near[-1].pixels.shape, axes)

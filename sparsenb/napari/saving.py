@@ -26,7 +26,7 @@ from sparsenb.io.pixels import Array
 from sparsenb.napari.background import in_background
 from sparsenb.napari.subject import Options, Subject
 
-_BAR = re.compile(r"(?P<stage>\w+): +(?P<percent>\d+)%\|")
+_BAR = re.compile(rb"(?P<stage>\w+): +(?P<percent>\d+)%\|")
 _COPY = "layer.tif"
 _QUITTING_SECONDS = 10
 
@@ -46,7 +46,7 @@ class Saving:
     def __init__(self, layer: Layer, output: str, options: Options) -> None:
         self.output, self.stage, self.percent = output, "starting", 0
         self._is_cancelled = threading.Event()
-        self._process: subprocess.Popen[str] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         atexit.register(self._end_with_napari)
         self.future = in_background(lambda: self._run(Subject.of(layer), options))
         self.future.add_done_callback(lambda _: atexit.unregister(self._end_with_napari))
@@ -111,27 +111,28 @@ class Saving:
 
     def _call(self, words: list[str]) -> tuple[int, list[str]]:
         """The exit status, and all that the command said but for its progress bar."""
-        messages = []
+        messages: list[bytes] = []
+        unfinished = b""
         self.stage, self.percent = "measuring the noise", 0
         with subprocess.Popen(
             [sys.executable, "-P", "-m", *words],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
+            bufsize=0,
             env=os.environ | {"TQDM_MININTERVAL": "0.1", "PYTHONIOENCODING": "utf-8"},
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         ) as process:
             self._process = process
             if self._is_cancelled.is_set():
                 process.kill()
-            for line in filter(None, map(str.strip, process.stdout or ())):
-                if bar := _BAR.match(line):
-                    self.stage, self.percent = bar["stage"], int(bar["percent"])
-                else:
-                    messages.append(line)
-        return process.returncode, messages
+            # A bar's line ends only when the next one starts, so whole lines would come late.
+            while process.stdout and (said := process.stdout.read(2**16)):
+                *lines, unfinished = re.split(b"[\r\n]", unfinished + said)
+                messages += [line for line in map(bytes.strip, lines) if line and not _BAR.match(line)]
+                for bar in filter(None, map(_BAR.match, [*lines, unfinished])):
+                    self.stage, self.percent = bar["stage"].decode(), int(bar["percent"])
+        return process.returncode, [message.decode(errors="replace") for message in messages]
 
 
 def _writer_for(image: Image, path: Path) -> TiffWriter:

@@ -99,8 +99,10 @@ class Shown:
             return one_line(errors[0])
         if any(layer.data_level > LAST_DENOISED_LEVEL for layer in layers):
             return _FAR
-        count, missing = sum(each.count for each in canvases), sum(each.undrawn for each in painters)
-        return f"Denoising the view: {count - missing} of {count} tiles…" if missing else ""
+        if not any(painter.undrawn for painter in painters):
+            return ""
+        count, missing = sum(each.count for each in canvases), sum(len(each.missing) for each in canvases)
+        return f"Denoising the view: {count - missing} of {count} tiles…"
 
 
 def _values(layer: Layer, names: tuple[str, ...]) -> dict[str, Any]:

@@ -91,9 +91,9 @@ def stored_tiles(image: Image) -> Tiles:
     return Tiles(replace(image.pixels, chunks=plane_tile(image, height, width)))
 
 
-def halvings(image: Image, tiles: Tiles) -> Iterator[Tiles]:
-    """Ever smaller levels of `tiles`, until one fits on a screen. `image` gives their axes and nodata."""
-    while longest_side(tiles.pixels.shape, image.axes) > _SMALLEST_LEVEL_SIDE:
+def halvings(image: Image, tiles: Tiles, down_to: int = _SMALLEST_LEVEL_SIDE) -> Iterator[Tiles]:
+    """Ever smaller levels of `tiles`, until one is so narrow. `image` gives their axes and nodata."""
+    while longest_side(tiles.pixels.shape, image.axes) > down_to:
         tiles = _halved(replace(image, pixels=tiles.pixels))
         yield tiles
 
