@@ -57,6 +57,7 @@ TOO_LARGE_TO_SIMULATE = {
     "calibrated camera": (_changed(scene(40, 64), (3, 4), np.nan), {"noise": _CAMERA}),
     "fixed pattern": (scene(8, 64, 64) + scene(9, 64, 64)[-1] / 2, {"axes": "IYX"}),
     "blind": (scene(90, 100).astype(np.uint16), {}),
+    "lines": (_changed(scene(43, 70), np.s_[:, 9], np.nan), _noise(row_offsets=1, column_gains=0.05)),
     "fill": (_changed(scene(90, 100), np.s_[:40, :50], 7), {"sigma": 2}),
     "enlarged": (scene(30, 40).repeat(2, 0).repeat(2, 1), _noise(replication=(2, 2, 0, 0))),
     "decibels": (scene(40, 50), _noise(signal=(), variance=(), looks=4, scale="db")),
