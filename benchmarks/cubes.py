@@ -1,4 +1,4 @@
-"""Hyperspectral cubes: classifying Indian Pines, and plumes and missing pixels in Jasper Ridge."""
+"""Hyperspectral cubes: classifying Indian Pines, and plumes, gaps and faults in Jasper Ridge."""
 
 from functools import partial
 
@@ -7,6 +7,7 @@ from scipy import linalg
 
 from benchmarks.common import Page, add_noise, command_line
 from benchmarks.stacks import jasper
+from harness.band_faults import column_gains, column_offsets, dead_columns, impulses, spoiled
 from sparsenb import denoise
 
 LABELLED, DRAWS = 1000, 3
@@ -20,10 +21,10 @@ def regression_sigmas(cube):
     return np.diag(np.linalg.inv(np.cov(cube.reshape(len(cube), -1)))) ** -0.5
 
 
-def mnf(cube, count):
-    """The cube's leading minimum noise fraction components, with noise from neighbours' differences."""
+def mnf(cube, count, sigmas=None):
+    """The leading minimum noise fraction components. Without sigmas, the noise is neighbours' difference."""
     spectra, steps = cube.reshape(len(cube), -1), np.diff(cube).reshape(len(cube), -1)
-    mean, noise = spectra.mean(1, keepdims=True), np.cov(steps) / 2
+    mean, noise = spectra.mean(1, keepdims=True), np.cov(steps) / 2 if sigmas is None else np.diag(sigmas**2)
     axes = linalg.eigh(np.cov(spectra), noise)[1][:, -count:]
     return (noise @ axes @ (axes.T @ (spectra - mean)) + mean).reshape(cube.shape)
 
@@ -98,6 +99,32 @@ def gap_rows():
         yield name, *(100 * (np.linalg.norm(error[at]) / np.linalg.norm(whole[at]) - 1) for at in places)
 
 
+def fault_rows():
+    clean, bands = jasper(), np.s_[60:100]
+    cube = add_noise(clean, np.random.default_rng(1).uniform(10, 60, (len(clean), 1, 1)))
+    offsets, salt = partial(column_offsets, size=80), partial(impulses, share=0.02, highest=clean.max())
+    faults = {
+        "None": [],
+        "Column offsets of 80": [offsets],
+        "Column gains of 5%": [partial(column_gains, size=0.05)],
+        "Three dead columns": [dead_columns],
+        "2% impulses": [salt],
+        "Offsets, dead columns and impulses": [offsets, dead_columns, salt],
+    }
+    for name, each in faults.items():
+        image = spoiled(cube, bands, *each)
+        errors = [
+            result - clean
+            for result in (
+                mnf(image, 8, regression_sigmas(image)),
+                denoise_bands(image, patterns=False),
+                denoise_bands(image),
+            )
+        ]
+        parts = *(error[bands] for error in errors), np.delete(errors[-1], bands, 0)
+        yield name, *(f"{np.sqrt(np.mean(part**2)):.1f}" for part in parts)
+
+
 def main():
     parser = command_line(__doc__)
     parser.add_argument("tables", nargs="*", help="pines needs tensorly and scikit-learn")
@@ -106,6 +133,10 @@ def main():
         "pines": (["Indian Pines", "Bands skipped", "Accuracy, %"], pines_rows()),
         "plumes": (["Absorption kept, %", "48 bands", "198 bands"], plume_rows()),
         "gaps": (["Rise in the other bands' error, %", "Everywhere", "At those pixels"], gap_rows()),
+        "faults": (
+            ["Faults", "MNF, 8 components", "`patterns=False`", "No option", "The other bands"],
+            fault_rows(),
+        ),
     }
     Page("cubes", write=not options.trial).tables(
         tables, options.tables or (["gaps"] if options.trial else [])

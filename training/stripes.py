@@ -1,6 +1,7 @@
 """Fit the network that finds shadows and curtains: `python -m training.stripes`."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +31,7 @@ class Phase(NamedTuple):
     steps: int
     rate: float
     steps_to_no_rate: int
-
-
-_PHASES = Phase(0, 4000, 3e-3, 12_000), Phase(1, 5000, 2e-3, 5000)
+    draw: Callable
 
 
 def draw_scene(rng):
@@ -112,7 +111,7 @@ def _curtains(rng, y, x):
     return log_uniform(rng, 0.025, 0.3) * ripples
 
 
-def draw_shadows(rng, count):
+def draw_shadows(rng, count, odds=(0.62, 0.22, 0.1, 0.06)):
     """Logarithms of gains, for each run. Most lie along the axis, since the tilt is taken out beforehand."""
     shadows = []
     y, x = RUN * np.arange(_ROWS)[:, None] + (RUN - 1) / 2, np.arange(_WIDTH)[None]
@@ -120,10 +119,21 @@ def draw_shadows(rng, count):
         degrees = rng.choice([0, 0.25, 1], p=[0.55, 0.33, 0.12]) * rng.normal()
         tilted = x - math.radians(degrees) * (y - _SIDE / 2) if degrees else x
         kinds = [[_cast], [_curtains], [_cast, _cast], [_cast, _curtains]][
-            rng.choice(4, p=[0.62, 0.22, 0.1, 0.06])
+            rng.choice(4, p=odds)
         ]
         shadows.append(sum(kind(rng, y, tilted) for kind in kinds) / len(kinds) ** 0.5)
     return {"shadows": np.float16(shadows)}
+
+
+def draw_more_curtains(rng, count):
+    return draw_shadows(rng, count, (0.45, 0.43, 0.07, 0.05))
+
+
+_PHASES = (
+    Phase(0, 4000, 3e-3, 12_000, draw_shadows),
+    Phase(1, 5000, 2e-3, 5000, draw_shadows),
+    Phase(2, 4000, 1.2e-3, 4000, draw_more_curtains),
+)
 
 
 def example(rng, scenes, shadows):
@@ -215,7 +225,7 @@ def train(phase, path):
     rng, network = np.random.default_rng(phase.seed), Network().to(memory_format=torch.channels_last)
     if phase != _PHASES[0]:
         network.load_state_dict({name: torch.tensor(values) for name, values in read_weights(path).items()})
-    pools = kept(draw_specimens, 0, _SCENES) | kept(draw_shadows, phase.seed, _SHADOWS)
+    pools = kept(draw_specimens, 0, _SCENES) | kept(phase.draw, phase.seed, _SHADOWS)
     # SOAP takes matrices, so it moves flat copies of the filters.
     filters = list(network.parameters())
     matrices = [values.detach().reshape(1, len(values), -1).clone() for values in filters]

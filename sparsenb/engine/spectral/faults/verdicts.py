@@ -17,6 +17,8 @@ from sparsenb.support.array_types import Floats, Mask
 _LAG = 3  # pixels, over which noise is no longer shared
 _FEWEST_PLAIN = 8
 _SPILL = 0.04  # the share of a peak that its neighbours get on average, if it has passed through optics
+_CROWDED = 0.02  # the share of far neighbours, beyond twice the band's own, that shows a cause in the scene
+_LOUDEST_PAIRS = 0.995, 1.8  # a quantile of the lesser of two sizes, and its value in unit noise
 
 
 class Square(NamedTuple):
@@ -109,19 +111,32 @@ def _has_dead_lines(values: Floats, findings: Findings, valid: Mask, along: int)
 
 
 def _has_impulses(findings: Sequence[Findings], counted: Sequence[Mask]) -> Mask:
-    """For each band. Only those count that are far beyond its loudest noise, and have no like neighbour."""
-    count = len(counted[0])
-    rest = (np.where(each.broken.pixels, 0, abs(each.misfit))[:, ::2] for each in findings)
-    pairs = np.concatenate([np.minimum(each[..., 1:], each[..., :-1]).reshape(count, -1) for each in rest], 1)
-    loudest = np.sort(pairs, 1)[:, int(0.995 * pairs.shape[1])] / 1.8  # as a sigma. Noise is loud in areas
-    parts = []
+    """For each band. Impulses are far beyond its loudest noise, alone, and scattered whatever the scene."""
+    count, parts = len(counted[0]), []
     for each in findings:
         places = np.nonzero(each.broken.impulses)
-        beside = outliers.neighbours_of(each.misfit, places, outliers.PIXELS_AROUND, np) / each.misfit[places]
-        parts.append((places[0], abs(each.misfit[places]), np.sort(abs(beside), 0)[-2], beside[1:-1].mean(0)))
-    bands, sizes, likeness, spill = map(np.concatenate, zip(*parts, strict=True))
-    is_plain = (sizes > outliers.PLAIN * np.maximum(loudest[bands], 1)) & (likeness < 1 / 4)
+        around = outliers.neighbours_of(each.misfit, places, outliers.PIXELS_AROUND, np)
+        parts.append((places[0], each.misfit[places], around))
+    bands, peaks, around = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+    likeness = np.sort(abs(around / peaks), 0)[-2]  # a pixel of a thin line has two like neighbours
+    is_plain = (abs(peaks) > outliers.PLAIN * _loudest_sigmas(findings)[bands]) & (likeness < 1 / 4)
     plain, alone = (np.bincount(bands, chosen, count) for chosen in (is_plain, likeness < 1 / 2))
-    fewest = np.maximum(outliers.FEWEST_IMPULSES * sum(ok.sum((1, 2)) for ok in counted), _FEWEST_PLAIN)
-    are_spots = np.bincount(bands, spill * is_plain, count) > _SPILL * plain
-    return (plain >= fewest) & (plain >= outliers.PLAIN_SHARE * alone) & ~are_spots
+    fewest = outliers.FEWEST_IMPULSES * np.sum([ok.sum((1, 2)) for ok in counted], 0)
+    are_many = plain >= np.maximum(np.maximum(fewest, outliers.PLAIN_SHARE * alone), _FEWEST_PLAIN)
+
+    are_spots = np.bincount(bands, (around / peaks)[1:-1].mean(0) * is_plain, count) > _SPILL * plain
+    far_share = mean_over([abs(each.misfit) > outliers.FAR for each in findings], counted)
+    far_around = np.bincount(bands, (abs(around) > outliers.FAR).mean(0), count) / np.bincount(
+        bands, None, count
+    ).clip(1)
+    return are_many & ~are_spots & (far_around < 2 * far_share + _CROWDED)
+
+
+def _loudest_sigmas(findings: Sequence[Findings]) -> Floats:
+    """The lesser of two neighbours shows where noise is loud, and does not show missed impulses."""
+    rest = (np.where(each.broken.pixels, 0, abs(each.misfit))[:, ::2] for each in findings)
+    pairs = np.concatenate(
+        [np.minimum(each[..., 1:], each[..., :-1]).reshape(len(each), -1) for each in rest], 1
+    )
+    share, of_unit_noise = _LOUDEST_PAIRS
+    return (np.sort(pairs, 1)[:, int(share * pairs.shape[1])] / of_unit_noise).clip(1)
