@@ -100,6 +100,17 @@ def test_no_frame_has_a_ghost_of_other_times(kind):
     assert ghosts[(others**2).mean((1, 2)) > 0.05**2].max(initial=0) < 0.2
 
 
+@pytest.mark.parametrize(("width", "height"), [(0.3, 300), (1.5, 50)])
+def test_a_small_flash_leaves_no_dot_in_other_frames(width, height):
+    spots, distance = spot_grid(width, 64)
+    movie = noisy(np.array([5 * textured()] * 100), 1)
+    without = denoise(movie, axes="TYX", sigma=1)
+    movie[51] += height * spots
+    added = (denoise(movie, axes="TYX", sigma=1) - without)[:, distance == 0].mean(1)
+    assert added[51] == pytest.approx(height, rel=0.05)
+    assert abs(np.delete(added, np.s_[48:55])).max() < 0.25
+
+
 @pytest.mark.parametrize("reach", [1, 3])
 def test_a_long_shaking_movie_gains_from_time(reach):
     scene = textured(96)

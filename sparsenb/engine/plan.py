@@ -83,6 +83,9 @@ class Plan:
     groups: tuple[tuple[Group, ...], ...]  # for each C index. Bands in no group are copied
     faults: Mapping[int, BandFaults] = field(default_factory=dict)  # by C index, for cubes that have any
 
+    def band_at(self, channel: int, band: int) -> BandPlan:
+        return self.bands[channel * self.job.layout.size_of("S") + band]
+
     @property
     def noise(self) -> NoiseModel:
         """Without any fixed pattern that was found, which other images of that size need not have."""

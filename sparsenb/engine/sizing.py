@@ -79,6 +79,8 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     prepared = [min(side + margin, most) for side, most in zip(block[1:], shape[1:], strict=True)]
     held += 16 * math.prod(prepared)  # one plane at a time
     held += 4 * bands * math.prod(denoised)  # each pixel's sigma
+    if job.layout.stacked:  # and its corrected value, which matters only for many planes
+        held += 4 * bands * math.prod(denoised)
     if job.runs:
         depth = block[0] if job.layout.planes_are("Z") else job.layout.size_of("Z")
         held += bands * (_STILL_BYTES + _SPAN_BYTES * depth) * math.prod(prepared)

@@ -95,5 +95,5 @@ def _denoise_piece(
                     core[-4:],
                     out.pixels[within(core[-4:], out.window)],
                     partial(corrections.of, index),
-                    stills and partial(stills.of, place),
+                    partial(stills.of, place) if stills else None,
                 )

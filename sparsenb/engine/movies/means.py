@@ -1,7 +1,7 @@
 """The mean of each stretch of frames: a much shorter movie, which is all that a tile needs of its run."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ def stretch_means(plan: Plan, read_window: ReadWindow, window: Window) -> np.nda
         read, place = runs.during(frames, window), (slice(frames[0], frames[0] + 1), rows, columns)
         held = HeldPixels.of(layout, read_window(read), read)
         for index in indices_in(tuple(leading)):
-            band = plan.bands[index[-2] * layout.size_of("S") + index[-1]]
+            band = plan.band_at(*index[-2:])
             with np.errstate(all="ignore"):  # missing pixels may hold anything
                 target.at(index).pixels[number] = _corrected_mean(plan.job, band, held.at(index), place)
     return means
@@ -64,15 +64,18 @@ def holes_of(means: Array, xp: ArrayModule) -> Mask | None:
     return holes if holes.any() else None
 
 
-def mean_of(frames: Sequence[Array], missing: Mask | None, xp: ArrayModule) -> Array:
+def mean_of(frames: Iterable[Array], missing: Mask | None, xp: ArrayModule) -> Array:
     """Adds in a fixed order, which `sum` does not."""
-    total = xp.zeros(frames[0].shape, np.float64)
-    for index, frame in enumerate(frames):
-        total += frame if missing is None else xp.where(missing[index], 0, frame)
+    for count, frame in enumerate(frames, 1):
+        known = frame if missing is None else xp.where(missing[count - 1], 0, frame)
+        if count == 1:
+            total = known.astype(np.float64)
+        else:
+            total += known
     if missing is None:
-        return total / len(frames)
-    count = len(frames) - missing.sum(0)
-    return xp.where(2 * count >= len(frames), total / xp.maximum(count, 1), np.nan)
+        return total / count
+    present = count - missing.sum(0)
+    return xp.where(2 * present >= count, total / xp.maximum(present, 1), np.nan)
 
 
 class RunMeans(NamedTuple):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparsenb.engine.held import HeldPixels, indices_in
 from sparsenb.engine.missing import MissingRule
 from sparsenb.engine.movies.means import RunMeans, holes_of, mean_of
 from sparsenb.engine.plan import Group, Plan, ReadWindow
@@ -21,6 +22,10 @@ Denoise = Callable[[Plan, ReadWindow, Window], Array]
 # Every run's mean would lose the same faint detail, which the mean of a longer movie shows. So the noise of
 # this many frames' mean stays in it.
 _FRAMES_LEFT = 1024
+_BY_CHANCE, _PHOTONS = (
+    2,
+    2,
+)  # by which the highest stretch may exceed the next: sigmas, and counts in the dark
 _NO_TIME = range(1)
 
 
@@ -35,12 +40,15 @@ class Spans:
         # The mean is denoised as an image of its own, which ends at the rim of the piece's field.
         self._field = runs.during(_NO_TIME, job.fields.around(piece))
         window = tiling.shared(runs.during(self.run, job.window(piece)), means.window)
-        self._stretches = np.moveaxis(means.means[within(window, means.window)], runs.axis, 0)
+        stretches = np.moveaxis(means.means[within(window, means.window)], runs.axis, 0)
+        self._stretches = np.expand_dims(stretches, runs.axis + 1)  # each one an image
         self._window = runs.during(_NO_TIME, window)
         margin = job.layout.from_canonical((job.flux_spacing, job.flux_spacing), 0)
         self._core = runs.during(_NO_TIME, tiling.grow(piece, margin, job.alignment, job.shape))
         self._means: dict[range, np.ndarray] = {}
         self._noises: dict[range, np.ndarray] = {}
+        with np.errstate(all="ignore"):  # where all are missing
+            self._ceiling = self._highest_lasting()
 
     def mean(self, span: range, band: int, region: Window) -> Array:
         return self._cut(self._mean(span), self._window, band, region)
@@ -58,18 +66,34 @@ class Spans:
             plans = (_plan_for_mean(self._plan, self.runs, span, Layout(shape, axes)) for axes in views)
             results = (self._denoise(plan, lambda window: mean[within(window, held)], core) for plan in plans)
             noise = sum(mean[within(self._core, self._window)] - result for result in results) / len(views)
-            self._noises[span] = np.nan_to_num(noise)
+            self._noises[span] = np.nan_to_num(np.asarray(noise))
         return self._cut(self._noises[span], self._core, band, region)
 
     def _mean(self, span: range) -> np.ndarray:
+        if span in self._means:
+            return self._means[span]
         stretches = self._stretches[span.start - self.run.start : span.stop - self.run.start]
         if len(span) == 1:
-            return np.expand_dims(stretches[0], self.runs.axis)
-        if span not in self._means:
-            mean = mean_of(stretches, holes_of(stretches, np), np).astype(stretches.dtype)
-            self._means = {other: kept for other, kept in self._means.items() if other.stop >= span.start}
-            self._means[span] = np.expand_dims(mean, self.runs.axis)
-        return self._means[span]
+            return stretches[0]
+        held = (np.minimum(stretch, self._ceiling) for stretch in stretches)
+        mean = mean_of(held, holes_of(stretches, np), np).astype(stretches.dtype)
+        self._means = {other: kept for other, kept in self._means.items() if other.stop >= span.start}
+        return self._means.setdefault(span, mean)
+
+    def _highest_lasting(self) -> np.ndarray:
+        """What a stretch's mean is held to. A flash in one would otherwise leave a ghost in every other."""
+        highest, second = np.full((2, *self._stretches.shape[1:]), -np.inf, self._stretches.dtype)
+        for stretch in self._stretches:
+            np.fmax(second, np.minimum(highest, stretch), out=second)
+            np.fmax(highest, stretch, out=highest)
+        frames, bands = (
+            self.runs.frames // self.runs.stretch_count,
+            HeldPixels.of(self._layout, second, self._window),
+        )
+        for index in indices_in(bands.window[:-3]):
+            noise, values = self._plan.band_at(*index[-2:]).noise, bands.at(index).pixels
+            values += _BY_CHANCE * noise.sigma_at(values) / frames**0.5 + _PHOTONS * abs(noise.gain) / frames
+        return np.where(np.isfinite(second), second, np.inf)
 
     def _cut(self, values: np.ndarray, window: Window, band: int, region: Window) -> Array:
         held = self._layout.to_canonical(window, slice(0, 1))[-4:]

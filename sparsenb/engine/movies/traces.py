@@ -11,7 +11,7 @@ import numpy as np
 from sparsenb.engine.movies.smoothing import enlarged
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cells import CELL, shifted
-from sparsenb.support.array_types import ArrayModule, Floats
+from sparsenb.support.array_types import Array, ArrayModule, Floats
 
 _LASTING = 4  # frames on either side
 TRACE_REACH = _LASTING, 2 * CELL, 2 * CELL
@@ -43,7 +43,7 @@ def correct_traces(
             around = xp.pad(
                 around, [(int(frames.start == 0), int(frames.stop == count)), (0, 0), (0, 0)], "edge"
             )
-        lasting = sum(halved[frames.start + at : frames.stop + at] for at in range(2 * _LASTING + 1))
+        lasting: Array = sum(halved[frames.start + at : frames.stop + at] for at in range(2 * _LASTING + 1))
         shares = enlarged(trust[frames], noise.shape, ops, CELL, _SQUARE)
         correction = _in_time(around, noise[frames], shares, ops)
         correction += _gathered(changes[frames], shares, ops)
@@ -70,7 +70,7 @@ def _gathered(changes: Floats, trust: Floats, ops: Kernels) -> Floats:
     """Faint activity has spread to the next cells, which would seem to share it. Flicker is left alone."""
     detail = changes - enlarged(_near_squares(changes, ops), changes.shape, ops, _SQUARE)
     energy = _energy(detail, detail, ops) / np.float32(_FAINT)
-    share = _GATHERING * energy / (1 + energy * energy * energy)
+    share: Array = _GATHERING * energy / (1 + energy * energy * energy)
     return detail * enlarged(trust * share, changes.shape, ops, _SQUARE)
 
 
