@@ -145,8 +145,8 @@ def test_notes_and_the_pattern_name_the_faulty_bands_and_it_can_be_turned_off():
     image = spoiled(spoiled(cube(30)[1], [3, 9], STRIPES), [20], IMPULSES)
     plan = plan_for(image)
     notes = " ".join(notes_on(plan))
-    assert "Bands 3, 9: the other bands reveal striped columns" in notes
-    assert "Band 20: the other bands reveal impulses" in notes
+    assert "Bands 3, 9: the other bands reveal faults, which are repaired: striped columns" in notes
+    assert "Band 20: the other bands reveal faults, which are repaired: impulses" in notes
     assert corrected_bands(plan) == [3, 9, 20]
     drawn = image - cube(30)[1]
     assert rms(pattern_tile(plan, image.__getitem__, tiling.whole(image.shape)) - drawn) < 0.05 * rms(drawn)

@@ -143,7 +143,7 @@ def _notes_on_band(plan: Plan, index: int, fill_rules: bool) -> Iterable[str]:
     elif band.maps:
         yield f"the sensor leaves the same pattern in every frame, which is taken out: {band.maps}"
     if band.faults:
-        yield f"the other bands reveal {' and '.join(band.faults)}, which are repaired"
+        yield f"the other bands reveal faults, which are repaired: {', '.join(band.faults)}"
     if band.stripes:
         yield f"{band.stripes} are divided out"
     if band.noise.note:

@@ -1,6 +1,7 @@
 """Stripes reach far, so a tile finds them once for all its pieces."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -16,10 +17,18 @@ from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import Device
 from sparsenb.patterns.correction import Correction, Margin, Slab
-from sparsenb.patterns.stripes.removal import Stripes
+from sparsenb.patterns.stripes.removal import Stripes, stripes_reach
 from sparsenb.support.array_types import Array
 
 _LONGEST, _WIDEST = 2560, 1280  # of the part of a plane that the network is run for at once
+_NETWORK_BYTES = 40  # for each pixel
+
+
+def stripes_bytes(held: Sequence[int]) -> int:
+    """About the memory that finding the stripes takes, in a window of this (..., Y, X) shape."""
+    along, across = stripes_reach("Y")
+    at_once = min(math.prod(held[-2:]), (_LONGEST + 2 * along) * (_WIDEST + 2 * across))
+    return _NETWORK_BYTES * at_once + 4 * math.prod(held) // CELL
 
 
 class SharedStripes:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sparsenb.engine.job import Job
 from sparsenb.engine.sampling import sample_windows
+from sparsenb.engine.shared_stripes import stripes_bytes
 from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, FEW_BANDS, MAX_COMPONENTS
 from sparsenb.engine.spectral.residual import RUN
 from sparsenb.engine.survey import survey_bytes
@@ -110,6 +111,8 @@ def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) ->
         stretch = (
             -(-runs.frames // runs.stretch_count) * frame * (job.dtype.itemsize + 1)
         )  # on its way to a mean
+    if job.settings.stripes:
+        read += stripes_bytes(job.layout.to_canonical(window_shape(job, tile), 1))
     result = math.prod(tile) * job.result_dtype.itemsize
     # The result is converted and halved once the work's memory is free.
     return read + result + max(work_bytes(job, piece_shape(job, tile)), result, stretch)
