@@ -220,3 +220,18 @@ def test_a_value_in_a_gap_or_among_whole_bands_is_predicted_as_by_regression(ban
         others = ~gaps[:, pixel] & (np.arange(bands) != band)
         weights = np.linalg.solve(covariance[others][:, others], covariance[others, band])
         assert found[band, pixel] == pytest.approx(weights @ spectra[others, pixel], abs=0.05)
+
+
+@settings(max_examples=12, deadline=None)
+@given(
+    st.sampled_from([1, 7, 9, 26, 131]),
+    st.sampled_from([3, 8, 30, 140]),
+    st.sampled_from([0, 0.3]),
+    st.booleans(),
+)
+def test_odd_shapes_and_degenerate_bands_give_finite_results(height, width, holes, guess_fill):
+    image = spoiled(cube(14, (140, 140))[1][:, :height, :width], FIFTH, *FAULTS["all at once"])
+    image[0], image[4], image[5] = 7, image[3], image[5].round()
+    image[8, 0, 0] = 1e30
+    image[9:11, rng().random((height, width)) < holes] = np.nan
+    np.testing.assert_array_equal(np.isfinite(together(image, guess_fill=guess_fill)), np.isfinite(image))

@@ -62,7 +62,8 @@ class TileCorrections:
         inner, bands = within(place, around), []
         missing = device.arrays.zeros((len(faults.bands), *tiling.shape_of(place[1:])), bool)
         for band, holes in zip(faults.bands, missing, strict=True):
-            pixels, mask = (None if each is None else device.put(each) for each in held.cut(band, around))
+            pixels, mask = held.cut(band, around)
+            pixels, mask = device.put(pixels), None if mask is None else device.put(mask)
             rule = self._plan.bands[index[-1] * len(held.pixels) + band].missing
             if (found := rule.find(pixels, mask, device.arrays)) is not None:
                 holes[...] = found[inner][0]

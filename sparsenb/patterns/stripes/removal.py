@@ -123,9 +123,10 @@ def _moved(
     weights = xp.asarray(
         ((_CUBIC[3] * fraction + _CUBIC[2]) * fraction + _CUBIC[1]) * fraction + _CUBIC[0], np.float32
     )
-    total, weight = (
-        sum(weights[:, tap, None] * each[:, tap : tap + width] for tap in range(4))
-        for each in (values, known)
-    )
+
+    def interpolated(rows: Floats) -> Array:
+        return sum(weights[:, tap, None] * rows[:, tap : tap + width] for tap in range(4))
+
+    total, weight = interpolated(values), interpolated(known)
     is_known = weight > 0.1
     return xp.where(is_known, total / weight.clip(0.1, None), np.float32(0)), is_known.astype(np.float32)

@@ -38,15 +38,14 @@ def find_faults(samples: Mapping[int, Sample]) -> BandFaults | None:
         return None
     values, origins, units = _scaled(list(samples.values()))
     with threadpool_limits(1, "blas"):  # a threaded product's bits follow the thread count
-        faults = (
-            _search(tuple(samples), _squares(values, missing)) if may_have_faults(values, missing) else None
-        )
+        if not may_have_faults(values, missing):
+            return None
+        faults = _search(tuple(samples), _squares(values, missing))
     if faults is None:
         return None
-    found = faults.predictor
-    return replace(
-        faults, predictor=replace(found, mean=origins + units * found.mean, unit=units * found.unit)
-    )
+    scaled = faults.predictor
+    in_data_units = replace(scaled, mean=origins + units * scaled.mean, unit=units * scaled.unit)
+    return replace(faults, predictor=in_data_units)
 
 
 def _scaled(samples: Sequence[Sample]) -> tuple[Floats, Doubles, Doubles]:
@@ -66,20 +65,21 @@ def _scaled(samples: Sequence[Sample]) -> tuple[Floats, Doubles, Doubles]:
 
 def _squares(values: Floats, missing: Mask) -> list[Square]:
     """As many as can be afforded, spread over those that hold data, and first those with stuck lines."""
-    plain, with_stuck = [], []
-    for window in range(values.shape[1]):
-        for place in squares_of(values.shape[2:]):
-            pixels, holes = values[:, window, *place], missing[:, window, *place]
+    squares = []
+    for window, holes_in_window in zip(values.swapaxes(0, 1), missing.swapaxes(0, 1), strict=True):
+        for rows, columns in squares_of(values.shape[2:]):
+            pixels, holes = window[:, rows, columns], holes_in_window[:, rows, columns]
             if holes.mean() < 0.9:
-                stuck = outliers.stuck_in(pixels, holes, 1, np) | outliers.stuck_in(pixels, holes, 2, np)
-                filled = _without_line_means(pixels * ~stuck, ~(holes | stuck))
-                (with_stuck if stuck.any() else plain).append(Square(pixels, holes, holes | stuck, filled))
-    squares = with_stuck + [plain[at] for at in np.random.default_rng(0).permutation(len(plain))]
+                gaps = (
+                    holes | outliers.stuck_in(pixels, holes, 1, np) | outliers.stuck_in(pixels, holes, 2, np)
+                )
+                squares.append(Square(pixels, holes, gaps, _without_line_means(pixels, ~gaps)))
+    squares = [squares[at] for at in np.random.default_rng(0).permutation(len(squares))]
+    squares.sort(key=lambda square: np.array_equal(square.gaps, square.missing))
     return squares[: max(_MOST_VALUES // squares[0].pixels.size, 2)] if squares else []
 
 
 def _without_line_means(values: Floats, counted: Mask) -> Floats:
-    """Values are 0 where they are not counted."""
     for along in AXES:
         values = less_line_means(values, counted, along)[1]
     return values
@@ -126,9 +126,8 @@ def _distrust_of(faults: BandFaults) -> Doubles:
     """The variance of the noise that each band is taken to have beyond its own, when it predicts others."""
     stripes = _stripe_variances(faults)
     worse_than_most = (stripes / (np.median(stripes) + 0.01)).clip(1, _MOST_DISTRUST / _DISTRUST)
-    return (_DISTRUST * worse_than_most * stripes + faults.impulses) * (
-        faults.sigmas * faults.predictor.unit
-    ) ** 2
+    noise = (faults.sigmas * faults.predictor.unit) ** 2
+    return noise * (_DISTRUST * worse_than_most * stripes + faults.impulses)
 
 
 def _refilled(

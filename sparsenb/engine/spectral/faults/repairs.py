@@ -60,8 +60,8 @@ def repaired_samples(faults: BandFaults, samples: Sequence[Sample]) -> list[Samp
     sigmas = dict(zip(faults.bands, faults.sigmas * faults.predictor.unit, strict=True))
     draws, changed = np.random.default_rng(0), set()
     for window in range(len(compared[0].pixels)):
-        for square in squares_of(compared[0].pixels.shape[1:]):
-            place = (window, *square)
+        for rows, columns in squares_of(compared[0].pixels.shape[1:]):
+            place = window, rows, columns
             missing = np.array([~sample.valid[place] for sample in compared])
             for band, repair in repairs_in(
                 faults, [each.pixels[place] for each in compared], missing, cpu_ops

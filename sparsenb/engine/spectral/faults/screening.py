@@ -28,8 +28,8 @@ def may_have_faults(values: Floats, missing: Mask) -> bool:
 def _has_stuck_lines(values: Floats, missing: Mask, along: int) -> bool:
     values, missing = values.swapaxes(along + 1, 3), missing.swapaxes(along + 1, 3)
     first = np.linspace(0, values.shape[3] - 2, _FEW_PAIRS).astype(int)
-    same = sum((values[..., at] == values[..., at + 1]) & ~missing[..., at] for at in first)
-    repeats = (same / _FEW_PAIRS).astype(np.float32)
+    same = [(values[..., at] == values[..., at + 1]) & ~missing[..., at] for at in first]
+    repeats = np.mean(same, 0, np.float32)
     doubtful = (repeats >= 0.5) & ~outliers.is_discrete(repeats.mean(1))[:, None, None]
     repeats[...] = 0
     repeats[doubtful] = outliers.repeats_in(values[doubtful][None], missing[doubtful][None], 2)[0]
