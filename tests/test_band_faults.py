@@ -95,6 +95,14 @@ def test_faults_do_not_spoil_the_noise_estimate():
     np.testing.assert_allclose([noise.sigma_at(40) for noise in model.channels], 1, rtol=0.12)
 
 
+def test_faults_do_not_spoil_the_noise_of_a_calm_region():
+    clean = cube(10)[0].copy()
+    clean[:, :48] = clean[:, :1, :1]
+    image = spoiled(noisy(clean, 1), FIFTH, *FAULTS["all at once"])
+    model = estimate_noise(image, axes="SYX", calm=Y < 48)
+    np.testing.assert_allclose([noise.sigma_at(40) for noise in model.channels], 1, rtol=0.12)
+
+
 def added(bands, values):
     image = cube(24)[1].copy()
     image[bands] += values

@@ -104,7 +104,7 @@ def plan_from_sample(
         sampled = [band.with_lines(_lines_in(job, index, band)) for index, band in enumerate(sampled)]
         noises = [noise for indices in channel_indices for noise in _noises(job, sampled, indices)]
         if job.settings.calm:
-            noises = _measured_on_calm(job, sampled, noises, windows[len(places) :])
+            noises = _measured_on_calm(job, sampled, noises, faults, windows[len(places) :])
         bands = tuple(_plan_band(job, index, sampled[index], noise) for index, noise in enumerate(noises))
         samples = [band.sample for band in sampled]
         groups = tuple(groups_among(job, bands, samples, indices) for indices in channel_indices)
@@ -232,18 +232,28 @@ def _noises(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[C
 
 
 def _measured_on_calm(
-    job: Job, sampled: Sequence[_SampledBand], found: Sequence[ChannelNoise], windows: Sequence[Array]
+    job: Job,
+    sampled: Sequence[_SampledBand],
+    found: Sequence[ChannelNoise],
+    faults: Mapping[int, BandFaults],
+    windows: Sequence[Array],
 ) -> list[ChannelNoise]:
     """A band that shows no noise there, as a dead one of a cube does, keeps what was `found`."""
     calm = job.settings.calm
     corners, outside = _corners(job, calm.windows(job.layout)), calm.outside(job.layout)
-    measured = {}
+    samples, count = [], job.layout.size_of("S")
     for index, (planes, hidden) in enumerate(_by_band(job, windows)):
-        if _is_estimated(job, sampled, index):
-            mask = hidden[0] if outside is None else outside if hidden[0] is None else outside | hidden[0]
-            rule = sampled[index].rule.under(found[index], job.nodata(index))
-            sample = Sample(planes[0], rule.find(planes[0], mask, np), corners)
-            measured[index] = calm_noise(sampled[index].corrected(sample), found[index])
+        mask = hidden[0] if outside is None else outside if hidden[0] is None else outside | hidden[0]
+        rule = sampled[index].rule.under(found[index], job.nodata(index))
+        samples.append(Sample(planes[0], rule.find(planes[0], mask, np), corners))
+    for channel, of_channel in faults.items():
+        bands = np.s_[channel * count : (channel + 1) * count]
+        samples[bands] = repaired_samples(of_channel, samples[bands])
+    measured = {
+        index: calm_noise(sampled[index].corrected(sample), found[index])
+        for index, sample in enumerate(samples)
+        if _is_estimated(job, sampled, index)
+    }
     if measured and not any(measured.values()):
         raise InputError("the calm region shows no noise: its pixels are missing, masked or all the same")
     return [measured.get(index, noise) or replace(noise, note=_NOT_CALM) for index, noise in enumerate(found)]
