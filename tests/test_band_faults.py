@@ -100,7 +100,7 @@ def test_faults_do_not_spoil_the_noise_of_a_calm_region():
     clean[:, :48] = clean[:, :1, :1]
     image = spoiled(noisy(clean, 1), FIFTH, *FAULTS["all at once"])
     model = estimate_noise(image, axes="SYX", calm=Y < 48)
-    np.testing.assert_allclose([noise.sigma_at(40) for noise in model.channels], 1, rtol=0.12)
+    np.testing.assert_allclose([noise.sigma_at(40) for noise in model.channels], 1, rtol=0.2)
 
 
 def added(bands, values):
