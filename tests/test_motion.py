@@ -165,5 +165,5 @@ def test_any_pieces_give_the_same_bits(piece, is_radar, monkeypatch):
             {"noise": NoiseModel((ChannelNoise(signal=(), variance=(), looks=4),))},
         )
     expected = denoise(image, axes="ZYX", method="fast", **options)
-    monkeypatch.setattr("sparsenb.engine.sizing.piece_shape", lambda *_: piece)
+    monkeypatch.setattr("sparsenb.engine.sizing.piece_shape", lambda *_, **__: piece)
     np.testing.assert_array_equal(denoise(image, axes="ZYX", method="fast", **options), expected)

@@ -8,7 +8,7 @@ from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
 from sparsenb.kernels.devices import choose
-from sparsenb.patterns.correction import Correction, Slab, corrected_dtype
+from sparsenb.patterns.correction import Correction, Slab
 from sparsenb.support.array_types import Array, Mask
 
 
@@ -40,10 +40,6 @@ class BandPixels:
     def holes_in(self, region: Window) -> Mask | None:
         return None if self._missing is None else self._missing[within(region, self._window)]
 
-    def room_for(self, region: Window) -> Array:
-        """An empty array for corrected pixels."""
-        return self._ops.xp.empty(tiling.shape_of(region), corrected_dtype(self._pixels.dtype))
-
     def corrected(self, region: Window) -> Slab:
         """The corrected pixels of a region on the cells' grid, and those that its holes are patched from."""
         # At the rim of a field the slab's edge shows in the result, so holes elsewhere must not move it.
@@ -67,11 +63,3 @@ def some_planes(window: Window, planes: slice) -> Window:
     """`planes` counts from the window's first."""
     chosen = range(window[0].start, window[0].stop)[planes]
     return slice(chosen.start, chosen.stop), *window[1:]
-
-
-def keep_shared(values: Array, window: Window, target: Array, region: Window) -> None:
-    """Copy what a few planes on `window` share with `region`, whose rows and columns they cover."""
-    planes = slice(max(window[0].start, region[0].start), min(window[0].stop, region[0].stop))
-    if planes.start < planes.stop:
-        shared = (planes, *region[1:])
-        target[within(shared, region)] = values[within(shared, window)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsenb.engine.band_pixels import BandPixels, keep_shared, some_planes
+from sparsenb.engine.band_pixels import BandPixels, some_planes
 from sparsenb.engine.corrections import widest_reach
 from sparsenb.engine.held import HeldPixels
 from sparsenb.engine.job import Job, Regions
@@ -22,6 +22,7 @@ from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import Block, Method, Planes, slabs
 from sparsenb.methods.changes import KeepingChanges
 from sparsenb.methods.replicated import Replicated
+from sparsenb.noise import ChannelNoise
 from sparsenb.patterns.correction import Correction
 from sparsenb.support.array_types import Array, Doubles, Floats
 
@@ -55,6 +56,11 @@ def denoise_channel(
         target[...] = held.cut(index, core[1:])[0]
 
 
+def method_for(job: Job, noise: ChannelNoise) -> Method:
+    method = KeepingChanges(job.method) if job.layout.stacked and noise.is_radar else job.method
+    return Replicated(method, noise.replication) if noise.replication else method
+
+
 def _noise_in_group(
     job: Job,
     group: Group,
@@ -63,11 +69,10 @@ def _noise_in_group(
     core: Window,
     corrections_of: CorrectionsOf,
     still_of: StillOf | None,
-) -> Iterator[tuple[int, BandSteps, Floats]]:
-    """Each band with its noise, or none if the core has no valid pixel."""
+) -> Iterator[tuple[int, BandSteps, Iterable[Floats]]]:
+    """Each band with its noise, in consecutive parts, or none if the core has no valid pixel."""
     first = plans[0].noise
-    method = KeepingChanges(job.method) if job.layout.stacked and first.is_radar else job.method
-    method = Replicated(method, first.replication) if first.replication else method
+    method = method_for(job, first)
     regions = job.regions(core, method, [plan.noise for plan in plans], widest_reach(job, plans))
     in_cube = _is_even_cube(group, plans)
     still_of = still_of if all(map(has_still_part, plans)) else None
@@ -86,16 +91,23 @@ def _noise_in_group(
         return
     lags = np.array([plan.noise.autocovariance for plan in plans])
     sigma = np.array([band.stabiliser.sigma for band in bands])
-    ops = choose(job.device).kernels("ops")
-    if first.kind == "none":  # only corrections are wanted, which preparing the planes makes
-        for planes in slabs(bands[0].shape, job.device):
-            bands[0].prepare(planes)
-        noises: Iterable[Floats] = ops.zeros(1, *tiling.shape_of(regions.estimated))
+    if first.kind == "none":
+        noises = [_no_noise(job, bands[0], regions)]
     elif group.basis is None:
-        noises = method.noise_in(_block(job, regions, bands, lags, sigma))
+        noises = [method.noise_by_planes(_block(job, regions, bands, lags, sigma))]
     else:
-        noises = _joint_noise(job, method, group.basis, bands, regions, lags, sigma)
+        noises = [
+            iter([noise]) for noise in _joint_noise(job, method, group.basis, bands, regions, lags, sigma)
+        ]
     yield from zip(group.bands, bands, noises, strict=True)
+
+
+def _no_noise(job: Job, band: BandSteps, regions: Regions) -> Iterator[Floats]:
+    """Only corrections are wanted, which preparing the planes makes."""
+    planes, ops = within(regions.estimated, regions.block)[0], choose(job.device).kernels("ops")
+    for plane in range(planes.start, planes.stop):
+        band.prepare(slice(plane, plane + 1))
+        yield ops.zeros(1, *tiling.shape_of(regions.estimated[1:]))
 
 
 def _is_even_cube(group: Group, plans: Sequence[BandPlan]) -> bool:
@@ -136,12 +148,14 @@ def _components(
     gaps = gaps_among([band.holes_in(regions.block) for band in bands])
     for planes in slabs(components.shape[1:], job.device):
         window, mixed = some_planes(regions.block, planes), ops.xp.ascontiguousarray(components[:, planes])
+        shared = tiling.shared(window, regions.estimated)
         few = ops.empty(min(BANDS_AT_ONCE, len(bands)), *mixed.shape[1:])
         for first in range(0, len(bands), len(few)):
             for index, target in zip(range(first, len(bands)), few, strict=False):
                 absent = None if (gap := gaps[index]) is None else gap[planes]
                 basis.centre(index, bands[index].prepare(planes), absent, target, ops)
-                keep_shared(target, window, centred[index], regions.estimated)
+                if shared[0].start < shared[0].stop:
+                    centred[index][within(shared, regions.estimated)] = target[within(shared, window)]
             basis.add_components(first, few[: len(bands) - first], mixed, ops)
         components[:, planes] = mixed
     basis.gap_model.correct(components, gaps, ops)

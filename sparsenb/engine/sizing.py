@@ -25,10 +25,11 @@ Chunks = tuple[tuple[int, ...], ...]  # Dask's: the sizes along each axis
 # A task takes less than this while its halo stays a small part of its tile.
 TASK_BYTES = 416 * 2**20
 _USUAL_TASK_BYTES = 192 * 2**20
-_USUAL_READ_PER_PIXEL = 1.5
+_USUAL_READ_PER_PIXEL, _USUAL_READ_IN_A_MOVIE = 1.5, 1.2  # the frames around a tile are half denoised
 _PLANE_WORK_BYTES, _WORK_BYTES = 110 * 2**20, 480 * 2**20  # for a piece: of single planes, and of the rest
 # Below this many pixels, most of the work would go to the halo.
 _USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
+_PLANES_UNDER_WAY = 12  # in a stack, between being prepared and finished
 _USEFUL_PLANES, _USEFUL_VOLUMES, _MOST_TIMES_USUAL = 32, 4, 3
 _STILL_BYTES, _SPAN_BYTES = 48, 16  # of a movie: for each pixel of a plane, and of a frame or volume
 _SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
@@ -65,9 +66,13 @@ def window_shape(job: Job, core: Sequence[int]) -> Shape:
     return tuple(map(min, in_reach, in_fields, job.shape))
 
 
-def work_bytes(job: Job, core: Sequence[int]) -> int:
-    """About the peak memory of denoising such a core in one piece, beyond its input and output."""
-    *_, bands, planes, height, width = job.layout.to_canonical(core, 1)
+def work_bytes(job: Job, core: Sequence[int], *, all_at_once: bool = False) -> int:
+    """About the peak memory of denoising such a core in one piece, beyond its input and output.
+
+    The planes of a stack are let go as they are finished, unless the plan needs them `all_at_once`.
+    """
+    *_, bands, depth, height, width = job.layout.to_canonical(core, 1)
+    planes = min(depth, _PLANES_UNDER_WAY) if _lets_planes_go(job) and not all_at_once else depth
     field = job.fields.extent(job.fields.sides)
     shape, margin = job.layout.to_canonical(field, 1)[-3:], 2 * job.flux_spacing
     denoised = tuple(map(min, (planes, height + margin, width + margin), shape))
@@ -75,17 +80,21 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
     estimated = tuple(min(side + 2 * margin, most) for side, margin, most in sides)
     sides = zip(estimated, job.reach.halo, shape, strict=True)
     block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
-    held = job.method.working_bytes(block, estimated, job.layout.stacked, job.device)
+    held = method = job.method.working_bytes(block, estimated, job.layout.stacked, job.device)
     margin = 2 * max(LOCAL_REACH, job.fit_reach)
     prepared = [min(side + margin, most) for side, most in zip(block[1:], shape[1:], strict=True)]
     held += 16 * math.prod(prepared)  # one plane at a time
     held += 4 * bands * math.prod(denoised)  # each pixel's sigma
     if job.layout.stacked:  # and its corrected value, which matters only for many planes
         held += 4 * bands * math.prod(denoised)
-    if job.runs:
-        depth = block[0] if job.layout.planes_are("Z") else job.layout.size_of("Z")
-        held += bands * (_STILL_BYTES + _SPAN_BYTES * depth) * math.prod(prepared)
-        held += 6 * bands * math.prod(estimated) * job.layout.planes_are("T")  # for correcting the traces
+    held += (depth - planes) * math.prod(prepared)  # while holes are sought
+    if job.runs and job.layout.planes_are("Z"):  # a mean is denoised while the volume is
+        held += method + bands * (_STILL_BYTES + _SPAN_BYTES * (block[0] + depth - planes)) * math.prod(
+            prepared
+        )
+    elif job.runs:
+        held += bands * (_STILL_BYTES + _SPAN_BYTES * job.layout.size_of("Z")) * math.prod(prepared)
+        held += 4 * bands * math.prod(estimated)  # for correcting the traces
     if bands > 1:
         components, few = min(bands, MAX_COMPONENTS), min(bands, BANDS_AT_ONCE)
         denoising = (
@@ -96,6 +105,10 @@ def work_bytes(job: Job, core: Sequence[int]) -> int:
         checking = (bands + 6 * RUN) * math.prod(estimated) if bands > FEW_BANDS else 0
         held += 4 * (bands * math.prod(estimated) + max(denoising, checking))
     return held
+
+
+def _lets_planes_go(job: Job) -> bool:
+    return job.layout.stacked and job.method.is_general and job.layout.size_of("S") == 1
 
 
 def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) -> int:
@@ -128,7 +141,7 @@ def planning_bytes(job: Job) -> int:
     return held + survey_bytes(job)
 
 
-def piece_shape(job: Job, core: Sequence[int], threads: int = 1) -> Shape:
+def piece_shape(job: Job, core: Sequence[int], threads: int = 1, *, all_at_once: bool = False) -> Shape:
     """The pieces that a core is denoised in, by this many threads."""
     is_single_plane = not job.layout.stacked and job.layout.canonical_shape[-4] == 1
     limit = _PLANE_WORK_BYTES if is_single_plane else _WORK_BYTES
@@ -137,8 +150,11 @@ def piece_shape(job: Job, core: Sequence[int], threads: int = 1) -> Shape:
     if any(job.fields.is_cut):
         limit = min(max(work_bytes(job, _useful_field(job)), limit), 2 * limit)
 
+    if all_at_once and _lets_planes_go(job):  # `task_bytes` could not know, so take little more than it said
+        limit = min(limit, max(work_bytes(job, piece_shape(job, core)), 2 * math.prod(core)))
+
     def fits(piece: Shape) -> bool:
-        return _useful_size(job, piece) <= 1 or work_bytes(job, piece) <= limit
+        return _useful_size(job, piece) <= 1 or work_bytes(job, piece, all_at_once=all_at_once) <= limit
 
     in_one_field = tuple(map(min, core, job.fields.sides))
     # A part of a field takes nearly as long as all of it, so planes are cut first.
@@ -164,7 +180,7 @@ def tile_shape(
 
     def is_worth_cutting(tile: Shape, smaller: Shape) -> bool:
         read_per_pixel = math.prod(window_shape(job, smaller)) / math.prod(smaller)
-        if read_per_pixel > _USUAL_READ_PER_PIXEL:
+        if read_per_pixel > (_USUAL_READ_IN_A_MOVIE if job.runs else _USUAL_READ_PER_PIXEL):
             return False
         if task_bytes(job, tile, storage) > _USUAL_TASK_BYTES:
             return True
@@ -318,7 +334,7 @@ def _work_cost(job: Job, piece: Shape) -> float:
 
 def _useful_field(job: Job) -> Shape:
     """One field, deep enough for most of the work to be its own."""
-    depths = {"T": _USEFUL_PLANES, "Z": _USEFUL_PLANES}
+    depths = {"T": 2 * _USEFUL_PLANES, "Z": _USEFUL_PLANES}
     if job.layout.planes_are("Z"):
         depths["T"] = _USEFUL_VOLUMES if job.runs else 1
     return tuple(

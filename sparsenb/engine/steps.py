@@ -1,19 +1,23 @@
 """The steps before and after a method, for one band of one piece of an image."""
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sparsenb.engine.band_pixels import BandPixels, keep_shared, some_planes
+from sparsenb.engine.band_pixels import BandPixels, some_planes
 from sparsenb.engine.job import Job, Regions
+from sparsenb.engine.kept import KeptPlanes, numbers_in
 from sparsenb.engine.movies.still import Still
 from sparsenb.engine.plan import BandPlan
+from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, shape_of, within
 from sparsenb.kernels.devices import CPU, choose
 from sparsenb.methods.base import slabs
 from sparsenb.noise.pixel_maps import MAPPED_LEVELS
+from sparsenb.patterns.correction import corrected_dtype
 from sparsenb.patterns.sensor import regional_variance
-from sparsenb.support.array_types import Array, Floats, Mask
+from sparsenb.support.array_types import Array, Floats
 
 _AS_GOOD_AS_NODATA = 1e-6  # relative. GDAL masks floats that are half as near
 
@@ -45,12 +49,9 @@ class BandSteps:
         self.holes_in = self._pixels.holes_in
         self.empty = (holes := self.holes_in(regions.core)) is not None and bool(holes.all())
 
-        # What `finish` needs of `regions.denoised`. Preparing a plane fills in its corrections and its scale.
-        hold = self._pixels.room_for if self._pixels.is_corrected else self._pixels.raw_in
-        self._corrected = hold(regions.denoised)
-        self._scale: Floats | None = None  # None while it is 1 everywhere
-        self._stable = (
-            None if self.stabiliser.is_linear else self._xp.empty(self._corrected.shape, np.float32)
+        # What `finish` needs: pixels that were corrected, scales that are not 1, and a logarithm's values.
+        self._corrected, self._scale, self._stable = (
+            KeptPlanes(regions.denoised, self._xp) for _ in range(3)
         )
 
     def prepare(self, planes: slice) -> Floats:
@@ -62,13 +63,13 @@ class BandSteps:
         else:
             stable, scale = self._still.stabilise(slab)
         if self._pixels.is_corrected:
-            self._keep(slab.pixels, slab.window, self._corrected)
-        if self._stable is not None:
-            self._keep(stable, slab.window, self._stable)
+            self._corrected.keep(
+                slab.pixels.astype(corrected_dtype(slab.pixels.dtype), copy=False), slab.window
+            )
+        if not self.stabiliser.is_linear:
+            self._stable.keep(stable, slab.window)
         stable = xp.ascontiguousarray(_in_plane(stable, mapped, slab.window))
         scale = None if scale is None else _in_plane(scale, mapped, slab.window)
-        if scale is not None and self._scale is None:  # then every plane has one
-            self._scale = xp.empty(self._corrected.shape, np.float32)
         unevened, level = stable, None
         if self._local_check is not None:
             holes, known = self.holes_in(mapped), self._calibrated_variance(scale, mapped)
@@ -82,9 +83,7 @@ class BandSteps:
         if self._still is not None:
             stable = self._still.taken_from(stable, unevened, level, mapped)
         if scale is not None:
-            if self._scale is None:
-                self._scale = xp.ones(self._corrected.shape, np.float32)
-            self._keep(scale, mapped, self._scale)
+            self._scale.keep(scale, mapped)
         return _in_plane(stable, self._regions.block, mapped)
 
     __getitem__ = prepare
@@ -98,31 +97,42 @@ class BandSteps:
             scale = self._xp.full(shape_of(window), stabiliser.sigma / stabiliser.unit, np.float32)
         return regional_variance(maps, window, scale, stabiliser.unit / self._job.settings.strength, self._xp)
 
-    def _keep(self, values: Array, window: Window, target: Array) -> None:
-        keep_shared(values, window, target, self._regions.denoised)
+    def finish(self, noise: Iterable[Floats], out: Array) -> None:
+        """Take the method's noise from the pixels, and write the core to `out`.
 
-    def finish(self, noise: Floats, out: Array) -> None:
-        """Take the method's `noise` on `regions.estimated` from the pixels, and write the core to `out`."""
-        denoised = self._regions.denoised
-        if self._still is not None:
-            self._still.correct(noise)
-        noise, missing = noise[within(denoised, self._regions.estimated)], self.holes_in(denoised)
-        for planes in slabs(noise.shape, self._job.device):
-            own = self._xp.ascontiguousarray(noise[planes])
-            removed = self._removed(planes, own, _planes_of(missing, planes))
-            self._subtract(planes, removed, out[planes])
+        The noise comes in consecutive parts of `regions.estimated`.
+        """
+        regions, parts = self._regions, self._in_slabs(noise)
+        for window, found in parts if self._still is None else self._still.corrected(parts):
+            denoised = tiling.shared(window, regions.denoised)
+            if numbers := numbers_in(denoised):
+                own, core = (
+                    self._xp.ascontiguousarray(found[within(denoised, window)]),
+                    (denoised[0], *regions.core[1:]),
+                )
+                pixels = self._corrected.take(numbers)
+                pixels = self._pixels.raw_in(denoised) if pixels is None else pixels
+                removed = self._removed(denoised, pixels, own)
+                pixels, removed = (_in_plane(values, core, denoised) for values in (pixels, removed))
+                self._subtract(core, pixels, removed, out[within(core, regions.core)])
 
-    def _removed(self, planes: slice, noise: Floats, missing: Mask | None) -> Floats:
+    def _in_slabs(self, parts: Iterable[Floats]) -> Iterator[tuple[Window, Floats]]:
+        first, box = self._regions.estimated[0].start, self._regions.estimated[1:]
+        for part in parts:
+            for planes in slabs(part.shape, self._job.device):
+                yield (slice(first + planes.start, first + planes.stop), *box), part[planes]
+            first += len(part)
+
+    def _removed(self, window: Window, pixels: Array, noise: Floats) -> Floats:
         """The noise in plain units, changed so that it carries no flux away."""
-        xp, pixels, scale = self._xp, self._corrected[planes], _planes_of(self._scale, planes)
+        xp, missing, numbers = self._xp, self.holes_in(window), numbers_in(window)
+        scale, stable = self._scale.take(numbers, 1), self._stable.take(numbers)
         noise = self.stabiliser.plausible(noise, self._ops)
         if scale is not None:
             noise *= scale
-        removed, variance = self.stabiliser.removed(
-            pixels, _planes_of(self._stable, planes), noise, self._ops
-        )
+        removed, variance = self.stabiliser.removed(pixels, stable, noise, self._ops)
         if self._still is not None:
-            removed += self._still.noise(some_planes(self._regions.denoised, planes))
+            removed += self._still.noise(window)
         if scale is not None:
             scale *= scale
             variance = scale if variance is None else variance * scale
@@ -137,9 +147,8 @@ class BandSteps:
         )
         return removed if most is None else xp.minimum(removed, most, out=removed)
 
-    def _subtract(self, planes: slice, removed: Floats, out: Array) -> None:
-        xp, core, denoised = self._xp, some_planes(self._regions.core, planes), self._regions.denoised
-        pixels, removed = (_in_plane(values, core, denoised) for values in (self._corrected[planes], removed))
+    def _subtract(self, core: Window, pixels: Array, removed: Floats, out: Array) -> None:
+        xp = self._xp
         result = out if isinstance(out, xp.ndarray) else xp.empty(out.shape, out.dtype)
         self.stabiliser.subtract(pixels, removed, result, xp)
         raw, missing = self._pixels.raw_in(core), self.holes_in(core)
@@ -149,10 +158,6 @@ class BandSteps:
             xp.copyto(result, raw, where=missing)
         if result is not out:
             out[...] = CPU.put(result)
-
-
-def _planes_of(values: Array | None, planes: slice) -> Array | None:
-    return None if values is None else values[planes]
 
 
 def _in_plane(values: Array, inner: Window, outer: Window) -> Array:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from sparsenb.engine import sizing
-from sparsenb.engine.channel import denoise_channel
+from sparsenb.engine.channel import denoise_channel, method_for
 from sparsenb.engine.corrections import widest_reach
 from sparsenb.engine.held import HeldPixels, indices_in
 from sparsenb.engine.movies.means import RunMeans, run_means, stretch_means
@@ -48,10 +48,11 @@ def denoise_tile(
     result = home_of(held.pixels).arrays.empty(tiling.shape_of(core), job.result_dtype)
     target = HeldPixels.of(job.layout, result, core)
     corrections = TileCorrections(plan, held)
+    all_at_once = any(method_for(job, band.noise) is not job.method for band in plan.bands)
     for part in job.runs.split(core) if job.runs else [core]:
         means = run_means(plan, read_means or partial(stretch_means, plan, read_window), part, window)
         denoise_piece = partial(_denoise_piece, plan, held, corrections, means, target)
-        shape = sizing.piece_shape(job, tiling.shape_of(part), threads)
+        shape = sizing.piece_shape(job, tiling.shape_of(part), threads, all_at_once=all_at_once)
         pieces = [
             piece for field in job.fields.split(part) for piece in tiling.split(field, shape, job.alignment)
         ]

@@ -28,7 +28,7 @@ def grow(window: Window, halo: Sequence[int], alignment: Sequence[int], shape: S
 
 
 def shared(first: Window, second: Window) -> Window:
-    """Of two windows that overlap."""
+    """Where they do not overlap, it stops before it starts."""
     return tuple(
         slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True)
     )

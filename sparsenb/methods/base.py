@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -113,6 +113,13 @@ class Method(ABC):
         Runs on the calling thread without the GIL. Each pixel's bits depend on its global position and on
         the pixels within reach, never on the block's extent. A constant block gives exact zeros.
         """
+
+    def noise_by_planes(self, block: Block) -> Iterator[NDArray[np.float32]]:
+        """`noise_in` for a block of one band, as consecutive (planes, Y, X) parts.
+
+        A method that `is_general` gives each part of a stack as soon as it can, so that few planes are held.
+        """
+        yield self.noise_in(block)[0]
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:

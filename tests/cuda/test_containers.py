@@ -44,7 +44,7 @@ def test_only_the_noise_sample_visits_the_host(cupy, monkeypatch):
 def test_a_host_array_in_pieces_has_the_same_bits(monkeypatch):
     image, options = scene(1, 70), {"sigma": 2, "method": "fast", "device": "cuda"}
     whole = sparsenb.denoise(image, **options)
-    monkeypatch.setattr("sparsenb.engine.sizing.piece_shape", lambda *_: (1, 48))
+    monkeypatch.setattr("sparsenb.engine.sizing.piece_shape", lambda *_, **__: (1, 48))
     assert_array_equal(sparsenb.denoise(image, **options), whole)
 
 

@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.engine.band_pixels import keep_shared
 from sparsenb.engine.job import Job, Regions
+from sparsenb.engine.kept import KeptPlanes, numbers_in
 from sparsenb.engine.movies import fit
 from sparsenb.engine.movies.parts import Part, StillParts
 from sparsenb.engine.movies.smoothing import at_pixels
 from sparsenb.engine.movies.spans import Spans
-from sparsenb.engine.movies.traces import correct_traces
+from sparsenb.engine.movies.traces import Parts, with_true_traces
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry.tiling import Window, shape_of, within
-from sparsenb.kernels.cells import CELL, cell_grid
+from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
-from sparsenb.methods.base import slabs
 from sparsenb.noise.stabiliser import Linear
 from sparsenb.patterns.correction import Slab
 from sparsenb.support.array_types import Floats
@@ -40,13 +39,12 @@ class Still:
     ) -> None:
         stabiliser = plan.stabiliser(job)
         assert isinstance(stabiliser, Linear)
-        self._job, self._stabiliser, self._regions = job, stabiliser, regions
+        self._stabiliser, self._regions = stabiliser, regions
         self._spans, self._place_of, self._along_time = spans, place_of, job.layout.planes_are("T")
         self._ops = choose(job.device).kernels("ops")
         self._detail_variance = fit.detail_variance(plan.noise.autocovariance)
-        shape = shape_of(regions.estimated)
-        self._frame_weights = self._ops.empty(*cell_grid(shape))
-        self._changes = self._ops.empty(*shape) if self._along_time else None
+        self._frame_weights = KeptPlanes(_cells_of(regions.estimated), self._ops.xp)
+        self._changes = KeptPlanes(regions.estimated, self._ops.xp)
 
     def stabilise(self, slab: Slab) -> tuple[Floats, Floats | None]:
         """As `Stabiliser.stabilise`, with the still part to tell each pixel's signal."""
@@ -58,7 +56,7 @@ class Still:
 
         Its background stays. Otherwise a place with no still part would stand out by all its brightness.
         """
-        ops, part, estimated = self._ops, self._part_on(window), self._regions.estimated
+        ops, part = self._ops, self._part_on(window)
         self._release(window)
         taken, changes = part.detail, stable - part.detail
         before, after = (
@@ -67,29 +65,35 @@ class Still:
         weights = fit.frame_weight(before, after, ops.xp)
         if self._along_time:
             weights *= self._fading(window)
-        keep_shared(weights, _cells_of(window), self._frame_weights, _cells_of(estimated))
+        self._frame_weights.keep(weights, _cells_of(window))
         if not (weights == 1).all():
             taken = at_pixels(weights, stable.shape, ops) * part.detail
             changes = stable - taken
-        if self._changes is not None:
+        if self._along_time:
             bare = changes - part.background
-            keep_shared(bare if level is None else bare / level, window, self._changes, estimated)
+            self._changes.keep(bare if level is None else bare / level, window)
         return changes if level is None else evened - taken / level
 
-    def correct(self, noise: Floats) -> None:
-        """Change the method's noise on `regions.estimated` in place, so that traces over time are true."""
-        changes, self._changes = self._changes, None
-        if changes is not None:
-            estimated = self._regions.estimated
-            trust = self._frame_weights * self._for_planes(estimated, partial(_stillness, estimated))
-            correct_traces(changes, noise, trust, slabs(noise.shape, self._job.device), self._ops)
+    def corrected(self, parts: Parts) -> Parts:
+        """The method's noise, changed so that traces over time are true."""
+
+        def trust_on(window: Window) -> Floats:
+            return self._frame_weights.get(numbers_in(window)) * self._for_planes(
+                window, partial(_stillness, window)
+            )
+
+        return (
+            with_true_traces(parts, self._changes, trust_on, self._regions, self._ops)
+            if self._along_time
+            else parts
+        )
 
     def noise(self, window: Window) -> Floats:
         """What to remove from planes of `regions.denoised` beside the method's noise, as plain values."""
         noise, estimated = self._for_planes(window, StillParts.noise), self._regions.estimated
         self._release(window)
-        planes, *box = within(window, estimated)
-        return noise * at_pixels(self._frame_weights[planes], shape_of(estimated), self._ops)[:, *box]
+        weights = self._frame_weights.take(numbers_in(window))
+        return noise * at_pixels(weights, shape_of(estimated), self._ops)[:, *within(window, estimated)[1:]]
 
     def _part_on(self, window: Window) -> Part:
         def cut(parts: StillParts, stretch: int) -> Floats:

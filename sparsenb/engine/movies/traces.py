@@ -4,14 +4,22 @@ Values are (frames, Y, X) in units of the noise, and start on a cell's corner. T
 cells that fire.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sparsenb.engine.kept import KeptPlanes, numbers_in
 from sparsenb.engine.movies.smoothing import enlarged
+from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cells import CELL, shifted
 from sparsenb.support.array_types import Array, ArrayModule, Floats
+
+if TYPE_CHECKING:
+    from sparsenb.engine.job import Regions
+
+Parts = Iterator[tuple[Window, Floats]]  # consecutive frames, with their place
 
 _LASTING = 4  # frames on either side
 TRACE_REACH = _LASTING, 2 * CELL, 2 * CELL
@@ -24,39 +32,49 @@ _FAINT, _GATHERING = 0.5, 1.1
 _SURELY_LASTING, _RETURNED = 3.0, 1.5
 
 
-def correct_traces(
-    changes: Floats, noise: Floats, trust: Floats, slabs: Iterable[slice], ops: Kernels
-) -> None:
-    """Correct in place the `noise` that a method found in `changes`, which are overwritten.
+def with_true_traces(
+    parts: Parts, changes: KeptPlanes, trust_on: Callable[[Window], Floats], regions: "Regions", ops: Kernels
+) -> Parts:
+    """The corrected noise of the frames of `regions.denoised`, each once the frames after it have come.
 
-    `trust` is, for each cell, how far the scene is still.
+    `parts` are the noise that a method found in `changes`. `trust_on` tells, for each cell of some frames,
+    how far the scene is still.
     """
-    xp, count = ops.xp, len(noise)
-    changes -= noise
-    halved = xp.zeros((count + 2 * _LASTING, *(-(-side // 2) for side in noise.shape[1:])), np.float32)
-    halved[_LASTING:-_LASTING] = ops.halve(xp.ascontiguousarray(noise))
-    for frames in slabs:
-        if not trust[frames].any():
+    held, box = numbers_in(regions.estimated), regions.estimated[1:]
+    half_box = [slice(0, -(-side // 2)) for side in shape_of(box)]
+    estimates, noises = (KeptPlanes(regions.estimated, ops.xp) for _ in range(2))
+    halves, waiting = KeptPlanes((regions.estimated[0], *half_box), ops.xp), numbers_in(regions.denoised)
+    for window, found in parts:
+        estimates.keep(changes.take(numbers_in(window)) - found, window)
+        noises.keep(found, window)
+        halves.keep(ops.halve(ops.xp.ascontiguousarray(found)), (window[0], *half_box))
+        known = held.stop if window[0].stop == held.stop else window[0].stop - _LASTING
+        if not (frames := waiting[: max(known - waiting.start, 0)]):
             continue
-        around = changes[max(frames.start - 1, 0) : frames.stop + 1]
-        if frames.start == 0 or frames.stop == count:
-            around = xp.pad(
-                around, [(int(frames.start == 0), int(frames.stop == count)), (0, 0), (0, 0)], "edge"
+        waiting, ready = waiting[len(frames) :], (slice(frames.start, frames.stop), *box)
+        noise, trust = noises.take(frames), trust_on(ready)
+        if trust.any():
+            around = [
+                estimates.get(min(max(t + step, held[0]), held[-1]) for t in frames) for step in (-1, 0, 1)
+            ]
+            lasting: Array = sum(
+                halves.get(t + step for t in frames) for step in range(-_LASTING, _LASTING + 1)
             )
-        lasting: Array = sum(halved[frames.start + at : frames.stop + at] for at in range(2 * _LASTING + 1))
-        shares = enlarged(trust[frames], noise.shape, ops, CELL, _SQUARE)
-        correction = _in_time(around, noise[frames], shares, ops)
-        correction += _gathered(changes[frames], shares, ops)
-        correction += _returned(lasting, shares, noise.shape, ops)
-        noise[frames] -= correction
+            trust = enlarged(trust, noise.shape, ops, CELL, _SQUARE)
+            noise -= _in_time(*around, noise, trust, ops)
+            noise -= _gathered(around[1], trust, ops) + _returned(lasting, trust, noise.shape, ops)
+        estimates.drop_before(frames.stop - 1)
+        halves.drop_before(frames.stop - _LASTING)
+        yield ready, noise
 
 
-def _in_time(around: Floats, noise: Floats, trust: Floats, ops: Kernels) -> Floats:
+def _in_time(
+    before: Floats, now: Floats, after: Floats, noise: Floats, trust: Floats, ops: Kernels
+) -> Floats:
     """A clear step shows the shape of what changes, and noise of that shape is the step's missing part.
 
     Away from steps and flashes, a frame is like its neighbours.
     """
-    before, now, after = around[:-2], around[1:-1], around[2:]
     step, bend = after - before, (before + after) * np.float32(0.5) - now
     step_energy = _energy(step, step, ops)
     missing = _energy(noise, step, ops) / (step_energy + np.float32(_SURE_STEP))

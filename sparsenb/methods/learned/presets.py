@@ -1,6 +1,7 @@
 """Learned shrinkage: a few stages of analysis, context-driven shrinkage and synthesis, coarse to fine."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,7 +37,8 @@ class Learned(Method):
 
     def working_bytes(self, block: tuple[int, ...], core: tuple[int, ...], stacked: bool, device: str) -> int:
         views = 2 if self.preset == "best" else 1
-        return wavefront.ring_bytes(self._weights_name(stacked), block, device) + 4 * views * math.prod(core)
+        rings = wavefront.ring_bytes(self._weights_name(stacked), block, device)
+        return (views if stacked else 1) * rings + 4 * views * math.prod(core)
 
     def noise_in(self, block: Block) -> NDArray[np.float32]:
         noise = self._one_view(block)
@@ -44,6 +46,26 @@ class Learned(Method):
             noise += self._one_view(_transposed(block)).swapaxes(2, 3)
             noise *= 0.5
         return noise
+
+    def noise_by_planes(self, block: Block) -> Iterator[NDArray[np.float32]]:
+        if not block.stacked:  # the cascade's memory is then free before the next steps
+            yield from super().noise_by_planes(block)
+        elif self.preset == "best":
+            for noise, other in zip(self._stream(block), self._stream(_transposed(block)), strict=True):
+                noise += other.swapaxes(1, 2)
+                noise *= 0.5
+                yield noise
+        else:
+            yield from self._stream(block)
+
+    def _stream(self, block: Block) -> Iterator[Floats]:
+        (image,), (lags,), xp = block.bands, block.autocovariance, choose(block.device).arrays
+        for noise in wavefront.stream(
+            self._weights_name(block.stacked), image, block.core, lags, block.device
+        ):
+            noise = noise.copy()
+            _hold_to_noise_level(noise, lags, xp)
+            yield noise
 
     def _one_view(self, block: Block) -> Floats:
         name, xp = self._weights_name(block.stacked), choose(block.device).arrays

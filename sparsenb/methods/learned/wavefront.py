@@ -5,6 +5,7 @@ only what later ones read.
 """
 
 import math
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -145,6 +146,18 @@ def ring_bytes(name: str, shape: tuple[int, ...], device: str) -> int:
 
 def run(name: str, image: Planes, core: Window, lags: Doubles, device: str) -> Floats:
     """The noise in `core`, by the weights of that name."""
+    xp, done = choose(device).arrays, 0
+    result = xp.empty(
+        [len(range(side)[part]) for side, part in zip(image.shape, core, strict=True)], np.float32
+    )
+    for noise in stream(name, image, core, lags, device):
+        result[done : done + len(noise)] = noise
+        done += len(noise)
+    return result
+
+
+def stream(name: str, image: Planes, core: Window, lags: Doubles, device: str) -> Iterator[Floats]:
+    """The same, a few planes at a time. Each part holds only until the next is asked for."""
     ops, weights = choose(device).kernels("ops"), fit_to_noise(name, lags)
     levels, radii, depth, slab = _levels(name), _radii(name), image.shape[0], slab_depth(image.shape, device)
     rows, columns = (_trace(name, a, core[a + 1].start, core[a + 1].stop, image.shape[a + 1]) for a in (0, 1))
@@ -158,7 +171,6 @@ def run(name: str, image: Planes, core: Window, lags: Doubles, device: str) -> F
     moves = motion.Motion(pyramid[0], depth, lags, ops) if _follows(name) else None
 
     wanted = range(depth)[core[0]]
-    result = ops.empty(len(wanted), *(part.stop - part.start for part in core[1:]))
     admitted, end = max(wanted.start - sum(radii), 0), min(wanted.stop + sum(radii), depth)
     for front in range(wanted.start - sum(radii[1:]) + radii[0], wanted.stop + sum(radii), slab):
         if arriving := range(admitted, min(front + slab, end)):
@@ -186,13 +198,22 @@ def run(name: str, image: Planes, core: Window, lags: Doubles, device: str) -> F
                 ops.double(
                     outputs[index], inputs[index + 1], planes, rows[index + 1].read, columns[index + 1].read
                 )
-        for plane in planes:
-            result[plane - wanted.start] = outputs[-1][plane % len(outputs[-1])][core[1:]]
-        if moves and planes and (is_alone := moves.unmatched(planes, core[1:])) is not None:
-            pixels = pyramid[0][ops.xp.arange(planes.start, planes.stop) % len(pyramid[0])]
-            finished = result[planes.start - wanted.start : planes.stop - wanted.start]
-            _blend_with_alone(name, pixels, core, is_alone, lags, device, finished)
-    return result
+        if not planes:
+            continue
+        finished = _from_ring(outputs[-1], planes, ops)[:, *core[1:]]
+        if moves and (is_alone := moves.unmatched(planes, core[1:])) is not None:
+            _blend_with_alone(
+                name, _from_ring(pyramid[0], planes, ops), core, is_alone, lags, device, finished
+            )
+        yield finished
+
+
+def _from_ring(ring: Floats, planes: range, ops: Kernels) -> Floats:
+    """A view, unless the planes wrap around."""
+    first = planes.start % len(ring)
+    if first + len(planes) <= len(ring):
+        return ring[first : first + len(planes)]
+    return ring[ops.xp.arange(planes.start, planes.stop) % len(ring)]
 
 
 def _blend_with_alone(
