@@ -9,6 +9,7 @@ from sparsenb.kernels.cells import CELL, cell_view, nearby
 from sparsenb.noise.channel import ChannelNoise
 from sparsenb.support.array_types import Array, ArrayModule, Mask
 
+_PROBES = (5, 3), (2, 6), (7, 1), (4, 7)  # places in a cell. Small counts are often equal by chance
 _GROWTH = 2  # cells
 FILL_REACH = CELL * (1 + _GROWTH)
 _SCATTERED = 0.05  # borders with a value, per other pixel, above which that value is part of the noise
@@ -88,11 +89,13 @@ def _fill_in(pixels: Array, never_fill: tuple[float, ...], xp: ArrayModule) -> A
         return same & flat[:, :-1, :-1] & flat[:, 1:, :-1] & flat[:, :-1, 1:] & flat[:, 1:, 1:]
 
     corner = pixels[:, :rows:CELL, :columns:CELL].copy()
-    flat = corner == pixels[:, 5:rows:CELL, 3:columns:CELL]
+    flat = xp.ones(corner.shape, bool)
     for value in never_fill:
         flat &= corner != value
-    if not seeds(flat).any():  # noisy data leaves here, having read a thirtieth of its pixels
-        return None
+    for y, x in _PROBES:
+        flat &= corner == pixels[:, y:rows:CELL, x:columns:CELL]
+        if not seeds(flat).any():  # noisy data leaves here, having read a few of its pixels
+            return None
     flat &= (cell_view(pixels[:, :rows, :columns]) == corner[:, :, None, :, None]).all((2, 4))
     seeded, grid = seeds(flat), (len(pixels), -(-height // CELL), -(-width // CELL))
     values = xp.full(grid, np.nan)
