@@ -95,9 +95,7 @@ class _Repairing:
 
 def _apply(repair: Repair, square: Window, pixels: Array, window: Window, xp: ArrayModule) -> None:
     """To the part of its square that lies in the pixels' window."""
-    shared = tuple(
-        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(square, window, strict=True)
-    )
+    shared = tiling.shared(square, window)
     whole = xp.zeros(tiling.shape_of(square), pixels.dtype)
     whole[within(shared, square)] = pixels[within(shared, window)]
     repair.apply(whole)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from sparsenb.geometry.tiling import Window
-from sparsenb.kernels.cells import CELL, cell_means, shifted
+from sparsenb.kernels.cells import CELL, cell_means, under_tents
 from sparsenb.kernels.cpu import ops as cpu_ops
 from sparsenb.noise.channel import ChannelNoise
 from sparsenb.noise.estimate.sample import Sample
@@ -65,7 +65,7 @@ class SensorCorrection:
         light, weights = (values - maps.level) * (1 / unit), (usual / own)[None]
         if slab.missing is not None:
             light[slab.missing], weights = 0, weights * ~slab.missing
-        around = _blurred(light * weights, xp) / _blurred(weights, xp)
+        around = under_tents(light * weights, xp) / under_tents(weights, xp)
         gain, in_the_dark = max(noise.gain, 0) / unit, float(noise.variance_at(maps.level)) / unit**2
         photons = xp.maximum(gain * around + (in_the_dark - 1), _FEWEST_PHOTONS * gain**2)
         own_sigma = xp.sqrt(photons + own)
@@ -105,10 +105,3 @@ def _repair(values: Array, bad: Mask, missing: Mask | None, xp: ArrayModule) -> 
     terms = xp.where(weights > 0, values[:, y, x], 0) * weights
     total, weight = (sum(each.swapaxes(0, 1)) for each in (terms, weights))  # in one order, unlike `sum`
     values[:, rows, columns] = xp.where(weight > 0, total / weight, values[:, rows, columns])
-
-
-def _blurred(values: Array, xp: ArrayModule) -> Array:
-    for axis in (1, 2):
-        before, here, after = shifted(values, 1, axis, xp)
-        values = (before + after) + (here + here)
-    return values

@@ -13,8 +13,8 @@ from sparsenb.engine.kept import KeptPlanes, numbers_in
 from sparsenb.engine.movies.smoothing import enlarged
 from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.kernels import Kernels
-from sparsenb.kernels.cells import CELL, shifted
-from sparsenb.support.array_types import Array, ArrayModule, Floats
+from sparsenb.kernels.cells import CELL, under_tents
+from sparsenb.support.array_types import Array, Floats
 
 if TYPE_CHECKING:
     from sparsenb.engine.job import Regions
@@ -98,10 +98,10 @@ def _returned(summed: Floats, trust: Floats, shape: tuple[int, ...], ops: Kernel
     It comes `summed` over the frames around, and at half size.
     """
     frames, xp = 2 * _LASTING + 1, ops.xp
-    wide = _under_tents(ops.halve(summed), xp)
-    energy = _under_tents(wide * wide, xp) * np.float32(_TENT_AREA / frames / _SURELY_LASTING)
+    wide = under_tents(ops.halve(summed), xp)
+    energy = under_tents(wide * wide, xp) * np.float32(_TENT_AREA / frames / _SURELY_LASTING)
     share = enlarged(trust * np.float32(_RETURNED / frames) * energy / (1 + energy), shape, ops, _SQUARE, 2)
-    return enlarged(_under_tents(summed, xp) * share, shape, ops, 2)
+    return enlarged(under_tents(summed, xp) * share, shape, ops, 2)
 
 
 def _energy(first: Floats, second: Floats, ops: Kernels) -> Floats:
@@ -109,12 +109,4 @@ def _energy(first: Floats, second: Floats, ops: Kernels) -> Floats:
 
 
 def _near_squares(values: Floats, ops: Kernels) -> Floats:
-    return _under_tents(ops.halve(ops.halve(values)), ops.xp)
-
-
-def _under_tents(values: Floats, xp: ArrayModule) -> Floats:
-    """Each value's mean with its neighbours, by 1 2 1."""
-    for axis in (1, 2):
-        before, here, after = shifted(values, 1, axis, xp)
-        values = (before + after) * np.float32(0.25) + here * np.float32(0.5)
-    return values
+    return under_tents(ops.halve(ops.halve(values)), ops.xp)
