@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import BandPlan, Group
@@ -13,6 +12,7 @@ from sparsenb.engine.spectral.fitting import PIXELS_PER_BAND, Spectra, fit_basis
 from sparsenb.kernels.cpu import ops
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.support.array_types import Integers
+from sparsenb.support.blas import one_blas_thread
 
 _POLARISATIONS = 4  # so few radar bands do better alone. More are dates
 
@@ -28,7 +28,7 @@ def groups_among(
     joint, gaining = [], set()
     for kin in () if job.method.keeps_zero else _kinds(bands, noisy):
         spectra = _spectra(job, [bands[i] for i in kin], [samples[i] for i in kin])
-        with threadpool_limits(1, "blas"):  # a threaded product's bits follow the thread count
+        with one_blas_thread():
             for group, gains in _joint_groups(spectra, np.array(kin) - indices.start, job):
                 joint.append(group)
                 gaining |= gains

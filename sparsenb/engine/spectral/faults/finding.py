@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from sparsenb.engine.spectral.completion import moments_of
 from sparsenb.engine.spectral.faults import outliers
@@ -16,6 +15,7 @@ from sparsenb.engine.spectral.faults.verdicts import Square, faults_revealed, me
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.patterns.correction import corrected_dtype
 from sparsenb.support.array_types import Doubles, Floats, Mask
+from sparsenb.support.blas import one_blas_thread
 
 _ROUNDS = 4
 _PIXELS_PER_BAND = 5  # that the sample needs
@@ -37,7 +37,7 @@ def find_faults(samples: Mapping[int, Sample]) -> BandFaults | None:
     if min(missing.shape[2:]) < _NARROWEST:
         return None
     values, origins, units = _scaled(list(samples.values()))
-    with threadpool_limits(1, "blas"):  # a threaded product's bits follow the thread count
+    with one_blas_thread():
         if not may_have_faults(values, missing):
             return None
         faults = _search(tuple(samples), _squares(values, missing))
@@ -50,9 +50,9 @@ def find_faults(samples: Mapping[int, Sample]) -> BandFaults | None:
 
 def _scaled(samples: Sequence[Sample]) -> tuple[Floats, Doubles, Doubles]:
     """(bands, windows, Y, X) values that float32 holds well, with each band's origin and unit."""
-    few = np.sort(
-        [each.values[np.linspace(0, len(each.values) - 1, 32).astype(int)] for each in samples]
-    ).astype(float)
+    few = np.sort([each.values[np.arange(32) * (len(each.values) - 1) // 31] for each in samples]).astype(
+        float
+    )
     origins, units = few[:, 16], 2.0 ** np.frexp(few[:, 28] - few[:, 3])[1]
     values = np.empty((len(samples), *samples[0].pixels.shape), np.float32)
     for target, sample, origin, unit in zip(values, samples, origins, units, strict=True):

@@ -22,10 +22,11 @@ _CLIPPED, _KEPT_BY_CLIPPING = 9, 0.915  # squares are held to so many medians, w
 
 
 def segment_sums(values: Array, along: int) -> Array:
-    """(bands, segments, lines) from (bands, Y, X)."""
-    values = values.swapaxes(along, 1)
-    length = values.shape[1] // SEGMENTS
-    return values[:, : SEGMENTS * length].reshape(len(values), SEGMENTS, length, -1).sum(2)
+    """(..., segments, lines) from (..., Y, X) floats."""
+    values = values if along == 1 else values.swapaxes(-1, -2)
+    length = values.shape[-2]
+    is_in = np.arange(length) // (length // SEGMENTS) == np.arange(SEGMENTS)[:, None]
+    return is_in.astype(values.dtype) @ values
 
 
 def error_variances(means: Sequence[Doubles], whole: Sequence[Mask]) -> Doubles:

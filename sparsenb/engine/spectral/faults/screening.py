@@ -44,7 +44,7 @@ class _Look:
 
     def __init__(self, values: Floats, complete: Mask) -> None:
         self._values, self._complete = values, complete
-        self._sums = {along: np.array([segment_sums(each, along) for each in values]) for along in AXES}
+        self._sums = {along: segment_sums(values, along) for along in AXES}
         self._counts = {along: segment_sums(complete.astype(np.float32), along) for along in AXES}
         self._means = {along: self._sums[along].sum(2) / self._counts[along].sum(1).clip(1) for along in AXES}
         self._mean = self._sums[1].sum((1, 2, 3), float) / max(self._counts[1].sum(), 1)
