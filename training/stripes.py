@@ -118,9 +118,7 @@ def draw_shadows(rng, count, odds=(0.62, 0.22, 0.1, 0.06)):
     for _ in range(count):
         degrees = rng.choice([0, 0.25, 1], p=[0.55, 0.33, 0.12]) * rng.normal()
         tilted = x - math.radians(degrees) * (y - _SIDE / 2) if degrees else x
-        kinds = [[_cast], [_curtains], [_cast, _cast], [_cast, _curtains]][
-            rng.choice(4, p=odds)
-        ]
+        kinds = [[_cast], [_curtains], [_cast, _cast], [_cast, _curtains]][rng.choice(4, p=odds)]
         shadows.append(sum(kind(rng, y, tilted) for kind in kinds) / len(kinds) ** 0.5)
     return {"shadows": np.float16(shadows)}
 
