@@ -31,11 +31,14 @@ class KeptPlanes:
         ]
         return planes[0][None] if len(planes) == 1 else self._xp.stack(planes)
 
-    def take(self, numbers: range, elsewhere: float = 0) -> Array | None:
-        """As `get`, for the last time. None if none was kept."""
-        found = self.get(numbers, elsewhere) if self._planes.keys() & numbers else None
+    def take(self, numbers: range, elsewhere: float = 0) -> Array:
+        """As `get`, for the last time."""
+        found = self.get(numbers, elsewhere)
         self.drop_before(numbers.stop)
         return found
+
+    def has_any(self, numbers: range) -> bool:
+        return not self._planes.keys().isdisjoint(numbers)
 
     def drop_before(self, number: int) -> None:
         while self._planes and (first := next(iter(self._planes))) < number:  # they were kept in order

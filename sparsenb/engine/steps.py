@@ -110,8 +110,8 @@ class BandSteps:
                     self._xp.ascontiguousarray(found[within(denoised, window)]),
                     (denoised[0], *regions.core[1:]),
                 )
-                pixels = self._corrected.take(numbers)
-                pixels = self._pixels.raw_in(denoised) if pixels is None else pixels
+                is_corrected = self._pixels.is_corrected
+                pixels = self._corrected.take(numbers) if is_corrected else self._pixels.raw_in(denoised)
                 removed = self._removed(denoised, pixels, own)
                 pixels, removed = (_in_plane(values, core, denoised) for values in (pixels, removed))
                 self._subtract(core, pixels, removed, out[within(core, regions.core)])
@@ -126,7 +126,8 @@ class BandSteps:
     def _removed(self, window: Window, pixels: Array, noise: Floats) -> Floats:
         """The noise in plain units, changed so that it carries no flux away."""
         xp, missing, numbers = self._xp, self.holes_in(window), numbers_in(window)
-        scale, stable = self._scale.take(numbers, 1), self._stable.take(numbers)
+        scale = self._scale.take(numbers, 1) if self._scale.has_any(numbers) else None
+        stable = None if self.stabiliser.is_linear else self._stable.take(numbers)
         noise = self.stabiliser.plausible(noise, self._ops)
         if scale is not None:
             noise *= scale

@@ -61,7 +61,9 @@ def test_classes_among_them_keep_their_type():
 
 def test_the_work_is_done_once_and_a_lost_tile_is_made_again(monkeypatch):
     calls, denoise_tile = [], passes.denoise_tile
-    monkeypatch.setattr(passes, "denoise_tile", lambda *given: calls.append(1) or denoise_tile(*given))
+    monkeypatch.setattr(
+        passes, "denoise_tile", lambda *given, **named: calls.append(1) or denoise_tile(*given, **named)
+    )
     expected = xr.load_dataset(sparsenb.denoise_file(saved("in.nc"), "whole.nc", threads=1, **FAST))
     assert len(calls) == 1
 

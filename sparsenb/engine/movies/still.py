@@ -19,7 +19,7 @@ from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
 from sparsenb.noise.stabiliser import Linear
 from sparsenb.patterns.correction import Slab
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Array, Floats
 
 _FADING = 8  # frames
 
@@ -92,8 +92,10 @@ class Still:
         """What to remove from planes of `regions.denoised` beside the method's noise, as plain values."""
         noise, estimated = self._for_planes(window, StillParts.noise), self._regions.estimated
         self._release(window)
-        weights = self._frame_weights.take(numbers_in(window))
-        return noise * at_pixels(weights, shape_of(estimated), self._ops)[:, *within(window, estimated)[1:]]
+        weights: Array = at_pixels(
+            self._frame_weights.take(numbers_in(window)), shape_of(estimated), self._ops
+        )
+        return noise * weights[:, *within(window, estimated)[1:]]
 
     def _part_on(self, window: Window) -> Part:
         def cut(parts: StillParts, stretch: int) -> Floats:

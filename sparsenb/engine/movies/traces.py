@@ -54,15 +54,15 @@ def with_true_traces(
         waiting, ready = waiting[len(frames) :], (slice(frames.start, frames.stop), *box)
         noise, trust = noises.take(frames), trust_on(ready)
         if trust.any():
-            around = [
+            before, now, after = (
                 estimates.get(min(max(t + step, held[0]), held[-1]) for t in frames) for step in (-1, 0, 1)
-            ]
+            )
             lasting: Array = sum(
                 halves.get(t + step for t in frames) for step in range(-_LASTING, _LASTING + 1)
             )
             trust = enlarged(trust, noise.shape, ops, CELL, _SQUARE)
-            noise -= _in_time(*around, noise, trust, ops)
-            noise -= _gathered(around[1], trust, ops) + _returned(lasting, trust, noise.shape, ops)
+            noise -= _in_time(before, now, after, noise, trust, ops)
+            noise -= _gathered(now, trust, ops) + _returned(lasting, trust, noise.shape, ops)
         estimates.drop_before(frames.stop - 1)
         halves.drop_before(frames.stop - _LASTING)
         yield ready, noise

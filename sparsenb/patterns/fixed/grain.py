@@ -31,6 +31,7 @@ _MOST_DETAIL = 3.0  # over the grain, in three blocks of four. In noise it is 1.
 # Shares of the frames' noise. In a still scene, a faint grain may be a picture's own, and a loud one texture.
 _FAINTEST, _FAINT, _LOUD = 0.08, 0.2, 1.5
 MOST_GAIN = 0.04  # by which a sensor's pixels differ
+_LINGERING = 0.7  # of a ratio that is 1 for fresh noise
 _BEYOND_CHANCE = 4  # standard errors
 
 
@@ -98,6 +99,8 @@ def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Gra
     sound = (found.is_sound > 0) & _is_as_even_as_a_sensor(found)
     plain = sound & (found.still + doubt * found.error > faintest)
     if 3 * sizes[plain].sum() < sizes.sum() or not _is_surely_white(found, plain, doubt):
+        return grain
+    if _noise_lingers(spectra):
         return grain
     quietest, is_still = np.argmin(found.still + found.error), not _scene_moves(spectra)
     if is_still and found.still[quietest] > _LOUD**2 * frame_noise[quietest]:
@@ -185,6 +188,16 @@ def _is_surely_white(bins: _Bins, chosen: Mask, doubt: float) -> bool:
 
 def _median(values: Floats) -> float:
     return sorted(values.tolist())[len(values) // 2]
+
+
+def _noise_lingers(spectra: _Spectra) -> bool:
+    """Whether runs differ less from the next than from the rest, as where planes were repeated or blended.
+
+    Their mean then keeps more noise than their differences tell.
+    """
+    finest = spectra.of_runs[:, _FINEST]
+    from_next = np.square(np.diff(finest, axis=0)).mean((0, 1)) / 2
+    return bool(np.median(from_next) < _LINGERING * np.median(finest.var(0, ddof=1).mean(0)))
 
 
 def _is_as_even_as_a_sensor(bins: _Bins) -> Mask:
