@@ -100,8 +100,6 @@ def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Gra
     plain = sound & (found.still + doubt * found.error > faintest)
     if 3 * sizes[plain].sum() < sizes.sum() or not _is_surely_white(found, plain, doubt):
         return grain
-    if _noise_lingers(spectra):
-        return grain
     quietest, is_still = np.argmin(found.still + found.error), not _scene_moves(spectra)
     if is_still and found.still[quietest] > _LOUD**2 * frame_noise[quietest]:
         return grain
@@ -113,6 +111,8 @@ def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Gra
     darkest = float(spectra.levels.min())
     growth = np.minimum(np.array(list(map(_growth, flat))), MOST_GAIN * np.sqrt(found.still))
     fading = growth * (found.brightness - darkest)
+    if not fading.any() and all(map(_noise_lingers, flat)):  # a grain that fades lingers too
+        return grain
     return replace(
         grain,
         fixed=fixed,
