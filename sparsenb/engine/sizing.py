@@ -121,9 +121,8 @@ def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) ->
     if runs := job.runs:
         frame = window // window_shape(job, tile)[runs.axis]
         read += runs.stretches_each * frame * job.result_dtype.itemsize
-        stretch = (
-            -(-runs.frames // runs.stretch_count) * frame * (job.dtype.itemsize + 1)
-        )  # on its way to a mean
+        frames = -(-runs.frames // runs.stretch_count)
+        stretch = frames * frame * (job.dtype.itemsize + 1)  # on its way to a mean
     if job.settings.stripes:
         read += stripes_bytes(job.layout.to_canonical(window_shape(job, tile), 1))
     result = math.prod(tile) * job.result_dtype.itemsize

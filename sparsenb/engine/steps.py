@@ -49,10 +49,10 @@ class BandSteps:
         self.holes_in = self._pixels.holes_in
         self.empty = (holes := self.holes_in(regions.core)) is not None and bool(holes.all())
 
-        # What `finish` needs: pixels that were corrected, scales that are not 1, and a logarithm's values.
-        self._corrected, self._scale, self._stable = (
-            KeptPlanes(regions.denoised, self._xp) for _ in range(3)
-        )
+        # What `finish` needs.
+        self._corrected = KeptPlanes(regions.denoised, self._xp)
+        self._scale = KeptPlanes(regions.denoised, self._xp)  # of the planes where it is not 1
+        self._stable = KeptPlanes(regions.denoised, self._xp)  # of a logarithm
 
     def prepare(self, planes: slice) -> Floats:
         """Planes of the block, with unit noise and their holes patched, and without a movie's still part."""
@@ -102,19 +102,20 @@ class BandSteps:
 
         The noise comes in consecutive parts of `regions.estimated`.
         """
-        regions, parts = self._regions, self._in_slabs(noise)
+        parts = self._in_slabs(noise)
         for window, found in parts if self._still is None else self._still.corrected(parts):
-            denoised = tiling.shared(window, regions.denoised)
-            if numbers := numbers_in(denoised):
-                own, core = (
-                    self._xp.ascontiguousarray(found[within(denoised, window)]),
-                    (denoised[0], *regions.core[1:]),
-                )
-                is_corrected = self._pixels.is_corrected
-                pixels = self._corrected.take(numbers) if is_corrected else self._pixels.raw_in(denoised)
-                removed = self._removed(denoised, pixels, own)
-                pixels, removed = (_in_plane(values, core, denoised) for values in (pixels, removed))
-                self._subtract(core, pixels, removed, out[within(core, regions.core)])
+            denoised = tiling.shared(window, self._regions.denoised)
+            if numbers_in(denoised):
+                self._finish_slab(denoised, self._xp.ascontiguousarray(found[within(denoised, window)]), out)
+
+    def _finish_slab(self, denoised: Window, noise: Floats, out: Array) -> None:
+        if self._pixels.is_corrected:
+            pixels = self._corrected.take(numbers_in(denoised))
+        else:
+            pixels = self._pixels.raw_in(denoised)
+        removed, core = self._removed(denoised, pixels, noise), (denoised[0], *self._regions.core[1:])
+        pixels, removed = (_in_plane(values, core, denoised) for values in (pixels, removed))
+        self._subtract(core, pixels, removed, out[within(core, self._regions.core)])
 
     def _in_slabs(self, parts: Iterable[Floats]) -> Iterator[tuple[Window, Floats]]:
         first, box = self._regions.estimated[0].start, self._regions.estimated[1:]

@@ -22,10 +22,8 @@ Denoise = Callable[[Plan, ReadWindow, Window], Array]
 # Every run's mean would lose the same faint detail, which the mean of a longer movie shows. So the noise of
 # this many frames' mean stays in it.
 _FRAMES_LEFT = 1024
-_BY_CHANCE, _PHOTONS = (
-    2,
-    2,
-)  # by which the highest stretch may exceed the next: sigmas, and counts in the dark
+# By how much the highest stretch may exceed the next: in sigmas, and in counts, for the dark.
+_BY_CHANCE, _PHOTONS = 2, 2
 _NO_TIME = range(1)
 
 
@@ -56,18 +54,18 @@ class Spans:
     def noise(self, span: range, band: int, region: Window) -> Array:
         """What denoising takes from the span's mean, in the data's units."""
         if span not in self._noises:
-            job, mean, held = self._plan.job, self._mean(span), within(self._window, self._field)
-            shape, core = tiling.shape_of(self._field), within(self._core, self._field)
+            job = self._plan.job
             views = [job.axes]
-            if (
-                job.layout.planes_are("T") and job.layout.size_of("Z") > 1
-            ):  # so few planes may not help each other
-                views.append(job.axes.replace("Z", "I"))
-            plans = (_plan_for_mean(self._plan, self.runs, span, Layout(shape, axes)) for axes in views)
-            results = (self._denoise(plan, lambda window: mean[within(window, held)], core) for plan in plans)
-            noise = sum(mean[within(self._core, self._window)] - result for result in results) / len(views)
-            self._noises[span] = np.nan_to_num(np.asarray(noise))
+            if job.layout.planes_are("T") and job.layout.size_of("Z") > 1:
+                views.append(job.axes.replace("Z", "I"))  # so few planes may not help each other
+            self._noises[span] = np.mean([self._noise_in(span, axes) for axes in views], 0)
         return self._cut(self._noises[span], self._core, band, region)
+
+    def _noise_in(self, span: range, axes: str) -> np.ndarray:
+        mean, held = self._mean(span), within(self._window, self._field)
+        plan = _plan_for_mean(self._plan, self.runs, span, Layout(tiling.shape_of(self._field), axes))
+        denoised = self._denoise(plan, lambda part: mean[within(part, held)], within(self._core, self._field))
+        return np.nan_to_num(mean[within(self._core, self._window)] - denoised)
 
     def _mean(self, span: range) -> np.ndarray:
         if span in self._means:
@@ -86,10 +84,8 @@ class Spans:
         for stretch in self._stretches:
             np.fmax(second, np.minimum(highest, stretch), out=second)
             np.fmax(highest, stretch, out=highest)
-        frames, bands = (
-            self.runs.frames // self.runs.stretch_count,
-            HeldPixels.of(self._layout, second, self._window),
-        )
+        frames = self.runs.frames // self.runs.stretch_count
+        bands = HeldPixels.of(self._layout, second, self._window)
         for index in indices_in(bands.window[:-3]):
             noise, values = self._plan.band_at(*index[-2:]).noise, bands.at(index).pixels
             values += _BY_CHANCE * noise.sigma_at(values) / frames**0.5 + _PHOTONS * abs(noise.gain) / frames

@@ -76,17 +76,13 @@ class Still:
 
     def corrected(self, parts: Parts) -> Parts:
         """The method's noise, changed so that traces over time are true."""
+        if not self._along_time:
+            return parts
+        return with_true_traces(parts, self._changes, self._trust_on, self._regions, self._ops)
 
-        def trust_on(window: Window) -> Floats:
-            return self._frame_weights.get(numbers_in(window)) * self._for_planes(
-                window, partial(_stillness, window)
-            )
-
-        return (
-            with_true_traces(parts, self._changes, trust_on, self._regions, self._ops)
-            if self._along_time
-            else parts
-        )
+    def _trust_on(self, window: Window) -> Floats:
+        stillness = self._for_planes(window, partial(_stillness, window))
+        return self._frame_weights.get(numbers_in(window)) * stillness
 
     def noise(self, window: Window) -> Floats:
         """What to remove from planes of `regions.denoised` beside the method's noise, as plain values."""
@@ -105,7 +101,7 @@ class Still:
 
     def _for_planes(self, window: Window, values: Callable[[StillParts, int], Floats]) -> Floats:
         """Arrays of (..., 1, Y, X), joined for the window's planes. If those share theirs, it stays one."""
-        places = list(map(self._place_of, range(window[0].start, window[0].stop)))
+        places = list(map(self._place_of, numbers_in(window)))
         found = {place: values(*place) for place in dict.fromkeys(places)}
         if len(found) == 1:
             return found[places[0]]
@@ -113,24 +109,22 @@ class Still:
 
     def _release(self, window: Window) -> None:
         """The parts of a whole volume would not fit."""
-        for plane in () if self._along_time else range(window[0].start, window[0].stop):
+        for plane in () if self._along_time else numbers_in(window):
             self._place_of(plane).parts.release()
 
     def _fading(self, window: Window) -> Floats:
         """It fades towards a stretch that has none. A jump would mislead the method on both sides."""
         xp, shares = self._ops.xp, []
-        for frame in range(window[0].start, window[0].stop):
-            place = self._place_of(frame)
-            own, frames = (
-                _stillness(window, *place),
-                self._spans.runs.frames_of(range(place.stretch, place.stretch + 1)),
-            )
-            shares.append(xp.ones(own.shape, np.float32))
+        for frame in numbers_in(window):
+            parts, stretch = self._place_of(frame)
+            own = _stillness(window, parts, stretch)
+            frames = self._spans.runs.frames_of(range(stretch, stretch + 1))
+            share = xp.ones(own.shape, np.float32)
             for beyond in (frames.start - 1, frames.stop):
                 if frame in frames and (nearness := 1 - abs(frame - beyond) / _FADING) > 0:
-                    shares[-1] *= 1 - nearness * (own - _stillness(window, *self._place_of(beyond))).clip(
-                        0, None
-                    )
+                    drop = own - _stillness(window, *self._place_of(beyond))
+                    share *= 1 - nearness * drop.clip(0, None)
+            shares.append(share)
         return xp.concatenate(shares)
 
 
@@ -163,8 +157,7 @@ class Stills:
                 )
                 by_depth[depth] = StillParts(job, plan, spans, band, *windows)
             # Frames beyond the run are only neighbours, and go with its nearest stretch.
-            return _Place(
-                by_depth[depth], min(max(spans.runs.stretch_at(frame), spans.run[0]), spans.run[-1])
-            )
+            stretch = min(max(spans.runs.stretch_at(frame), spans.run[0]), spans.run[-1])
+            return _Place(by_depth[depth], stretch)
 
         return Still(job, plan, regions, spans, place_of)
