@@ -197,6 +197,10 @@ def test_a_real_cluster_gives_the_same_bits(scheduler_address):
         for lazy in (da.from_array(image, 200), (da.from_array(image, 200) + 0).persist()):
             np.testing.assert_array_equal(denoise(lazy).compute(), denoise(image))
         assert estimate_noise(lazy).compute() == estimate_noise(image)
+        for method in ("tasks", "p2p"):
+            np.testing.assert_array_equal(
+                denoise(lazy.rechunk((50, -1), method=method)).compute(), denoise(image)
+            )
 
 
 def test_nothing_computes_until_asked_and_a_huge_array_gets_a_small_graph():
@@ -230,6 +234,33 @@ def test_one_large_chunk_is_shared_among_the_cores(axes, shape, monkeypatch):
     result = denoise(lazy, axes=axes, method="fast")
     assert result.chunks == lazy.chunks
     np.testing.assert_array_equal(result, denoise(image, axes=axes, method="fast"))
+
+
+MADE_BY = {
+    "rechunk": lambda lazy: lazy.rechunk((1, -1, -1)),
+    "slicing": lambda lazy: lazy[1:, ::-1, 3:],
+    "indexing": lambda lazy: lazy[np.arange(len(lazy))[::-1]],
+    "joining": lambda lazy: da.concatenate([lazy, da.stack([lazy[0], lazy[5]])]),
+    "reshaping": lambda lazy: lazy.reshape(2, -1, *lazy.shape[1:]).sum(0),
+    "a reduction": lambda lazy: lazy - lazy.max(0),
+    "overlap": lambda lazy: lazy.map_overlap(np.sqrt, depth=2, boundary="reflect"),
+    "a delayed argument": lambda lazy: lazy.map_blocks(np.add, dask.delayed(float)(3), dtype="f4"),
+    "delayed planes": lambda lazy: da.stack(
+        [da.from_delayed(dask.delayed(plane), plane.shape, "f4") for plane in lazy]
+    ),
+    "assignment": lambda lazy: da.where(lazy > 60, 60, da.pad(lazy, 1, "edge")[1:-1, 1:-1, 1:-1]),
+    "random numbers": lambda lazy: lazy + da.random.default_rng(0).random(lazy.shape, chunks=lazy.chunks),
+    "persisting": lambda lazy: lazy.persist().rechunk(30),
+}
+
+
+@pytest.mark.parametrize("how", MADE_BY)
+def test_an_array_may_come_from_any_dask_operation(how):
+    lazy = MADE_BY[how](da.from_array(blobs_on_a_ramp((40, 48, 52)), (10, 24, 30)))
+    options = {"axes": "TYX", "method": "fast"}
+    np.testing.assert_array_equal(
+        denoise(lazy, **options)[:-1].compute(), denoise(lazy.compute(), **options)[:-1]
+    )
 
 
 def test_a_lazy_model_can_be_passed_on():

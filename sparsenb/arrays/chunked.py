@@ -9,11 +9,11 @@ import dask.array as da
 import numpy as np
 from dask.array.core import concatenate3
 from dask.delayed import Delayed
-from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
 
 from sparsenb.arrays.in_memory import is_masked
 from sparsenb.arrays.messages import announce
+from sparsenb.arrays.reloading import loaded_after
 from sparsenb.engine import sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.movies.means import stretch_means
@@ -48,7 +48,7 @@ def plan_for(job: Job, array: da.Array) -> Delayed:
     seen = _cut(array, glimpse)
     survey = _delayed(f"{name}-glimpse", (Survey.after_glimpse, name, _keys(seen)), [plan, *seen])
     # A graph cannot know if the runs are needed. They are loaded once that is known, and dropped if not.
-    later, first = bind(array, survey, seed=survey.key), survey
+    later, first = loaded_after(array, survey, "survey"), survey
     for number, window in enumerate(runs):
         run = later[window]
         run = da.map_blocks(_if_surveyed, run, first, meta=run._meta)
@@ -128,7 +128,7 @@ def _padded(
     array: da.Array, chunks: sizing.Chunks, reaches: Sequence[int], plan: Delayed, purpose: str
 ) -> tuple[da.Array, _TileEdges]:
     """The array is loaded anew for each purpose, after the plan, or all of it would wait in memory."""
-    tiles = bind(array, plan, seed=(plan.key, purpose)).rechunk(chunks)
+    tiles = loaded_after(array, plan, purpose).rechunk(chunks)
     depths = [reach if len(sizes) > 1 else 0 for reach, sizes in zip(reaches, chunks, strict=True)]
     padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
     return padded, _TileEdges([(0, *itertools.accumulate(sizes)) for sizes in chunks], depths)

@@ -1,0 +1,43 @@
+"""A copy of a Dask array's graph that runs later, so that chunks need not wait in memory until then."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import dask.array as da
+from dask.base import clone_key
+from dask.blockwise import Blockwise
+from dask.delayed import Delayed
+from dask.graph_manipulation import bind, chunks
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.task_spec import GraphNode
+
+
+def loaded_after(array: da.Array, first: Delayed, purpose: str) -> da.Array:
+    """The same values. Each `purpose` loads them anew, once `first` is done."""
+    graph = array.dask
+    if any("p2p" in name for name in graph.layers):  # a shuffle between workers can run only once
+        return array
+    layers = {
+        name: layer if isinstance(layer, Blockwise) else _Tasks(layer) for name, layer in graph.layers.items()
+    }
+    rebuild, details = array.__dask_postpersist__()
+    return bind(
+        rebuild(HighLevelGraph(layers, graph.dependencies), *details), first, seed=(first.key, purpose)
+    )
+
+
+class _Tasks(MaterializedLayer):
+    """Dask's `clone` renames what tuples refer to, but misses it in task objects, such as a rechunk's."""
+
+    def clone(self, keys: set, seed: Hashable, bind_to: Any = None) -> tuple[Layer, bool]:
+        objects = {key: task for key, task in self.items() if isinstance(task, GraphNode)}
+        others = MaterializedLayer({key: task for key, task in self.items() if key not in objects})
+        cloned, is_bound = others.clone(keys, seed, bind_to)
+        tasks = dict(cloned)
+        for key, task in objects.items():
+            renamed = {needed: clone_key(needed, seed) for needed in task.dependencies if needed in keys}
+            key = clone_key(key, seed)
+            tasks[key] = task.substitute(renamed, key=key)
+            if bind_to is not None and not renamed:
+                tasks[key], is_bound = (chunks.bind, tasks[key], bind_to), True
+        return MaterializedLayer(tasks), is_bound
