@@ -116,7 +116,7 @@ def main():
         ),
         "false-alarms": (["Still scenes", "Count", *alarms], false_alarm_rows(12 if options.trial else 1)),
         "camera": (
-            ["Camera", "Blind", "Its typical numbers", "Darks", "Darks and flats", "Its true maps"],
+            ["Camera", "Estimated", "Its typical numbers", "Darks", "Darks and flats", "Its true maps"],
             camera_rows(),
         ),
     }
