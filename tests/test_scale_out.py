@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise
-from sparsenb.engine import sizing
+from sparsenb.engine import footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
 from sparsenb.engine.sampling import sample_windows
@@ -127,7 +127,7 @@ def test_the_memory_that_tiles_are_sized_by_is_what_they_take(axes, shape):
     result = denoise_tile(plan, image.__getitem__, tiling.whole(shape))
     taken = tracemalloc.get_traced_memory()[1] - result.nbytes
     tracemalloc.stop()
-    assert 0.3 < taken / sizing.work_bytes(plan.job, shape) < 1.25
+    assert 0.3 < taken / footprint.work_bytes(plan.job, shape) < 1.25
 
 
 @pytest.mark.parametrize("cut", ["Y", "X", "Z", "ZY", "XZ", "YX"])
@@ -168,7 +168,7 @@ def test_the_memory_that_planning_is_given_is_what_it_takes(axes, shape):
     make_plan(job, lambda window: draws.integers(90, 110, tiling.shape_of(window), "u2"))
     taken = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 0.3 < taken / sizing.planning_bytes(job) < 4 / 3
+    assert 0.3 < taken / footprint.planning_bytes(job) < 4 / 3
 
 
 def test_thread_counts_give_the_same_bits():

@@ -146,9 +146,8 @@ def _denoise_chunk(
     def read_means(window: Window) -> np.ndarray:
         runs = plan.job.runs
         assert runs is not None and means is not None
-        return means[
-            tiling.within(window, runs.during(runs.run_at(core[runs.axis].start), plan.job.window(core)))
-        ]
+        held = runs.during(runs.run_at(core[runs.axis].start), plan.job.window(core))
+        return means[tiling.within(window, held)]
 
     return denoise_tile(plan, places.reader(padded, block_id), core, read_means=read_means)
 

@@ -8,16 +8,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from sparsenb.engine.footprint import lets_planes_go, window_shape, work_bytes
 from sparsenb.engine.job import Job
-from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.shared_stripes import stripes_bytes
-from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, FEW_BANDS, MAX_COMPONENTS
-from sparsenb.engine.spectral.residual import RUN
-from sparsenb.engine.survey import survey_bytes
 from sparsenb.geometry import tiling
 from sparsenb.geometry.fields import FIELD, RIM
 from sparsenb.kernels.devices import choose
-from sparsenb.noise.local_check import LOCAL_REACH
 from sparsenb.support.array_types import Shape
 
 Chunks = tuple[tuple[int, ...], ...]  # Dask's: the sizes along each axis
@@ -29,9 +25,7 @@ _USUAL_READ_PER_PIXEL, _USUAL_READ_IN_A_MOVIE = 1.5, 1.2  # the frames around a 
 _PLANE_WORK_BYTES, _WORK_BYTES = 110 * 2**20, 480 * 2**20  # for a piece: of single planes, and of the rest
 # Below this many pixels, most of the work would go to the halo.
 _USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
-_PLANES_UNDER_WAY = 12  # in a stack, between being prepared and finished
 _USEFUL_PLANES, _USEFUL_VOLUMES, _MOST_TIMES_USUAL = 32, 4, 3
-_STILL_BYTES, _SPAN_BYTES = 48, 16  # of a movie: for each pixel of a plane, and of a frame or volume
 _SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
 _BUSY_SHARE = 0.9
 _READING_COST = 0.1  # of a pixel, over the cost of denoising it
@@ -57,60 +51,6 @@ def usual_task_bytes(job: Job, storage: Storage) -> int:
     return min(max(task_bytes(job, _useful_field(job), storage), TASK_BYTES), _MOST_TIMES_USUAL * TASK_BYTES)
 
 
-def window_shape(job: Job, core: Sequence[int]) -> Shape:
-    """The most that a tile of this shape reads."""
-    in_reach = (side + 2 * halo for side, halo in zip(core, job.halo, strict=True))
-    in_fields = (
-        side + 2 * more for side, more in zip(job.fields.extent(core), job.beyond_fields, strict=True)
-    )
-    return tuple(map(min, in_reach, in_fields, job.shape))
-
-
-def work_bytes(job: Job, core: Sequence[int], *, all_at_once: bool = False) -> int:
-    """About the peak memory of denoising such a core in one piece, beyond its input and output.
-
-    The planes of a stack are let go as they are finished, unless the plan needs them `all_at_once`.
-    """
-    *_, bands, depth, height, width = job.layout.to_canonical(core, 1)
-    planes = min(depth, _PLANES_UNDER_WAY) if _lets_planes_go(job) and not all_at_once else depth
-    field = job.fields.extent(job.fields.sides)
-    shape, margin = job.layout.to_canonical(field, 1)[-3:], 2 * job.flux_spacing
-    denoised = tuple(map(min, (planes, height + margin, width + margin), shape))
-    sides = zip(denoised, job.margins(bands), shape, strict=True)
-    estimated = tuple(min(side + 2 * margin, most) for side, margin, most in sides)
-    sides = zip(estimated, job.reach.halo, shape, strict=True)
-    block = tuple(min(side + 2 * halo, most) for side, halo, most in sides)
-    held = method = job.method.working_bytes(block, estimated, job.layout.stacked, job.device)
-    margin = 2 * max(LOCAL_REACH, job.fit_reach)
-    prepared = [min(side + margin, most) for side, most in zip(block[1:], shape[1:], strict=True)]
-    held += 16 * math.prod(prepared)  # one plane at a time
-    held += 4 * bands * math.prod(denoised)  # each pixel's sigma
-    if job.layout.stacked:  # and its corrected value, which matters only for many planes
-        held += 4 * bands * math.prod(denoised)
-    held += (depth - planes) * math.prod(prepared)  # while holes are sought
-    if job.runs and job.layout.planes_are("Z"):  # a mean is denoised while the volume is
-        held += method + bands * (_STILL_BYTES + _SPAN_BYTES * (block[0] + depth - planes)) * math.prod(
-            prepared
-        )
-    elif job.runs:
-        held += bands * (_STILL_BYTES + _SPAN_BYTES * job.layout.size_of("Z")) * math.prod(prepared)
-        held += 4 * bands * math.prod(estimated)  # for correcting the traces
-    if bands > 1:
-        components, few = min(bands, MAX_COMPONENTS), min(bands, BANDS_AT_ONCE)
-        denoising = (
-            components * math.prod(block)
-            + (few + 2) * math.prod(block[1:])
-            + 2 * components * math.prod(estimated)
-        )
-        checking = (bands + 6 * RUN) * math.prod(estimated) if bands > FEW_BANDS else 0
-        held += 4 * (bands * math.prod(estimated) + max(denoising, checking))
-    return held
-
-
-def _lets_planes_go(job: Job) -> bool:
-    return job.layout.stacked and job.method.is_general and job.layout.size_of("S") == 1
-
-
 def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) -> int:
     """About the peak memory of reading, denoising and writing one tile."""
     window = math.prod(window_shape(job, tile))
@@ -130,16 +70,6 @@ def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) ->
     return read + result + max(work_bytes(job, piece_shape(job, tile)), result, stretch)
 
 
-def planning_bytes(job: Job) -> int:
-    """About the peak memory of making the job's plan."""
-    channels, bands = job.layout.canonical_shape[-5:-3]
-    sampled = sum(math.prod(tiling.shape_of(window)) for window in sample_windows(job.layout))
-    held = sampled * (8 + job.dtype.itemsize) + 32 * sampled // (channels * bands)  # one band at a time
-    if bands > 1:  # which are compared with each other
-        held += sampled // channels * (12 + job.dtype.itemsize)
-    return held + survey_bytes(job)
-
-
 def piece_shape(job: Job, core: Sequence[int], threads: int = 1, *, all_at_once: bool = False) -> Shape:
     """The pieces that a core is denoised in, by this many threads."""
     is_single_plane = not job.layout.stacked and job.layout.canonical_shape[-4] == 1
@@ -149,7 +79,7 @@ def piece_shape(job: Job, core: Sequence[int], threads: int = 1, *, all_at_once:
     if any(job.fields.is_cut):
         limit = min(max(work_bytes(job, _useful_field(job)), limit), 2 * limit)
 
-    if all_at_once and _lets_planes_go(job):  # `task_bytes` could not know, so take little more than it said
+    if all_at_once and lets_planes_go(job):  # `task_bytes` could not know, so take little more than it said
         limit = min(limit, max(work_bytes(job, piece_shape(job, core)), 2 * math.prod(core)))
 
     def fits(piece: Shape) -> bool:

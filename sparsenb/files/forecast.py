@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparsenb.engine import sizing
+from sparsenb.engine import footprint, sizing
 from sparsenb.engine.plan import Plan
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.memory import limit_for
@@ -47,9 +47,9 @@ def forecast(team: Sequence[Part], pool: Threads) -> Forecast:
     start = time.thread_time()
     denoise_tile(plan, read, core)
     per_sample = (time.thread_time() - start) / math.prod(shape_of(job.window(core)))
-    samples = math.prod(job.shape) * math.prod(sizing.window_shape(job, tile)) / math.prod(tile)
+    samples = math.prod(job.shape) * math.prod(footprint.window_shape(job, tile)) / math.prod(tile)
 
     busy = min(pool.at_once(task_bytes), count)
     output_bytes = math.prod(job.shape) * np.dtype(job.result_dtype).itemsize
-    memory_bytes = limit_for(max(busy * task_bytes, sizing.planning_bytes(job)))
+    memory_bytes = limit_for(max(busy * task_bytes, footprint.planning_bytes(job)))
     return Forecast(plan, tile, count, per_sample * samples / busy, memory_bytes, output_bytes)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sparsenb.engine import sizing
+from sparsenb.engine import footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan, ReadWindow
 from sparsenb.engine.planning import make_plan
@@ -87,7 +87,7 @@ class Part:
         return sizing.task_bytes(self.work, self._in_work(tile), self.storage(kind)) + self.input.mask_bytes()
 
     def planning_bytes(self) -> int:
-        return sizing.planning_bytes(self.work) if self.job else 0
+        return footprint.planning_bytes(self.work) if self.job else 0
 
     def copying_bytes(self, tile: Shape) -> int:
         """About the peak memory of copying a tile: the tile, and the chunk that is being decoded."""
@@ -97,7 +97,7 @@ class Part:
         """Whether tiles would decode the same chunks so often that it pays to decode each once, to disk."""
         if self.job is None or self.is_small:
             return False
-        window = sizing.window_shape(self.job, tile)
+        window = footprint.window_shape(self.job, tile)
         decoded = [
             chunk if side == 1 else min(size, side + chunk - 1)
             for size, side, chunk in zip(self.image.shape, window, self._stored_chunk, strict=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.engine import sizing
+from sparsenb.engine import footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.pattern import corrected_bands
 from sparsenb.engine.plan import Plan
@@ -96,7 +96,7 @@ def measuring_bytes(job: Job) -> int:
     """About the peak memory of `measure`. A crop of one band is denoised with all the others."""
     bands, _, height, width = job.layout.canonical_shape[-4:]
     crop = job.layout.from_canonical((bands, 1, min(height, _SIDE), min(width, _SIDE)), 1)
-    return sizing.planning_bytes(job) + sizing.task_bytes(job, crop)
+    return footprint.planning_bytes(job) + sizing.task_bytes(job, crop)
 
 
 def _cores(preview: Preview, channel: int) -> list[Window]:

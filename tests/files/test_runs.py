@@ -16,7 +16,7 @@ import zarr
 from scipy import ndimage
 
 import sparsenb
-from sparsenb.engine import sizing
+from sparsenb.engine import footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings
 from sparsenb.files.tile_store import TileStore
@@ -279,8 +279,8 @@ def test_tiles_are_whole_chunks_within_the_memory_limit(shape, axes, written, li
         sizing.Storage((1,) * len(shape), written),
     )
     tile = sizing.tile_shape(job, limit, 2, storage)
-    read, result = 2 * np.prod(sizing.window_shape(job, tile)), 4 * np.prod(tile)
-    assert limit / 4 < read + result + sizing.work_bytes(job, sizing.piece_shape(job, tile)) <= limit
+    read, result = 2 * np.prod(footprint.window_shape(job, tile)), 4 * np.prod(tile)
+    assert limit / 4 < read + result + footprint.work_bytes(job, sizing.piece_shape(job, tile)) <= limit
     assert not written or not np.mod(tile, written).any()
 
 
