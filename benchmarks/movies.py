@@ -20,7 +20,7 @@ from sparsenb import denoise
 
 SIGMA = 25
 ON_DASK = """
-import sys, dask.array as da, sparsenb
+import sys, sparsenb
 movie = sparsenb.open(sys.argv[1]).data.rechunk((1, -1, -1))
 sparsenb.denoise(movie, axes="TYX").mean((1, 2)).compute()
 """

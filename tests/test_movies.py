@@ -223,7 +223,8 @@ def test_the_fields_of_a_wide_movie_show_no_seam(monkeypatch):
     assert 0 < abs(in_fields - denoise(movie, axes="TYX", sigma=0.2)).max() < 0.002
 
 
-def test_dask_never_holds_a_whole_run(monkeypatch):
+def test_dask_holds_little_more_than_one_run(monkeypatch):
+    short_runs(monkeypatch, 100)
     monkeypatch.setattr("sparsenb.engine.sizing._DASK_FRAMES", 1)
     monkeypatch.setattr("sparsenb.engine.sizing._SMALLEST_DASK_TILE", 1)
     alive, counts, lock = set(), [], threading.Lock()
@@ -236,9 +237,9 @@ def test_dask_never_holds_a_whole_run(monkeypatch):
         weakref.finalize(chunk, alive.discard, id(chunk))
         return chunk
 
-    lazy = da.map_blocks(load, chunks=((20,) * 50, 16, 16), meta=np.empty((0, 0, 0), "f4"))
+    lazy = da.map_blocks(load, chunks=((20,) * 100, 16, 16), meta=np.empty((0, 0, 0), "f4"))
     denoise(lazy, axes="TYX", sigma=1, **FAST).sum().compute(scheduler="threads", num_workers=2)
-    assert max(counts) < 15
+    assert max(counts) < 20
 
 
 def test_a_file_s_tiles_share_their_run_s_means(tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def plan_for(job: Job, array: da.Array) -> Delayed:
     seen = _cut(array, glimpse)
     survey = _delayed(f"{name}-glimpse", (Survey.after_glimpse, name, _keys(seen)), [plan, *seen])
     # A graph cannot know if the runs are needed. They are loaded once that is known, and dropped if not.
-    later, first = loaded_after(array, survey, "survey"), survey
+    later, first = loaded_after(array, survey), survey
     for number, window in enumerate(runs):
         run = later[window]
         run = da.map_blocks(_if_surveyed, run, first, meta=run._meta)
@@ -100,8 +100,11 @@ def stacked(arrays: Sequence[AnyArray]) -> da.Array:
 def denoise_array(job: Job, array: da.Array, plan: Delayed) -> da.Array:
     threads = allocation.cpu_count() if job.device == "cpu" else 1
     chunks = sizing.tile_chunks(job, array.chunks, threads)
-    padded, places = _padded(array, chunks, sizing.overlap_depths(job), plan, "frames")
-    means = [_means_for_each_tile(job, job.runs, array, chunks, plan)] if job.runs else []
+    # Chunks that were loaded before the plan was ready would all wait in memory. A movie's are loaded once
+    # for its means and its tiles: with a loading of their own, the tiles' would run far ahead.
+    loaded = loaded_after(array, plan)
+    padded, places = _padded(loaded, chunks, sizing.overlap_depths(job))
+    means = [_means_for_each_tile(job, job.runs, loaded, chunks, plan)] if job.runs else []
     meta = da.utils.meta_from_array(array).astype(job.result_dtype)
     result = da.map_blocks(_denoise_chunk, padded, plan, places, *means, chunks=chunks, meta=meta)
     return result.rechunk(array.chunks)
@@ -124,11 +127,8 @@ class _TileEdges:
         return lambda window: padded[tiling.within(window, held)]
 
 
-def _padded(
-    array: da.Array, chunks: sizing.Chunks, reaches: Sequence[int], plan: Delayed, purpose: str
-) -> tuple[da.Array, _TileEdges]:
-    """The array is loaded anew for each purpose, after the plan, or all of it would wait in memory."""
-    tiles = loaded_after(array, plan, purpose).rechunk(chunks)
+def _padded(array: da.Array, chunks: sizing.Chunks, reaches: Sequence[int]) -> tuple[da.Array, _TileEdges]:
+    tiles = array.rechunk(chunks)
     depths = [reach if len(sizes) > 1 else 0 for reach, sizes in zip(reaches, chunks, strict=True)]
     padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
     return padded, _TileEdges([(0, *itertools.accumulate(sizes)) for sizes in chunks], depths)
@@ -163,7 +163,7 @@ def _means_for_each_tile(
     groups = itertools.pairwise((0, *itertools.accumulate(counts)))
     frames, reaches = list(tiles), list(sizing.overlap_depths(job))
     frames[runs.axis], reaches[runs.axis] = tuple(len(runs.frames_of(range(*ends))) for ends in groups), 0
-    padded, places = _padded(array, tuple(frames), reaches, plan, "means")
+    padded, places = _padded(array, tuple(frames), reaches)
 
     def window_sides(axis: int) -> tuple[int, ...]:
         block_ids = (

@@ -12,8 +12,8 @@ from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import GraphNode
 
 
-def loaded_after(array: da.Array, first: Delayed, purpose: str) -> da.Array:
-    """The same values. Each `purpose` loads them anew, once `first` is done."""
+def loaded_after(array: da.Array, first: Delayed) -> da.Array:
+    """The same values. They are loaded anew, once `first` is done."""
     graph = array.dask
     if any("p2p" in name for name in graph.layers):  # a shuffle between workers can run only once
         return array
@@ -21,9 +21,7 @@ def loaded_after(array: da.Array, first: Delayed, purpose: str) -> da.Array:
         name: layer if isinstance(layer, Blockwise) else _Tasks(layer) for name, layer in graph.layers.items()
     }
     rebuild, details = array.__dask_postpersist__()
-    return bind(
-        rebuild(HighLevelGraph(layers, graph.dependencies), *details), first, seed=(first.key, purpose)
-    )
+    return bind(rebuild(HighLevelGraph(layers, graph.dependencies), *details), first, seed=first.key)
 
 
 class _Tasks(MaterializedLayer):
