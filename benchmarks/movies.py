@@ -142,7 +142,7 @@ def main():
     parser.add_argument("--full", action="store_true")
     options = parser.parse_args()
     frames, side, wide = (100, 64, 100) if options.trial else (1000, 512, 2000)
-    lengths = [frames, 20_000] if options.full else [frames]
+    lengths = [frames, 4 * frames] + [20_000] * options.full
     traces = ["Traces' correlation", "Onset's height", "A frame early", "Added likeness"]
     tables = {
         "cells": (["Photons", "", "SNR, dB", "Error of the mean", *traces], cell_rows(frames, min(side, 96))),
