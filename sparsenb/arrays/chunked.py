@@ -100,11 +100,13 @@ def stacked(arrays: Sequence[AnyArray]) -> da.Array:
 def denoise_array(job: Job, array: da.Array, plan: Delayed) -> da.Array:
     threads = allocation.cpu_count() if job.device == "cpu" else 1
     chunks = sizing.tile_chunks(job, array.chunks, threads)
-    # Chunks that were loaded before the plan was ready would all wait in memory. A movie's are loaded once
-    # for its means and its tiles: with a loading of their own, the tiles' would run far ahead.
-    loaded = loaded_after(array, plan)
-    padded, places = _padded(loaded, chunks, sizing.overlap_depths(job))
-    means = [_means_for_each_tile(job, job.runs, loaded, chunks, plan)] if job.runs else []
+    # Chunks that were loaded before the plan was ready would all wait in memory, so load them after it.
+    tiles = loaded_after(array, plan).rechunk(chunks)
+    reaches = sizing.overlap_depths(job)
+    depths = [reach if len(sizes) > 1 else 0 for reach, sizes in zip(reaches, chunks, strict=True)]
+    padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
+    places = _TileEdges([(0, *itertools.accumulate(sizes)) for sizes in chunks], depths)
+    means = [_means_for_each_tile(job, job.runs, padded, places, plan)] if job.runs else []
     meta = da.utils.meta_from_array(array).astype(job.result_dtype)
     result = da.map_blocks(_denoise_chunk, padded, plan, places, *means, chunks=chunks, meta=meta)
     return result.rechunk(array.chunks)
@@ -127,13 +129,6 @@ class _TileEdges:
         return lambda window: padded[tiling.within(window, held)]
 
 
-def _padded(array: da.Array, chunks: sizing.Chunks, reaches: Sequence[int]) -> tuple[da.Array, _TileEdges]:
-    tiles = array.rechunk(chunks)
-    depths = [reach if len(sizes) > 1 else 0 for reach, sizes in zip(reaches, chunks, strict=True)]
-    padded = da.overlap.overlap(tiles, dict(enumerate(depths)), "none", allow_rechunk=False)
-    return padded, _TileEdges([(0, *itertools.accumulate(sizes)) for sizes in chunks], depths)
-
-
 def _denoise_chunk(
     padded: np.ndarray,
     plan: Plan,
@@ -153,30 +148,25 @@ def _denoise_chunk(
 
 
 def _means_for_each_tile(
-    job: Job, runs: Runs, array: da.Array, tiles: sizing.Chunks, plan: Delayed
+    job: Job, runs: Runs, padded: da.Array, places: _TileEdges, plan: Delayed
 ) -> da.Array:
-    """A block for each tile, with the means of its run on its window. A run's tiles share theirs."""
-    stretch = runs.frames // runs.stretch_count
-    counts = tiling.split_chunks(
-        [runs.stretches_each] * runs.count, max(max(tiles[runs.axis]) // stretch, 1), 1
-    )
-    groups = itertools.pairwise((0, *itertools.accumulate(counts)))
-    frames, reaches = list(tiles), list(sizing.overlap_depths(job))
-    frames[runs.axis], reaches[runs.axis] = tuple(len(runs.frames_of(range(*ends))) for ends in groups), 0
-    padded, places = _padded(array, tuple(frames), reaches)
+    """A block for each tile, with the means of its run on its window. The run's tiles wait for them."""
 
-    def window_sides(axis: int) -> tuple[int, ...]:
-        block_ids = (
-            [index * (other == axis) for other in range(array.ndim)] for index in range(len(tiles[axis]))
+    def sides_along(axis: int) -> tuple[int, ...]:
+        ids = (
+            [index * (other == axis) for other in range(padded.ndim)]
+            for index in range(padded.numblocks[axis])
         )
-        return tuple(tiling.shape_of(job.window(places.core(block_id)))[axis] for block_id in block_ids)
+        return tuple(tiling.shape_of(_means_window(job, runs, places.core(each)))[axis] for each in ids)
 
-    chunks = [counts if axis == runs.axis else window_sides(axis) for axis in range(array.ndim)]
-    meta = np.empty((0,) * array.ndim, job.result_dtype)
+    chunks, meta = list(map(sides_along, range(padded.ndim))), np.empty((0,) * padded.ndim, job.result_dtype)
     means = da.map_blocks(_means_of_chunk, padded, plan, places, chunks=chunks, meta=meta)
-    starts = (0, *itertools.accumulate(tiles[runs.axis][:-1]))
-    run_numbers = [runs.stretch_at(start) // runs.stretches_each for start in starts]
+    run_numbers = [runs.stretch_at(start) // runs.stretches_each for start in places.edges[runs.axis][:-1]]
     return means.rechunk({runs.axis: runs.stretches_each}).blocks[(*[slice(None)] * runs.axis, run_numbers)]
+
+
+def _means_window(job: Job, runs: Runs, core: Window) -> Window:
+    return runs.during(runs.stretches_in(core[runs.axis]), job.window(core))
 
 
 def _means_of_chunk(
@@ -184,6 +174,4 @@ def _means_of_chunk(
 ) -> np.ndarray:
     runs, core = plan.job.runs, places.core(block_id)
     assert runs is not None
-    frames = core[runs.axis]
-    stretches = range(runs.stretch_at(frames.start), runs.stretch_at(frames.stop - 1) + 1)
-    return stretch_means(plan, places.reader(padded, block_id), runs.during(stretches, plan.job.window(core)))
+    return stretch_means(plan, places.reader(padded, block_id), _means_window(plan.job, runs, core))

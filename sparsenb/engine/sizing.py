@@ -136,10 +136,12 @@ def tile_chunks(job: Job, chunks: Chunks, threads: int) -> Chunks:
     if is_too_large or not _shares_out(math.prod(map(len, merged)), threads):
         tile = tile_shape(job, _DASK_TASK_BYTES, threads, within=largest)
         merged = tuple(map(tiling.split_chunks, merged, tile, overlap_depths(job)))
-    return tuple(
-        _in_whole_fields(sizes, depth) if is_cut else sizes
-        for sizes, depth, is_cut in zip(merged, overlap_depths(job), job.fields.is_cut, strict=True)
-    )
+    tiles, depths = list(merged), overlap_depths(job)
+    for axis in itertools.compress(range(len(tiles)), job.fields.is_cut):
+        tiles[axis] = _in_whole_fields(tiles[axis], depths[axis])
+    if runs := job.runs:
+        tiles[runs.axis] = runs.in_whole_stretches(max(tiles[runs.axis]), depths[runs.axis])
+    return tuple(tiles)
 
 
 def _in_whole_fields(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
@@ -170,10 +172,10 @@ def _merged(job: Job, chunks: Chunks) -> Chunks:
             side = max(4 * overlap_depths(job)[axis], _SMALLEST_DASK_TILE // across)
         side = min(side, _LARGEST_DASK_TILE // across)
         merged[axis] = tiling.merge_chunks(chunks[axis], max(side, depths[axis]))
-    if runs := job.runs:  # no tile lies in two runs
+    if runs := job.runs:
         across = math.prod(max(sizes) for axis, sizes in enumerate(merged) if axis != runs.axis)
         frames = max(*merged[runs.axis], min(_DASK_FRAMES, _LARGEST_DASK_TILE // 2 // across))
-        merged[runs.axis] = tiling.split_chunks(runs.lengths, frames, depths[runs.axis])
+        merged[runs.axis] = runs.in_whole_stretches(frames, depths[runs.axis])
     return tuple(merged)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from sparsenb.geometry.axes import Layout
-from sparsenb.geometry.tiling import Window
+from sparsenb.geometry.tiling import Window, split_chunks
 
 _FEWEST_FRAMES, _FEWEST_VOLUMES = 16, 3  # fewer frames than that all help each other anyway
 _LONGEST_RUN, _RUN_PIXELS = 1024, 2**28
@@ -61,6 +61,17 @@ class Runs:
     @property
     def lengths(self) -> list[int]:
         return [stop - start for start, stop in itertools.pairwise(self.edges)]
+
+    def in_whole_stretches(self, about: int, fewest: int) -> tuple[int, ...]:
+        """The lengths of parts of about so many frames, none of which lies in two runs."""
+        stretch = self.frames // self.stretch_count
+        runs = [self.stretches_each] * self.count
+        counts = split_chunks(runs, max(about // stretch, 1), -(-fewest // stretch))
+        edges = (0, *itertools.accumulate(counts))
+        return tuple(len(self.frames_of(range(*ends))) for ends in itertools.pairwise(edges))
+
+    def stretches_in(self, frames: slice) -> range:
+        return range(self.stretch_at(frames.start), self.stretch_at(frames.stop - 1) + 1)
 
     def split(self, window: Window) -> list[Window]:
         """The window's part in each run."""
