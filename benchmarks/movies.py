@@ -1,6 +1,6 @@
 """Long movies: cells' traces, scenes that change, volumes, speed and memory.
 
-`--full` takes 20,000 frames from file to file, and needs 32 GB of disk and a quarter of an hour.
+`--full` takes 20,000 frames from file to file, and needs 32 GB of disk and half an hour.
 """
 
 import sys
