@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from sparsenb import SparsenbError, denoise
-from sparsenb.kernels.cpu import ops
+from sparsenb.kernels.cpu import host, ops
 from sparsenb.methods.base import Block
 from sparsenb.methods.learned import weights as cascade_weights
 from sparsenb.methods.learned.presets import PRESETS, Learned, _hold_to_noise_level
@@ -29,12 +29,22 @@ def noise_in(preset, image, stacked=False, core=None, lags=WHITE):
 
 @pytest.fixture(autouse=True)
 def _poisoned_buffers(monkeypatch):
-    """A stage that reads what no earlier one wrote then gives NaN."""
-    monkeypatch.setattr(ops, "empty", lambda *shape: ops.zeros(*shape) + np.float32("nan"))
+    """A stage that reads what no earlier one wrote then gives NaN, or values that are far off."""
+
+    def poisoned(*shape, dtype=np.float32):
+        values = ops.zeros(*shape, dtype=dtype)
+        values.fill(np.nan if dtype == np.float32 else 12345)
+        return values
+
+    monkeypatch.setattr(ops, "empty", poisoned)
 
 
+@pytest.mark.parametrize(("operand", "error"), {np.int16: 0.015, np.float32: 1e-3}.items())
 @given(st.sampled_from(PRESETS), st.integers(1, 5), st.integers(1, 50), st.integers(1, 130), st.booleans())
-def test_matches_the_reference(monkeypatch, preset, planes, height, width, smeared):
+def test_matches_the_reference(monkeypatch, operand, error, preset, planes, height, width, smeared):
+    if operand not in (np.float32, host.OPERAND):
+        pytest.skip("this processor multiplies floats only")
+    monkeypatch.setattr(ops, "OPERAND", operand)
     monkeypatch.setattr("sparsenb.methods.learned.presets._EXCESS", np.inf)
     image, lags, stacked = scene((planes, height, width)), SMEARED if smeared else WHITE, planes > 2
     name = f"{preset}-{'stack' if stacked else 'plane'}"
@@ -43,7 +53,7 @@ def test_matches_the_reference(monkeypatch, preset, planes, height, width, smear
         expected = (
             expected + reference_cascade.noise_in(name, image.swapaxes(1, 2), lags.T).swapaxes(1, 2)
         ) / 2
-    np.testing.assert_allclose(noise_in(preset, image, stacked, lags=lags), expected, atol=1e-3)
+    np.testing.assert_allclose(noise_in(preset, image, stacked, lags=lags), expected, atol=error)
 
 
 @pytest.mark.parametrize("preset", PRESETS)

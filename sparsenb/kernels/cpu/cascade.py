@@ -1,12 +1,24 @@
-"""The cascade's stages and pyramid. A stage sweeps down the plane, holding three rows of patches."""
+"""A stage of the cascade. It sweeps down the plane, holding three rows of patches."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cascade_stage import Span, StageWeights
-from sparsenb.kernels.cpu.matmul import multiply, multiply_runs
-from sparsenb.kernels.cpu.simd import LANES, aligned_empty, load, splat, store, store_square
+from sparsenb.kernels.cascade_stage import Span
+from sparsenb.kernels.cpu.fixed_point import LARGEST_OPERAND, load_operands, store_operands
+from sparsenb.kernels.cpu.matmul import multiply
+from sparsenb.kernels.cpu.reductions import greatest
+from sparsenb.kernels.cpu.simd import (
+    LANES,
+    Vector,
+    aligned_empty,
+    load,
+    load_halves,
+    splat,
+    store,
+    store_square,
+)
+from sparsenb.kernels.cpu.stage_weights import PER_FEATURE, PER_PEAK, PER_STEP, PackedWeights
 from sparsenb.kernels.formulas.cascade import (
     COEFFICIENTS,
     PATCH,
@@ -18,23 +30,22 @@ from sparsenb.kernels.formulas.cascade import (
     squash,
 )
 from sparsenb.kernels.jit import formula, helper, kernel
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Array, Floats
 
 _GROUP = 24  # patches whose intermediate values stay in the first-level cache
 _NOT_MEAN = np.float32(np.arange(COEFFICIENTS) > 0)
+_LEAST_PEAK = np.float32(1e-20)
 
 
 class _Scratch(NamedTuple):
-    lines: Floats  # the pixels under a row of patches: image, noise and bend
-    coefficients: Floats  # of a group: image, noise and bend
-    features: Floats
-    hidden: Floats
-    drives: Floats
-    steps: Floats
-    patches: Floats
-    waiting: (
-        Floats  # for two rows of patches: code, removed, direct drive; for stacks also bend and its drive
-    )
+    lines: Floats  # the pixels under a row of patches: image, noise and, in a stack, bend
+    pixels: Array  # the operands of a group's patches, in the same order
+    peaks: Floats  # what each of those was divided by
+    coefficients: Floats
+    features: Array
+    steps: Array
+    sums: Floats  # of the latest product, if it is not the coefficients
+    waiting: Floats  # for two rows of patches: code, removed and its drive; in a stack, bend and its drive
     own: Floats  # hidden values before their context, for three rows, with a margin of one patch
     lower: Floats  # what the row above adds to each 4×4 cell
     cells: Floats
@@ -44,10 +55,10 @@ def run_stage(
     image: Floats,
     noise: Floats,
     bend: Floats,
-    carried: Floats,
+    carried: Array,
     new_noise: Floats,
-    hidden: Floats,
-    weights: StageWeights,
+    hidden: Array,
+    weights: PackedWeights,
     planes: range,
     spans: tuple[Span, Span],
 ) -> None:
@@ -55,22 +66,22 @@ def run_stage(
 
     Only a stage for stacks reads `bend`. `carried` is `hidden` itself, or the coarser level's.
     """
-    count, width = spans[1].last - spans[1].first + 2, len(weights.bias)
-    kinds, pitch = len(weights.direct), (STRIDE * count + 2 * LANES) // LANES * LANES
-    shapes = [
-        (kinds // 2 + 1, PATCH, pitch),
-        (3, _GROUP, COEFFICIENTS),
-        (_GROUP, kinds * COEFFICIENTS),
-        (_GROUP, width),
-        (_GROUP, kinds // 2 * COEFFICIENTS),
-        (_GROUP, COEFFICIENTS),
-        (_GROUP + 1, COEFFICIENTS),
-        (2, count, (kinds + 1) * COEFFICIENTS),
-        (3, count + 2, width),
-        (count, LANES),
-        (STRIDE, pitch),
-    ]
-    scratch = _Scratch(*(aligned_empty(*shape) for shape in shapes))
+    count, width, kinds = spans[1].last - spans[1].first + 2, len(weights.bias), len(weights.direct)
+    sources, pitch = kinds // 2 + 1, (STRIDE * count + 2 * LANES) // LANES * LANES
+    operand = hidden.dtype.type
+    scratch = _Scratch(
+        lines=aligned_empty(sources, PATCH, pitch),
+        pixels=aligned_empty(sources * _GROUP, COEFFICIENTS, dtype=operand),
+        peaks=aligned_empty(sources * _GROUP),
+        coefficients=aligned_empty(sources * _GROUP, COEFFICIENTS),
+        features=aligned_empty(_GROUP, kinds * COEFFICIENTS, dtype=operand),
+        steps=aligned_empty(_GROUP, COEFFICIENTS, dtype=operand),
+        sums=aligned_empty(_GROUP, 2 * COEFFICIENTS),
+        waiting=aligned_empty(2, count, (kinds + 1) * COEFFICIENTS),
+        own=aligned_empty(3, count + 2, width),
+        lower=aligned_empty(count, LANES),
+        cells=aligned_empty(STRIDE, pitch),
+    )
     coarser = int(carried is not hidden)
     arrays = image, noise, bend, carried, coarser, new_noise, hidden
     _sweep(*arrays, weights, planes.start, planes.stop, *spans, scratch)
@@ -81,11 +92,11 @@ def _sweep(
     image: Floats,
     noise: Floats,
     bend: Floats,
-    carried: Floats,
+    carried: Array,
     coarser: int,
     new_noise: Floats,
-    hidden: Floats,
-    w: StageWeights,
+    hidden: Array,
+    w: PackedWeights,
     first_plane: int,
     last_plane: int,
     ys: Span,
@@ -93,6 +104,7 @@ def _sweep(
     s: _Scratch,
 ) -> None:
     left, right = max(xs.first - 1, 0), min(xs.last + 1, hidden.shape[2])
+    unit = w.synthesis.units[0]
     for plane in range(first_plane, last_plane):
         _clear(s.own.reshape(-1))
         sources = image[plane % len(image)], noise[plane % len(noise)], bend[plane % len(bend)]
@@ -113,7 +125,7 @@ def _sweep(
                     after = new_noise[plane % len(new_noise), y, xs.start : xs.stop]
                     change = s.cells[y - top, xs.start - start :]
                     for x in range(len(after)):
-                        after[x] = before[x] + change[x]
+                        after[x] = before[x] + unit * change[x]
 
 
 @formula
@@ -139,157 +151,140 @@ def _gather(plane: Floats, top: int, start: int, length: int, lines: Floats) -> 
 
 
 @helper
-def _analyse(
-    row: int, left: int, right: int, carried: Floats, coarser: int, w: StageWeights, s: _Scratch
-) -> None:
-    """From pixels to each patch's own hidden values, keeping what `_synthesise` needs."""
-    width, kinds, pitch, n = len(w.bias), len(w.direct), s.lines.shape[2], COEFFICIENTS
-    coefficients, features, direct, waiting, own = s.coefficients, s.features, w.direct, s.waiting, s.own
-    for group in range(0, right - left, _GROUP):
-        count = min(_GROUP, right - left - group)
-        for source in range(kinds // 2 + 1):
-            at, to = source * PATCH * pitch + STRIDE * group, source * _GROUP * n
-            multiply_runs(
-                s.lines, at, np.intp(STRIDE), count, np.intp(PATCH), pitch, w.analysis, coefficients, to
-            )
-        for k in range(0, n, LANES):
-            for patch in range(count):
-                at, to = n * patch + k, kinds * n * patch + k
-                kept = (row % 2 * waiting.shape[1] + group + patch) * waiting.shape[2] + k
-                data, removed = (
-                    load(coefficients, at) * load(_NOT_MEAN, k),
-                    load(coefficients, _GROUP * n + at),
-                )
-                code = data - removed
-                of_code, of_data = squash(code), squash(data)
-                drive = load(w.head_bias, k) + load(direct, k) * of_code + load(direct, n + k) * of_data
-                if kinds > 2:
-                    bend = load(coefficients, 2 * _GROUP * n + at)
-                    of_blend, of_bend = squash(code + load(w.blend, k) * bend), squash(bend)
-                    drive += load(direct, 2 * n + k) * of_blend
-                    store(features, to + 2 * n, of_blend)
-                    store(features, to + 3 * n, of_bend)
-                    store(waiting, kept + 3 * n, fade(bend))
-                    store(waiting, kept + 4 * n, load(w.head_bias, n + k) + load(direct, 3 * n + k) * of_bend)
-                store(features, to, of_code)
-                store(features, to + n, of_data)
-                store(waiting, kept, code)
-                store(waiting, kept + n, removed)
-                store(waiting, kept + 2 * n, drive)
-        multiply(features, count, w.mix, s.hidden)
-        for k in range(0, width, LANES):
-            bias, carry = load(w.bias, k), load(w.carry, k)
-            for patch in range(count):
-                before = load(carried, ((left + group + patch + coarser) >> coarser) * width + k)
-                to = (row % 3 * own.shape[1] + group + patch + 1) * width + k
-                store(own, to, max(load(s.hidden, width * patch + k) + bias + carry * before, 0))
+def _cut_patches(first: int, count: int, s: _Scratch) -> None:
+    """Each patch has a scale of its own, and the image's loses its offset, so that any contrast fits."""
+    lines, pixels, peaks, (sources, _, pitch) = s.lines, s.pixels, s.peaks, s.lines.shape
+    for source in range(sources):
+        for patch in range(count):
+            at, to = source * PATCH * pitch + STRIDE * (first + patch), source * count + patch
+            offset = lines[0, 0, np.uintp(at)] if source == 0 else np.float32(0)
+            a = load_halves(lines, at, pitch) - offset
+            b = load_halves(lines, at + 2 * pitch, pitch) - offset
+            c = load_halves(lines, at + 4 * pitch, pitch) - offset
+            d = load_halves(lines, at + 6 * pitch, pitch) - offset
+            peak = greatest(max(max(abs(a), abs(b)), max(abs(c), abs(d)))) + _LEAST_PEAK
+            peaks[np.uintp(to)], factor = peak, np.float32(PER_PEAK) / peak
+            store_operands(pixels, COEFFICIENTS * to, a * factor)
+            store_operands(pixels, COEFFICIENTS * to + LANES, b * factor)
+            store_operands(pixels, COEFFICIENTS * to + 2 * LANES, c * factor)
+            store_operands(pixels, COEFFICIENTS * to + 3 * LANES, d * factor)
 
 
 @formula
-def _across(own: Floats, at: int, width: int, context: Floats, tap: int) -> Any:
-    """One row of the 3×3 context."""
-    total = load(own, at) * load(context, tap) + load(own, at + width) * load(context, tap + width)
-    return total + load(own, at + 2 * width) * load(context, tap + 2 * width)
+def _coefficients(coefficients: Floats, peaks: Floats, patch: int, k: int, units: Vector) -> Vector:
+    return load(coefficients, COEFFICIENTS * patch + k) * (units * peaks[np.uintp(patch)])
 
 
 @helper
-def _synthesise(row: int, left: int, xs: Span, hidden: Floats, w: StageWeights, s: _Scratch) -> None:
-    """From a row's hidden values in context to the finished change of a row of 4×4 cells."""
-    width, kinds, n = len(w.bias), len(w.direct), COEFFICIENTS
-    own, waiting, drives, patches, blends = s.own, s.waiting, s.drives, s.patches, w.blends
+def _find_features(kept: int, count: int, w: PackedWeights, s: _Scratch) -> None:
+    """From a group's coefficients to its features, leaving what `_find_steps` needs at `kept`."""
+    coefficients, peaks, features, waiting = s.coefficients, s.peaks, s.features, s.waiting
+    direct, kinds, n = w.direct, len(w.direct), COEFFICIENTS
+    for k in range(0, n, LANES):
+        units, bias = load(w.analysis.units, k), load(w.head_bias, k)
+        units_of_data = units * load(_NOT_MEAN, k)
+        by_code, by_data = load(direct, k), load(direct, n + k)
+        for patch in range(count):
+            to, at = kinds * n * patch + k, (kept + patch) * waiting.shape[2] + k
+            data = _coefficients(coefficients, peaks, patch, k, units_of_data)
+            removed = _coefficients(coefficients, peaks, count + patch, k, units)
+            code = data - removed
+            of_code, of_data = squash(code), squash(data)
+            drive = bias + by_code * of_code + by_data * of_data
+            if kinds > 2:
+                bend = _coefficients(coefficients, peaks, 2 * count + patch, k, units)
+                of_blend, of_bend = squash(code + load(w.blend, k) * bend), squash(bend)
+                drive += load(direct, 2 * n + k) * of_blend
+                store_operands(features, to + 2 * n, of_blend * PER_FEATURE)
+                store_operands(features, to + 3 * n, of_bend * PER_FEATURE)
+                store(waiting, at + 3 * n, fade(bend))
+                store(waiting, at + 4 * n, load(w.head_bias, n + k) + load(direct, 3 * n + k) * of_bend)
+            store_operands(features, to, of_code * PER_FEATURE)
+            store_operands(features, to + n, of_data * PER_FEATURE)
+            store(waiting, at, code)
+            store(waiting, at + n, removed)
+            store(waiting, at + 2 * n, drive)
+
+
+@helper
+def _analyse(
+    row: int, left: int, right: int, carried: Array, coarser: int, w: PackedWeights, s: _Scratch
+) -> None:
+    """From pixels to each patch's own hidden values."""
+    width, sums, own = len(w.bias), s.sums, s.own
+    for group in range(0, right - left, _GROUP):
+        count = min(_GROUP, right - left - group)
+        _cut_patches(group, count, s)
+        multiply(s.pixels, len(s.lines) * count, w.analysis.operands, s.coefficients)
+        _find_features(row % 2 * s.waiting.shape[1] + group, count, w, s)
+        multiply(s.features, count, w.mix.operands, sums)
+        for k in range(0, width, LANES):
+            units, bias, carry = load(w.mix.units, k), load(w.bias, k), load(w.carry, k)
+            for patch in range(count):
+                before = load_operands(carried, ((left + group + patch + coarser) >> coarser) * width + k)
+                to = (row % 3 * own.shape[1] + group + patch + 1) * width + k
+                store(own, to, max(load(sums, width * patch + k) * units + bias + carry * before, 0))
+
+
+@formula
+def _three(values: Floats, at: int, step: int) -> tuple[Vector, Vector, Vector]:
+    return load(values, at), load(values, at + step), load(values, at + 2 * step)
+
+
+@formula
+def _add_three(total: Vector, values: tuple, weights: tuple) -> Vector:
+    return total + values[0] * weights[0] + values[1] * weights[1] + values[2] * weights[2]
+
+
+@helper
+def _put_in_context(row: int, first: int, count: int, hidden: Array, w: PackedWeights, own: Floats) -> None:
+    """A group's hidden values, from the own ones of the 3×3 patches around each."""
+    width, context = len(w.bias), w.context
     above, level, below = (row + 2) % 3 * own.shape[1], row % 3 * own.shape[1], (row + 1) % 3 * own.shape[1]
+    for k in range(0, width, LANES):
+        bias, upper = load(w.context_bias, k), _three(context, k, width)
+        middle, lower = _three(context, 3 * width + k, width), _three(context, 6 * width + k, width)
+        for patch in range(count):
+            at = (first + patch) * width + k
+            total = _add_three(bias, _three(own, above * width + at, width), upper)
+            total = _add_three(total, _three(own, level * width + at, width), middle)
+            total = _add_three(total, _three(own, below * width + at, width), lower)
+            store_operands(hidden, patch * width + k, min(max(total, 0), LARGEST_OPERAND))
+
+
+@helper
+def _find_steps(kept: int, count: int, w: PackedWeights, s: _Scratch) -> None:
+    """From what the heads give to the change of each coefficient of a group."""
+    drives, waiting, steps, kinds, n = s.sums, s.waiting, s.steps, len(w.direct), COEFFICIENTS
+    for k in range(0, n, LANES):
+        (of_code, of_removed, restored), units = _three(w.blends, k, n), load(w.heads.units, k)
+        for patch in range(count):
+            at, pulled = (kept + patch) * waiting.shape[2] + k, splat(0)
+            head = kinds // 2 * n * patch + k
+            code, removed, drive = _three(waiting, at, n)
+            drive += load(drives, head) * units
+            if kinds > 2:
+                pull = load(drives, head + n) * load(w.heads.units, n + k) + load(waiting, at + 4 * n)
+                pulled = gate(pull) * load(waiting, at + 3 * n)
+                code += pulled * load(_NOT_MEAN, k)
+            step = (noise_step(drive, code, removed, of_code, of_removed, restored) - pulled) * PER_STEP
+            store_operands(steps, n * patch + k, min(max(step, -LARGEST_OPERAND), LARGEST_OPERAND))
+
+
+@helper
+def _synthesise(row: int, left: int, xs: Span, hidden: Array, w: PackedWeights, s: _Scratch) -> None:
+    """From a row's own hidden values to the finished change of a row of 4×4 cells."""
+    patches, lower, cells = s.sums, s.lower, s.cells
     upper_right = lower_right = splat(0)
     for group in range(xs.first - left, xs.last - left, _GROUP):
-        count = min(_GROUP, xs.last - left - group)
-        for patch in range(group, group + count):
-            for k in range(0, width, LANES):
-                total = load(w.context_bias, k) + _across(
-                    own, (above + patch) * width + k, width, w.context, k
-                )
-                total += _across(own, (level + patch) * width + k, width, w.context, 3 * width + k)
-                total += _across(own, (below + patch) * width + k, width, w.context, 6 * width + k)
-                store(hidden, (left + patch) * width + k, max(total, 0))
-        multiply(hidden[left + group :], count, w.heads, drives)
-        for k in range(0, n, LANES):
-            of_code, of_removed, restored = load(blends, k), load(blends, n + k), load(blends, 2 * n + k)
-            for patch in range(count):
-                at, pulled = drives.shape[1] * patch + k, splat(0)
-                kept = (row % 2 * waiting.shape[1] + group + patch) * waiting.shape[2] + k
-                code, drive = load(waiting, kept), load(drives, at) + load(waiting, kept + 2 * n)
-                if kinds > 2:
-                    pulled = gate(load(drives, at + n) + load(waiting, kept + 4 * n)) * load(
-                        waiting, kept + 3 * n
-                    )
-                    code += pulled * load(_NOT_MEAN, k)
-                step = noise_step(drive, code, load(waiting, kept + n), of_code, of_removed, restored)
-                store(s.steps, n * patch + k, step - pulled)
-        multiply(s.steps, count, w.synthesis, patches)
+        count, in_context = min(_GROUP, xs.last - left - group), hidden[left + group :]
+        _put_in_context(row, group, count, in_context, w, s.own)
+        multiply(in_context, count, w.heads.operands, s.sums)
+        _find_steps(row % 2 * s.waiting.shape[1] + group, count, w, s)
+        multiply(s.steps, count, w.synthesis.operands, patches)
         for patch in range(count):
-            at, cell = n * patch, left + group + patch - xs.first
-            whole = load(s.lower, LANES * cell) + (load(patches, at) + upper_right)
-            store_square(s.cells, STRIDE * cell, s.cells.shape[1], whole)
-            store(s.lower, LANES * cell, load(patches, at + 2 * LANES) + lower_right)
+            at, cell = COEFFICIENTS * patch, left + group + patch - xs.first
+            whole = load(lower, LANES * cell) + (load(patches, at) + upper_right)
+            store_square(cells, STRIDE * cell, cells.shape[1], whole)
+            store(lower, LANES * cell, load(patches, at + 2 * LANES) + lower_right)
             upper_right, lower_right = load(patches, at + LANES), load(patches, at + 3 * LANES)
-
-
-def halve(image: Floats) -> Floats:
-    """The mean of each 2×2 square. An odd side repeats its last pixel."""
-    planes, height, width = image.shape
-    half = np.empty((planes, (height + 1) // 2, (width + 1) // 2), np.float32)
-    _halve(image, half)
-    return half
-
-
-@kernel
-def _halve(image: Floats, half: Floats) -> None:
-    planes, height, width = image.shape
-    for plane in range(planes):
-        for y in range(half.shape[1]):
-            upper, lower, out = image[plane, 2 * y], image[plane, min(2 * y + 1, height - 1)], half[plane, y]
-            for x in range(width // 2):
-                out[x] = ((upper[2 * x] + lower[2 * x]) + (upper[2 * x + 1] + lower[2 * x + 1])) * np.float32(
-                    0.25
-                )
-            if width % 2:
-                out[-1] = (upper[-1] + lower[-1]) * np.float32(0.5)
-
-
-def double(coarse: Floats, fine: Floats, planes: range, rows: range, columns: range) -> None:
-    """Interpolate `coarse` bilinearly into part of `fine`."""
-    line = np.empty(coarse.shape[2] + 2, np.float32)
-    _double(coarse, fine, planes.start, planes.stop, rows.start, rows.stop, columns.start, columns.stop, line)
-
-
-@kernel
-def _double(
-    coarse: Floats,
-    fine: Floats,
-    first: int,
-    last: int,
-    top: int,
-    bottom: int,
-    left: int,
-    right: int,
-    line: Floats,
-) -> None:
-    _, height, width = coarse.shape
-    far = np.float32(0.25)
-    start, stop = max(left // 2 - 1, 0), min(right // 2 + 2, width)
-    for plane in range(first, last):
-        source = coarse[plane % len(coarse)]
-        for y in range(top, bottom):
-            own, other = (
-                source[y // 2, start:],
-                source[min(max(y // 2 + 2 * (y % 2) - 1, 0), height - 1), start:],
-            )
-            mixed = line[start + 1 :]
-            for x in range(stop - start):
-                mixed[x] = own[x] + far * (other[x] - own[x])
-            line[0], line[-1] = line[1], line[-2]
-            out, mixed = fine[plane % len(fine), y, left // 2 * 2 :], line[left // 2 :]
-            pairs = min((right + 1) // 2 - left // 2, len(out) // 2)
-            for x in range(pairs):
-                out[2 * x] = mixed[x + 1] + far * (mixed[x] - mixed[x + 1])
-                out[2 * x + 1] = mixed[x + 1] + far * (mixed[x + 2] - mixed[x + 1])
-            if 2 * pairs < len(out):
-                out[2 * pairs] = mixed[pairs + 1] + far * (mixed[pairs] - mixed[pairs + 1])

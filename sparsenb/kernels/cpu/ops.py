@@ -2,14 +2,18 @@
 
 import numpy as xp
 
-from sparsenb.kernels.cpu.cascade import double, halve, run_stage
+from sparsenb.kernels.cpu.cascade import run_stage
+from sparsenb.kernels.cpu.host import OPERAND
 from sparsenb.kernels.cpu.motion import find_bend, find_motion
 from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, fill_holes, return_flux
+from sparsenb.kernels.cpu.pyramid import double, halve
 from sparsenb.kernels.cpu.simd import aligned_empty as empty
 from sparsenb.kernels.cpu.simd import aligned_zeros as zeros
+from sparsenb.kernels.cpu.stage_weights import packed
 from sparsenb.kernels.cpu.variance_map import even_out, linearise, measure_cells
 
 __all__ = [
+    "OPERAND",
     "SLAB_PIXELS",
     "WORK_SCALE",
     "add_mixture",
@@ -23,6 +27,7 @@ __all__ = [
     "halve",
     "linearise",
     "measure_cells",
+    "packed",
     "return_flux",
     "run_stage",
     "xp",

@@ -7,7 +7,7 @@ from numba.core import types
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from sparsenb.kernels.cpu.simd import LANES, Context, Lowering, emit_splat, load, splat, vector
+from sparsenb.kernels.cpu.simd import LANES, Context, Lowering, emit_lanes, emit_splat, load, splat, vector
 from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.jit import Function, formula
 from sparsenb.support.array_types import Floats
@@ -18,10 +18,25 @@ def _emit_fold(builder: ir.IRBuilder, value: ir.Value, combine: Function) -> ir.
     lanes = LANES
     while lanes > 1:
         lanes //= 2
-        mask = ir.VectorType(ir.IntType(32), lanes)
-        halves = (mask(list(range(start, start + lanes))) for start in (0, lanes))
-        value = combine(*(builder.shuffle_vector(value, value, half) for half in halves))
+        halves = range(lanes), range(lanes, 2 * lanes)
+        value = combine(*(emit_lanes(builder, value, value, half) for half in halves))
     return builder.extract_element(value, ir.IntType(32)(0))
+
+
+def _emit_greatest(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return _emit_fold(builder, value, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def greatest(_: Context, values: types.Type) -> Lowering:
+    """The largest of the lanes."""
+
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        return _emit_greatest(builder, args[0])
+
+    return types.float32(vector), emit
 
 
 @intrinsic
@@ -55,7 +70,7 @@ def largest(_: Context, values: types.Type, starts: types.Type) -> Lowering:
     def emit(
         context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
     ) -> ir.Value:
-        top = _emit_fold(builder, args[0], lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+        top = _emit_greatest(builder, args[0])
         # Unordered, so that some lane matches even if one holds NaN.
         hits = builder.fcmp_unordered("==", args[0], emit_splat(builder, top))
         index = context.get_value_type(types.intp)
@@ -83,4 +98,4 @@ def peak(values: Floats, start: int, size: int) -> Number:
     best = splat(0)
     for at in range(start, start + size, LANES):
         best = max(abs(load(values, at)), best)
-    return largest(best, splat(0))[0]
+    return greatest(best)

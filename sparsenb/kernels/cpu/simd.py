@@ -18,7 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numpy.typing import NDArray
 
 from sparsenb.kernels.jit import Function
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Array
 
 Vector: TypeAlias = Any  # a value of the type `vector`, inside a kernel
 Context: TypeAlias = Any  # Numba's, for typing or for lowering
@@ -27,7 +27,7 @@ Lowering: TypeAlias = tuple[
 ]  # what an intrinsic returns: its types, and what emits its code
 
 LANES = 16
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 class _VectorType(types.Type):
@@ -44,24 +44,22 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, llvm_vector(LANES))
 
 
-def aligned_empty(*shape: int) -> Floats:
-    """A float32 array that starts on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape)
-    buffer = np.empty(size + LANES, np.float32)
-    start = -buffer.ctypes.data % _CACHE_LINE // buffer.itemsize
-    return buffer[start : start + size].reshape(shape)
+def aligned_empty(*shape: int, dtype: type[np.number] = np.float32) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    buffer = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % CACHE_LINE)
 
 
-def aligned_zeros(*shape: int) -> Floats:
+def aligned_zeros(*shape: int, dtype: type[np.number] = np.float32) -> Array:
     """Zeros that start on a cache line."""
-    zeros = aligned_empty(*shape)
+    zeros = aligned_empty(*shape, dtype=dtype)
     zeros.fill(0)
     return zeros
 
 
-def aligned_copy(values: NDArray[np.number]) -> Floats:
-    """`values` as float32, starting on a cache line."""
-    copy = aligned_empty(*values.shape)
+def aligned_copy(values: NDArray[np.number], dtype: type[np.number] = np.float32) -> Array:
+    """`values` as `dtype`, starting on a cache line."""
+    copy = aligned_empty(*values.shape, dtype=dtype)
     copy[...] = values
     return copy
 
@@ -74,19 +72,27 @@ def emit_data(context: Context, builder: ir.IRBuilder, array_type: types.Type, a
     return context.make_array(array_type)(context, builder, array).data
 
 
-def emit_load(builder: ir.IRBuilder, data: ir.Value, offset: ir.Value, lanes: int = LANES) -> ir.Value:
-    address = builder.bitcast(builder.gep(data, [offset]), llvm_vector(lanes).as_pointer())
-    return builder.load(address, align=4)
+def emit_load(
+    builder: ir.IRBuilder, data: ir.Value, offset: ir.Value, kind: ir.Type | None = None
+) -> ir.Value:
+    """A vector, or a value of another `kind`, from `offset` elements into an array's data."""
+    address = builder.bitcast(builder.gep(data, [offset]), (kind or llvm_vector(LANES)).as_pointer())
+    return builder.load(address, align=2)
 
 
 def emit_store(builder: ir.IRBuilder, data: ir.Value, offset: ir.Value, value: ir.Value) -> None:
-    builder.store(value, builder.bitcast(builder.gep(data, [offset]), value.type.as_pointer()), align=4)
+    builder.store(value, builder.bitcast(builder.gep(data, [offset]), value.type.as_pointer()), align=2)
 
 
 def emit_splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int = LANES) -> ir.Value:
-    blank = ir.Constant(llvm_vector(lanes), ir.Undefined)
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined)
     first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
+
+
+def emit_lanes(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: range) -> ir.Value:
+    """Some lanes of two vectors, counted through both."""
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
 
 
 def emit_call(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
@@ -114,6 +120,20 @@ def load(_: Context, array: types.Type, offset: types.Type) -> Lowering:
 
 
 @intrinsic
+def load_halves(_: Context, array: types.Type, offset: types.Type, pitch: types.Type) -> Lowering:
+    """The 8 values at `offset`, and the 8 that are `pitch` further on."""
+
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        data, half = emit_data(context, builder, signature.args[0], args[0]), llvm_vector(LANES // 2)
+        halves = (emit_load(builder, data, at, half) for at in (args[1], builder.add(args[1], args[2])))
+        return emit_lanes(builder, next(halves), next(halves), range(LANES))
+
+    return vector(array, types.intp, types.intp), emit
+
+
+@intrinsic
 def store(_: Context, array: types.Type, offset: types.Type, value: types.Type) -> Lowering:
     """Write a vector at `offset`."""
 
@@ -132,9 +152,10 @@ def store_square(
     def emit(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
         data = emit_data(context, builder, signature.args[0], args[0])
         for row in range(4):
-            lanes = ir.Constant(ir.VectorType(ir.IntType(32), 4), list(range(4 * row, 4 * row + 4)))
             start = builder.add(args[1], builder.mul(args[2], args[2].type(row)))
-            emit_store(builder, data, start, builder.shuffle_vector(args[3], args[3], lanes))
+            emit_store(
+                builder, data, start, emit_lanes(builder, args[3], args[3], range(4 * row, 4 * row + 4))
+            )
 
     return types.void(array, types.intp, types.intp, vector), emit
 

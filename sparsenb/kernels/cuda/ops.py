@@ -1,12 +1,15 @@
 """What `sparsenb.kernels.cpu.ops` offers, on a GPU."""
 
+import numpy as np
+
+from sparsenb.kernels.cascade_stage import StageWeights
 from sparsenb.kernels.cuda.cascade import run_stage
 from sparsenb.kernels.cuda.motion import find_bend, find_motion
 from sparsenb.kernels.cuda.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cuda.pyramid import double, halve
 from sparsenb.kernels.cuda.runtime import arrays as xp
 from sparsenb.kernels.cuda.variance_map import even_out, linearise, measure_cells
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import Array
 
 __all__ = [
     "add_mixture",
@@ -26,11 +29,16 @@ __all__ = [
 
 SLAB_PIXELS = 2**22  # small planes pass through the cascade together, enough of them to fill the GPU
 WORK_SCALE = 8
+OPERAND = np.float32
 
 
-def empty(*shape: int) -> Floats:
-    return xp.empty(shape, "float32")
+def empty(*shape: int, dtype: type[np.number] = np.float32) -> Array:
+    return xp.empty(shape, dtype)
 
 
-def zeros(*shape: int) -> Floats:
-    return xp.zeros(shape, "float32")
+def zeros(*shape: int, dtype: type[np.number] = np.float32) -> Array:
+    return xp.zeros(shape, dtype)
+
+
+def packed(weights: StageWeights, dtype: type[np.number]) -> StageWeights:
+    return weights

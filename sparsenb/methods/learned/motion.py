@@ -1,7 +1,6 @@
 """Where the regions of a stack's planes move from one plane to the next."""
 
 import numpy as np
-from scipy import ndimage
 
 from sparsenb.geometry.tiling import Window
 from sparsenb.kernels import Kernels
@@ -9,6 +8,7 @@ from sparsenb.kernels.formulas.motion import BLUR, LOST, REGION, TAPS, WIDE, far
 from sparsenb.support.array_types import Doubles, Floats, Mask
 
 REACH = (WIDE + 1) * REGION  # beyond a region, the pixels that decide its shift
+_BLUR_TWICE = np.linalg.matrix_power([np.convolve(lag, BLUR, "same") for lag in np.eye(15)], 2)
 
 
 def margin(radius: int, level: int) -> int:
@@ -23,8 +23,7 @@ class Motion:
         self._image, self._depth, self._ops, self._has_planes = image, depth, ops, False
         planes, *sides = image.shape
         self.shifts = ops.xp.zeros((planes, *(-(-side // REGION) for side in sides), 3), np.int16)
-        for axis in (0, 0, 1, 1):
-            lags = ndimage.convolve1d(lags, BLUR, axis, mode="constant")
+        lags = _BLUR_TWICE @ lags @ _BLUR_TWICE
         self._variance, self._area = lags[7, 7], (lags**2).sum() / lags[7, 7] ** 2
 
     def extend(self, planes: range) -> None:

@@ -158,12 +158,14 @@ def run(name: str, image: Planes, core: Window, lags: Doubles, device: str) -> F
 
 def stream(name: str, image: Planes, core: Window, lags: Doubles, device: str) -> Iterator[Floats]:
     """The same, a few planes at a time. Each part holds only until the next is asked for."""
-    ops, weights = choose(device).kernels("ops"), fit_to_noise(name, lags)
+    ops = choose(device).kernels("ops")
+    weights = fit_to_noise(name, lags, ops)
     levels, radii, depth, slab = _levels(name), _radii(name), image.shape[0], slab_depth(image.shape, device)
     rows, columns = (_trace(name, a, core[a + 1].start, core[a + 1].stop, image.shape[a + 1]) for a in (0, 1))
     rings = _rings(name, image.shape, slab)
-    pyramid, hidden, outputs = ([ops.empty(*shape) for shape in shapes] for shapes in rings[:3])
-    hidden.append(ops.zeros(1, *hidden[-1].shape[1:]))
+    pyramid, outputs = ([ops.empty(*shape) for shape in shapes] for shapes in (rings.image, rings.outputs))
+    hidden = [ops.empty(*shape, dtype=ops.OPERAND) for shape in rings.hidden]
+    hidden.append(ops.zeros(1, *hidden[-1].shape[1:], dtype=ops.OPERAND))
     inputs = [ops.zeros(1, *pyramid[-1].shape[1:]), *outputs[:-1]]
     for index, shape in rings.enlarged.items():
         inputs[index] = ops.empty(*shape)
@@ -185,7 +187,7 @@ def stream(name: str, image: Planes, core: Window, lags: Doubles, device: str) -
             )
             if not planes:
                 continue
-            w, ys, xs, noise = weights[index], rows[index], columns[index], inputs[index]
+            (w, packed), ys, xs, noise = weights[index], rows[index], columns[index], inputs[index]
             bend = bends[level] if bends else noise  # which a stage for planes does not read
             if bends:
                 shifts = moves.shifts if moves and _follows(name, level) else None
@@ -193,7 +195,7 @@ def stream(name: str, image: Planes, core: Window, lags: Doubles, device: str) -
                 ops.find_bend(pyramid[level], noise, w.taps, w.trust[0], box, depth, shifts, level, bend)
             carried = hidden[levels[index - 1] if index else level + 1]
             arrays = pyramid[level], noise, bend, carried, outputs[index], hidden[level]
-            ops.run_stage(*arrays, w, planes, (ys.written, xs.written))
+            ops.run_stage(*arrays, packed, planes, (ys.written, xs.written))
             if index + 1 in rings.enlarged:
                 ops.double(
                     outputs[index], inputs[index + 1], planes, rows[index + 1].read, columns[index + 1].read

@@ -2,11 +2,14 @@
 
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparsenb.kernels import Kernels
 from sparsenb.kernels.cascade_stage import StageWeights
 from sparsenb.kernels.cpu.simd import aligned_copy
+from sparsenb.kernels.jit import Function
 from sparsenb.noise.channel import patch_covariance
 from sparsenb.support.array_types import Doubles
 from sparsenb.support.weights import read_weights
@@ -44,13 +47,20 @@ def at_half_size(lags: Doubles) -> Doubles:
     return lags
 
 
-def fit_to_noise(name: str, autocovariance: Doubles) -> tuple[StageWeights, ...]:
+class Fitted(NamedTuple):
+    """A stage's weights for one noise spectrum."""
+
+    plain: StageWeights
+    packed: Any  # as a device's `run_stage` takes them
+
+
+def fit_to_noise(name: str, autocovariance: Doubles, ops: Kernels) -> tuple[Fitted, ...]:
     """Each stage's weights, with its atoms scaled so that this noise has unit variance on each."""
-    return _fit_to_noise(name, autocovariance.tobytes())
+    return _fit_to_noise(name, autocovariance.tobytes(), ops.packed, ops.OPERAND)
 
 
 @lru_cache(maxsize=16)
-def _fit_to_noise(name: str, autocovariance: bytes) -> tuple[StageWeights, ...]:
+def _fit_to_noise(name: str, autocovariance: bytes, packed: Function, operand: type) -> tuple[Fitted, ...]:
     fitted = []
     for stage in load_stages(name):
         lags, atoms = np.frombuffer(autocovariance).reshape(15, 15), stage["analysis"]
@@ -64,5 +74,6 @@ def _fit_to_noise(name: str, autocovariance: bytes) -> tuple[StageWeights, ...]:
             "taps": stage.get("taps", np.zeros(0)),
             "trust": np.reshape(stage.get("trust", 0), 1),
         }
-        fitted.append(StageWeights(*(aligned_copy(parts[field]) for field in StageWeights._fields)))
+        plain = StageWeights(*(aligned_copy(parts[field]) for field in StageWeights._fields))
+        fitted.append(Fitted(plain, packed(plain, operand)))
     return tuple(fitted)
