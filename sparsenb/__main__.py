@@ -1,3 +1,3 @@
-from sparsenb.cli import main
+from sparsenb.cli import run_and_exit
 
-raise SystemExit(main())
+run_and_exit()

@@ -1,10 +1,12 @@
 """The group of commands, and how messages and errors reach the terminal."""
 
 import errno
+import gc
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
 import click
 
@@ -75,3 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         return _fail(f"{error.strerror}: make room and run the same command again" if is_full else str(error))
+
+
+def run_and_exit() -> NoReturn:
+    """The command as a process of its own."""
+    status = main()
+    gc.freeze()  # or Python would take a fifth of a second to free Numba's objects one by one
+    raise SystemExit(status)

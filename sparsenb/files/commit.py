@@ -61,8 +61,8 @@ class Commit(ABC, Generic[_P]):
 
 class _ByRenaming(Commit[DiskPath]):
     def contents(self, folder: DiskPath, companions: Sequence[str]) -> list[str]:
-        beside = [name for name in companions if not (folder / name).is_dir()]
-        return [name for name in (self.output.name, *beside) if (folder / name).exists()]
+        found = [name for name in (self.output.name, *companions) if (folder / name).exists()]
+        return [name for name in found if name == self.output.name or not (folder / name).is_dir()]
 
     def back_up(self, names: Sequence[str], earlier: DiskPath, new: Sequence[str]) -> None:
         """`swap` moves it there."""
@@ -80,8 +80,9 @@ class _ByRenaming(Commit[DiskPath]):
         waiting = [name for name in names if (source / name).exists()]
         leaving = [name for name in replaced if name in waiting or name not in names]
         moves = [(name, folder, earlier) for name in leaving if (folder / name).exists()]
+        if moves:
+            Path(earlier.url).mkdir(exist_ok=True)
         moves += [(name, source, folder) for name in reversed(waiting)]
-        Path(earlier.url).mkdir(exist_ok=True)
         with ExitStack() as undo:
             for name, origin, goal in moves:
                 move(name, origin, goal)

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from sparsenb.engine.variables import NOT_CHOSEN
 from sparsenb.errors import InputError
 from sparsenb.files.identity import Identity, digest, fingerprint
 from sparsenb.files.inputs import Request, open_inputs
 from sparsenb.files.options import RunOptions
-from sparsenb.files.part import Part
+from sparsenb.files.part import SMALL_BYTES, Part
 from sparsenb.files.stacks import chosen_parts
 from sparsenb.io.location import Location, PathLike
 from sparsenb.io.model import PALETTE, PREVIEW, Source
 from sparsenb.io.output_path import OutputPath
+from sparsenb.io.reading import Reference
 from sparsenb.io.writer import Writer
 from sparsenb.io.writing import format_for, writer_for
 from sparsenb.support.build import build_name
@@ -34,7 +36,9 @@ class Conversion:
     identity: Identity
 
     @classmethod
-    def of(cls, path: PathLike | Location, output: OutputPath, request: Request, options: RunOptions) -> Self:
+    def of(
+        cls, path: PathLike | Location | Reference, output: OutputPath, request: Request, options: RunOptions
+    ) -> Self:
         source, inputs, chosen = open_inputs(path, request)
         parts = chosen_parts(inputs)
         dtypes = {part.output(options.dtype_name).dtype.name for part in parts.values()}
@@ -68,10 +72,38 @@ class Conversion:
     def files_read(self) -> list[Location]:
         return [*self.source.files, *self.mask_files]
 
+    @cached_property
+    def _as_written(self) -> Source:
+        return replace(self.source, images=[part.output(self.dtype, self.kind) for part in self.parts])
+
+    @property
+    def result_bytes(self) -> int:
+        return sum(image.pixels.nbytes for image in self._as_written.images)
+
     def writer(self, folder: Path = Path()) -> Writer:
         """`folder` is where it writes, if it is to do more than answer questions."""
-        images = [part.output(self.dtype, self.kind) for part in self.parts]
-        return self.kind(replace(self.source, images=images), folder / self.output.name)
+        return self.kind(self._as_written, folder / self.output.name)
+
+    @cached_property
+    def described_parts(self) -> list[dict[str, Any]]:
+        return [part.describe() for part in self.parts]
+
+    @property
+    def is_denoised(self) -> bool:
+        """Whether `denoised` has left nothing for tasks to compute."""
+        return all(part.result is not None for part in self.parts if part.job)
+
+    def fits_in(self, task_bytes: int) -> bool:
+        """Whether it is small enough to denoise as one task, and to do again after an interruption."""
+        parts = [part for part in self.parts if part.job]
+        if sum(part.image.pixels.nbytes for part in parts) > SMALL_BYTES or any(part.stack for part in parts):
+            return False
+        return sum(part.task_bytes(self.kind, part.image.shape) for part in parts) <= task_bytes
+
+    def denoised(self, threads: int) -> Self:
+        """With the results in memory."""
+        parts = [part.denoised(self.dtype, self.kind, threads) if part.job else part for part in self.parts]
+        return replace(self, parts=parts)
 
     def with_small_parts_planned(self) -> Self:
         """Larger images wait for the run, which may unpack them first."""

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
@@ -26,7 +27,8 @@ def local_output(path: PathLike) -> Path:
 
 
 def companions_of(path: OutputPath, kind: type[Writer]) -> list[OutputPath]:
-    return [path.parent / companion.name for companion in kind.companions(Path(path.name))]
+    folder = path.parent
+    return [folder / name for name in kind.companions(path.name)]
 
 
 def _file_system(location: Location) -> str:
@@ -41,20 +43,26 @@ def _as_path(location: Location) -> PurePath:
     return PurePosixPath(posixpath.normpath(f"{_file_system(location)}/{location.path}"))
 
 
+def _real(path: PurePath) -> PurePath:
+    return Path(os.path.realpath(path)) if isinstance(path, Path) else path
+
+
 def _identities(path: PurePath) -> set[Hashable]:
     """What every name of one file shares, through links, mounts and spellings in another case."""
-    if not isinstance(path, Path):
-        return {path}
-    identities: set[Hashable] = {os.path.realpath(path)}
+    return _identities_of_real(_real(path))
+
+
+def _identities_of_real(path: PurePath) -> set[Hashable]:
+    identities: set[Hashable] = {str(path)}
     with suppress(OSError):
-        if (status := path.stat()).st_ino:  # some file systems have no such numbers
+        if isinstance(path, Path) and (status := path.stat()).st_ino:  # some disks have no such numbers
             identities.add((status.st_dev, status.st_ino))
     return identities
 
 
 def _real_lineage(path: PurePath) -> list[PurePath]:
     """Where a path leads, and every folder around that."""
-    real = Path(os.path.realpath(path)) if isinstance(path, Path) else path
+    real = _real(path)
     return [real, *real.parents]
 
 
@@ -69,11 +77,13 @@ class Guard:
         self._protected: dict[Hashable, str] = {}
         self._folders_around: dict[Hashable, str] = {}
         self._by_name: dict[str, dict[PurePath, Location]] = {}
+        self._has_urls = False
         self.protect(inputs)
 
     def protect(self, files: Iterable[Location], role: str = "the input") -> None:
         for file in (file.container for file in files):
             path, namesakes = _as_path(file), self._by_name.setdefault(file.name, {})
+            self._has_urls |= not file.is_local
             if path not in namesakes:
                 namesakes[path] = file
                 # A store may keep some of its pixels elsewhere.
@@ -82,22 +92,34 @@ class Guard:
                     self._protect(each, f"{role} {file.name}")
 
     def _protect(self, path: PurePath, description: str) -> None:
-        self._protected |= dict.fromkeys(_identities(path), description)
-        for folder in (*_real_lineage(path.parent), *_real_lineage(path)[1:]):  # a link's own, and its file's
-            if str(folder) not in self._folders_around:
-                self._folders_around |= dict.fromkeys(_identities(folder), description)
+        real = _real(path)
+        self._protected |= dict.fromkeys(_identities_of_real(real), description)
+        for parent in {path.parent, real.parent}:  # a link's own, and its file's
+            for folder in () if str(parent) in self._folders_around else _real_lineage(parent):
+                if str(folder) not in self._folders_around:
+                    self._folders_around |= dict.fromkeys(_identities_of_real(folder), description)
 
     def check(self, *outputs: OutputPath) -> None:
         """Refuse to write or delete any of these."""
-        written = [_as_path(output.location) for output in outputs]
-        for path in written:
-            for identity in _identities(path):
-                if found := self._protected.get(identity) or self._folders_around.get(identity):
-                    raise InputError(f"writing {path.name} would replace {found}: choose another name")
-        for parent, name in {path.parent: path.name for path in reversed(written)}.items():
-            for folder in _real_lineage(parent):
-                for identity in _identities(folder) & self._protected.keys():
-                    raise InputError(f"{name} would lie inside {self._protected[identity]}")
+        by_folder = defaultdict(list)
+        for output in outputs:
+            by_folder[os.path.dirname(output.url)].append(output)
+        for neighbours in by_folder.values():
+            lineage = _real_lineage(_as_path(neighbours[0].parent.location))
+            for output in neighbours:
+                self._check_replaces_nothing(output, lineage[0])
+            for folder in lineage:
+                for identity in _identities_of_real(folder) & self._protected.keys():
+                    raise InputError(f"{neighbours[0].name} would lie inside {self._protected[identity]}")
+
+    def _check_replaces_nothing(self, output: OutputPath, real_folder: PurePath) -> None:
+        if output.is_local and not output.exists():  # so it is no link, and has no number
+            identities: set[Hashable] = {os.path.join(real_folder, output.name)}
+        else:
+            identities = _identities(_as_path(output.location))
+        for identity in identities:
+            if found := self._protected.get(identity) or self._folders_around.get(identity):
+                raise InputError(f"writing {output.name} would replace {found}: choose another name")
 
     def check_lookalikes(self, output: OutputPath, inside: Iterable[str] = ()) -> None:
         """Refuse an output that is, holds or lies in what has an input's name and content.
@@ -105,6 +127,8 @@ class Guard:
         A bucket has web addresses and may be mounted, and a folder may be served. No path shows that.
         """
         here = output.location
+        if here.is_local and not self._has_urls:
+            return
         paths = {here.path, *map(str, PurePosixPath(here.path).parents)}
         for name in inside:
             paths.add(f"{here.path}/{posixpath.dirname(name) if _is_metadata(name) else name}".rstrip("/"))
@@ -158,9 +182,8 @@ def check_file(file: PathLike | OutputPath, guard: Guard, overwrite: bool) -> No
 def check_image(
     path: OutputPath, kind: type[Writer], source: Location, guard: Guard, overwrite: bool
 ) -> None:
-    """The same for an output of this kind, with the files that go with it."""
+    """The same for an output of this kind and its companions, whose names `guard` has checked."""
     companions, inside = companions_of(path, kind), path.files()
-    guard.check(path, *companions)
     guard.check_lookalikes(path, inside)
     if foreign := _foreign_file(path, inside, kind, source):
         raise InputError(
@@ -179,7 +202,7 @@ def check_apart(path: OutputPath, others: Sequence[OutputPath]) -> None:
     """Refuse a second thing to write at or inside the first, neither of which need exist yet."""
 
     def folded(path: OutputPath) -> PurePath:
-        return PurePath(str(_real_lineage(_as_path(path.location))[0]).casefold())
+        return PurePath(str(_real(_as_path(path.location))).casefold())
 
     for other in others:
         if folded(path).is_relative_to(folded(other)):

@@ -32,7 +32,8 @@ def fingerprint(files: Sequence[Location]) -> str:
         for path in [Path(entry) for entry in entries_under(root) if entry.is_file()] or [root]:
             status = path.stat()
             sizes[path] = status.st_size
-            marks.append([path.relative_to(root).as_posix(), status.st_size, status.st_mtime_ns])
+            name = "." if path is root else path.relative_to(root).as_posix()
+            marks.append([name, status.st_size, status.st_mtime_ns])
     content = hashlib.sha256()
     if sum(sizes.values()) <= _READ_WHOLE_BYTES:
         parts: Iterator[bytes] = (path.read_bytes() for path in sizes if path.is_file())

@@ -162,7 +162,9 @@ def _mask_name(mask: PathLike | None, candidates: Sequence[Candidate]) -> NamedM
     return None
 
 
-def open_inputs(path: PathLike | Location, request: Request) -> tuple[Source, list[Input], set[int]]:
+def open_inputs(
+    path: PathLike | Location | Reference, request: Request
+) -> tuple[Source, list[Input], set[int]]:
     """The file, an input for each of its images, and the indices of those to denoise."""
     reference = Reference.to(path)
     source = reference.open()

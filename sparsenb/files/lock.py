@@ -5,6 +5,7 @@ the other. It holds the lock while its claim exists, and rewrites a pulse beside
 claim once the pulse has stood still, or at once if it sees that the process is gone. No clocks are compared.
 """
 
+import functools
 import itertools
 import logging
 import os
@@ -130,7 +131,13 @@ class Lock:
 
 def _machine() -> str:
     """The same wherever a process number means the same process, which containers on one host are not."""
-    marks: list[object] = [socket.gethostname()]
+    return _machine_of(socket.gethostname(), os.getpid())
+
+
+@functools.cache
+def _machine_of(host: str, process: int) -> str:
+    """A forked process may be in a container of its own."""
+    marks: list[object] = [host]
     with suppress(OSError):
         marks += [
             Path("/proc/self/ns/pid").stat().st_ino,

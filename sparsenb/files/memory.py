@@ -2,8 +2,6 @@
 
 import math
 
-from dask.utils import parse_bytes
-
 from sparsenb.errors import InputError
 
 # Python, the libraries and the kernels, on a first run that compiles them.
@@ -12,6 +10,8 @@ _IN_USE = 3 / 4  # of the rest. The allocator holds on to freed memory, and a ta
 
 
 def memory_bytes(memory: int | str) -> int:
+    from dask.utils import parse_bytes  # slow to import, and most runs set no limit
+
     try:
         return parse_bytes(memory)
     except (ValueError, OverflowError):

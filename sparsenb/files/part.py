@@ -10,13 +10,16 @@ from sparsenb.engine import footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.plan import Plan, ReadWindow
 from sparsenb.engine.planning import make_plan
+from sparsenb.engine.tile import denoise_tile
 from sparsenb.files.inputs import Input
 from sparsenb.files.passes import Copy, Denoise, Pass
 from sparsenb.files.pyramid import halvings_of
 from sparsenb.files.tile_store import TileStore
+from sparsenb.files.values import stored_as
+from sparsenb.geometry.tiling import whole
 from sparsenb.io.model import Image
 from sparsenb.io.output_path import OutputPath
-from sparsenb.io.pixels import Array, Shape
+from sparsenb.io.pixels import Array, Pixels, Shape, in_memory
 from sparsenb.io.writer import Writer, level_shape
 
 SMALL_BYTES = 2**24  # an image that is quick to decode again and again
@@ -34,7 +37,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class Part:
-    """It is copied if it has no job."""
+    """It is copied if it has no job. One that was denoised in memory has its `result`, as it is stored."""
 
     input: Input
     image: Image
@@ -42,6 +45,7 @@ class Part:
     unpacked: TileStore | None = None
     plan: Plan | None = None
     stack: Stack | None = None
+    result: Array | None = None
 
     @property
     def is_small(self) -> bool:
@@ -117,6 +121,19 @@ class Part:
             return self
         return self.with_plan(self.plan_from(self.input.to_denoise(self.unpacked).read_masked))
 
+    def denoised(self, dtype: str | None, kind: type[Writer], threads: int) -> Self:
+        """With its plan and result, from one reading of all its pixels."""
+        core = whole(self.image.shape)
+        pixels = self.input.to_denoise().read_masked(core)
+        part = self.with_plan(make_plan(self.work, pixels.__getitem__))
+        if part.plan is None:
+            return part
+        result = denoise_tile(part.plan, pixels.__getitem__, core, threads=threads)
+        stored = stored_as(
+            result, pixels, core, self.image, part.output(dtype, kind).dtype, part.copied_bands()
+        )
+        return replace(part, result=stored)
+
     def plan_from(self, read_window: ReadWindow) -> Plan:
         """For its `work`. At a URL, the windows are fetched all at once."""
         is_light = self.unpacked is None and self.image.pixels.has_small_chunks
@@ -154,9 +171,10 @@ class Part:
         return replace(image.stored_as(dtype), has_classes=has_classes)
 
     def passes(self, writer: Writer, number: int, tile: Shape, folder: OutputPath) -> list[Pass]:
-        """One for each level of the writer's image, and none if it can read that from the input."""
+        """One for each level of the writer's image, and none if it can read that from `ready_pixels`."""
         image, copied = writer.source.images[number], self.copied_bands()
-        if self.plan is None and writer.resolutions(image) == 1 and writer.target(number, 0) is None:
+        is_ready = self.plan is None or self.result is not None
+        if is_ready and writer.resolutions(image) == 1 and writer.target(number, 0) is None:
             return []
 
         def store(level: int, tile: Shape) -> TileStore:
@@ -167,7 +185,12 @@ class Part:
         in_step, later = halvings_of(full, image, writer, copied, store)
         if self.plan is None:
             return [Copy(full, self.input), *in_step, *later]
-        return [Denoise(full, self.input, self.unpacked, self.plan, copied, tuple(in_step)), *in_step, *later]
+        first = Denoise(full, self.input, self.unpacked, self.plan, copied, tuple(in_step), self.result)
+        return [first, *in_step, *later]
+
+    def ready_pixels(self) -> Pixels:
+        """Those to write, if it has no passes."""
+        return self.image.pixels if self.result is None else in_memory(self.result)
 
     def note(self) -> str | None:
         """A line on what is copied."""

@@ -86,6 +86,7 @@ class Denoise:
     """`copied_bands` has the image's axes, and is True for each band that passes through.
 
     `halvings` are the next levels whose tiles match this one's. They are made while it is in memory.
+    `result` is the whole image, if that is denoised already.
     """
 
     store: TileStore
@@ -94,10 +95,11 @@ class Denoise:
     plan: Plan
     copied_bands: Array | None
     halvings: tuple[Halve, ...]
+    result: Array | None = None
     means: RecentMeans = field(default_factory=RecentMeans, compare=False)
 
     def __call__(self, core: Window) -> None:
-        self.save(core, self._denoised(core))
+        self.save(core, self._denoised(core) if self.result is None else self.result[core])
 
     def _denoised(self, core: Window) -> Array:
         read = self.input.to_denoise(self.unpacked).read_masked

@@ -36,7 +36,7 @@ def record_of(conversion: Conversion, writer: Writer) -> str:
         "version": __version__,
         "input": conversion.source.name,
         "identity": conversion.identity,
-        "images": [part.describe() for part in conversion.parts],
+        "images": conversion.described_parts,
         "not_kept": _not_kept(conversion, writer),
     }
     if conversion.source.record:

@@ -51,6 +51,9 @@ def _stored(
 ) -> Array:
     values, dtype, validity = np.ma.getdata(result), output.dtype, output.validity
     finite = np.isfinite(values)
+    is_plain = image.validity == validity == Validity() and not np.any(copied) and finite.all()
+    if is_plain and dtype.kind != "f" and dtype.itemsize <= 2:  # whose limits float32 holds
+        return np.clip(dither.rounded(values, window), *limits(dtype)).astype(dtype)
     marked = image.validity.missing(original) | ~finite
     missing = np.ma.getmaskarray(result) | marked
     low, high = _limits(dtype)

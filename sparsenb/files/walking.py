@@ -16,7 +16,7 @@ def is_left_by_a_file_browser(name: str) -> bool:
 def entries_under(folder: Path) -> Iterator[os.DirEntry[str]]:
     """The files, folders and links at any depth, also behind links. Nothing if `folder` is a file."""
     waiting = [os.fspath(folder)] if folder.is_dir() else []
-    entered = {os.path.realpath(folder)}
+    entered = set(map(os.path.realpath, waiting))
     while waiting:
         with os.scandir(waiting.pop()) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)

@@ -25,7 +25,6 @@ from typing import Any
 
 from sparsenb.errors import InputError, SparsenbError
 from sparsenb.files.commit import Commit
-from sparsenb.files.guard import companions_of
 from sparsenb.files.identity import Identity
 from sparsenb.files.lock import Lock
 from sparsenb.io.output_path import OutputPath
@@ -104,7 +103,8 @@ class Workspace:
         runs = [self.root / name for name in self.root.names() if _RUN.fullmatch(name)]
         return [state for run in runs if (state := _loaded(run / _MANIFEST)) and has_tiles(run)]
 
-    def resume_or_start(self, identity: Identity, restart: bool) -> None:
+    def resume_or_start(self, identity: Identity, restart: bool, choices: Json | None = None) -> None:
+        """A fresh start records its `choices` too, which saves settling them one by one."""
         states = [] if restart else self._resumable_states()
         self.resumed = bool(states)
         if states:
@@ -113,7 +113,7 @@ class Workspace:
                 self.settle(name, value)
             return
         self.discard()
-        self.state = {"run": _new_name(), **identity}
+        self.state = {"run": _new_name(), **identity, **(choices or {})}
         _save(self.folder / _MANIFEST, self.state)
 
     def settle(self, name: str, value: object) -> None:
@@ -133,9 +133,9 @@ class Workspace:
         """A local folder for this process alone, in which a writer makes what tasks do not."""
         disk = Path(self.folder.url if self.folder.is_local else tempfile.gettempdir())
         prefix = f"sparsenb-{self.state['run']}-"
-        left_by_killed_runs = list(disk.glob(f"{prefix}*"))
-        self.lock.check()
+        left_by_killed_runs = list(disk.glob(f"{prefix}*")) if self.resumed else []
         for left in left_by_killed_runs:
+            self.lock.check()
             shutil.rmtree(left, ignore_errors=True)
         with tempfile.TemporaryDirectory(dir=disk, prefix=prefix, ignore_cleanup_errors=True) as folder:
             yield Path(folder)
@@ -154,7 +154,7 @@ class Workspace:
     def publish(self, kind: type[Writer]) -> None:
         """Swap the result for any earlier output, each with the files that go with it."""
         commit, staged = self._commit(self.folder), self.result.parent
-        companions = [path.name for path in companions_of(self.output, kind)]
+        companions = kind.companions(self.output.name)
         staged.delete_drafts()
         new, old = commit.contents(staged, companions), commit.contents(self.output.parent, companions)
         earlier = self.folder / f"earlier-{_new_name()}"

@@ -1,9 +1,10 @@
 """Local paths and fsspec URLs."""
 
 import hashlib
+import itertools
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ Stamp = tuple[str, int, str]  # a file's path within a location, its size and it
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 _VERSION_KEYS = ("ETag", "etag", "mtime", "CRC", "last_modified")
 _SAMPLES, _SAMPLE_BYTES = 4, 2**14
+_DISK = LocalFileSystem()
 
 
 def is_url(path: PathLike) -> bool:
@@ -38,7 +40,7 @@ def absolute(path: PathLike) -> str:
         inner, _, last = text.rpartition("::")
         return f"{inner}::{absolute(last)}"
     # Unlike pathlib, os.path leaves a name such as "~x.tif" alone.
-    return text if is_url(text) else str(Path(os.path.expanduser(text)).absolute())  # noqa: PTH111
+    return text if is_url(text) else str(Path(os.path.expanduser(text)).absolute())
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Location:
             return path
         url = absolute(path)
         if not is_url(url):
-            return cls(fsspec.filesystem("file"), Path(url).as_posix())
+            return cls.on_disk(Path(url).as_posix())
         first, *outer = urls.links(url)
         if not outer and (first.startswith("file://") or not is_url(first)):  # so that it is guarded as local
             return cls.of(LocalFileSystem._strip_protocol(first))
@@ -69,6 +71,11 @@ class Location:
             except FileNotFoundError:
                 raise InputError(f"{outer[-1] if outer else url} does not exist") from None
         return cls(fs, inner.rstrip("/"), url)
+
+    @classmethod
+    def on_disk(cls, path: str) -> "Location":
+        """For a path that is absolute already, with forward slashes."""
+        return cls(_DISK, path)
 
     def as_input(self) -> "Location":
         """For what does not change meanwhile: it and those made from it remember the server's answers."""
@@ -96,7 +103,7 @@ class Location:
     @property
     def real_path(self) -> str:
         """The same for every spelling of one file, through links and ".."."""
-        return Path(self.path).resolve().as_posix() if self.is_local else self.path
+        return os.path.realpath(self.path).replace(os.sep, "/") if self.is_local else self.path
 
     @property
     def url(self) -> str:
@@ -118,7 +125,7 @@ class Location:
         return map(function, items) if self.is_local else concurrently(function, items)
 
     def at(self, path: str) -> "Location":
-        return replace(self, path=path)
+        return Location(self.fs, path, self.origin)
 
     def beside(self, name: str) -> "Location":
         return self.at(posixpath.join(posixpath.dirname(self.path), name))
@@ -129,7 +136,7 @@ class Location:
     def info(self) -> Info | None:
         """None if there is no such file or folder. Unlike fsspec's own tests, it hides no other failure."""
         if self.is_local:
-            return self.fs.info(self.real_path) if self.fs.exists(self.path) else None
+            return self.fs.info(self.real_path) if self.exists() else None
         with self.reaching():
             try:
                 return self.fs.info(self.path)
@@ -137,28 +144,36 @@ class Location:
                 return None
 
     def exists(self) -> bool:
-        return self.info() is not None
+        return os.path.exists(self.path) if self.is_local else self.info() is not None
 
     def is_file(self) -> bool:
+        if self.is_local:
+            return os.path.isfile(self.path)
         return (info := self.info()) is not None and info["type"] == "file"
 
     def is_offered(self) -> bool:
         """For a file that need not be there. Of an absent one, servers may say "forbidden" or send a page."""
         try:
-            return self.is_file() and (self.info() or {}).get("mimetype") != "text/html"
+            return self.is_file() and (self.is_local or (self.info() or {}).get("mimetype") != "text/html")
         except RefusedError:
             return False
 
+    def offered_beside(self, names: Sequence[str]) -> list["Location"]:
+        """Those of the files with these names that are there."""
+        if self.is_local:
+            folder = posixpath.dirname(self.path)
+            return [self.beside(name) for name in names if os.path.isfile(f"{folder}/{name}")]
+        files = list(map(self.beside, names))
+        return list(itertools.compress(files, concurrently(Location.is_offered, files)))
+
     def size(self) -> int:
+        if self.is_local:
+            return os.path.getsize(self.path)
         with self.open() as file:
             return file.seek(0, os.SEEK_END)
 
     def open(self) -> IO[bytes]:
-        return (
-            Path(self.path).open("rb")
-            if self.is_local
-            else cast(IO[bytes], self.as_input().fs.open(self.path))
-        )
+        return open(self.path, "rb") if self.is_local else cast(IO[bytes], self.as_input().fs.open(self.path))
 
     def read_bytes(self) -> bytes:
         with self.open() as file:
@@ -183,6 +198,9 @@ class Location:
 
     def stamps(self) -> list[Stamp]:
         """Of this file, or of each one in this folder. Of a store that cannot be listed, its top metadata."""
+        if self.is_local and self.is_file():
+            status = os.stat(self.path)
+            return [("", status.st_size, str(status.st_mtime))]
         found = self._listed()
         if not found:
             files = [self / name for name in ZARR_METADATA]

@@ -309,6 +309,8 @@ class Source:
         The name of the output that is this same format, if it can be written.
     links
         For each other name of an image or a group, the one that it has in `images`.
+    closes_files
+        As its format says.
     """
 
     format: str
@@ -319,6 +321,7 @@ class Source:
     own_output: str | None = None
     family: Family = Family.GENERAL
     links: dict[str, str] = field(default_factory=dict)
+    closes_files: bool = False
 
     @property
     def name(self) -> str:

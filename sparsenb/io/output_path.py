@@ -137,55 +137,65 @@ class DiskPath(OutputPath):
     is_local = True
 
     @property
-    def _path(self) -> Path:
-        return Path(self.url)
+    def parent(self) -> Self:
+        return type(self)(os.path.dirname(self.url))
 
     @property
-    def parent(self) -> Self:
-        return type(self)(self._path.parent.as_posix())
+    def location(self) -> Location:
+        return Location.on_disk(self.url)
 
     def exists(self) -> bool:
         return os.path.lexists(self.url)
 
     def is_dir(self) -> bool:
-        return self._path.is_dir()
+        return os.path.isdir(self.url)
 
     def names(self) -> list[str]:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return [path.name for path in self._path.iterdir()]
-        return []
+        try:
+            return os.listdir(self.url)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     def files(self) -> list[str]:
         found = []
-        for folder, subfolders, names in os.walk(self.url):
-            links = [name for name in subfolders if Path(folder, name).is_symlink()]
-            inner = Path(folder).relative_to(self.url)
-            found += [(inner / name).as_posix() for name in names + links]
+        with suppress(OSError), os.scandir(self.url) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    found += [f"{entry.name}/{name}" for name in (self / entry.name).files()]
+                else:
+                    found.append(entry.name)
         return sorted(found)
 
     def has_all(self, names: Collection[str]) -> bool:
-        return all((self._path / name).is_file() for name in names)
+        return all(os.path.isfile((self / name).url) for name in names)
 
     def read(self, start: int | None = None) -> bytes | None:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return self.location.fs.cat_file(self.url, start)
+        with suppress(FileNotFoundError, NotADirectoryError), open(self.url, "rb", buffering=0) as file:
+            if start:
+                file.seek(start if start > 0 else max(file.seek(0, os.SEEK_END) + start, 0))
+            return file.read()
         return None
 
     def write(self, *parts: Bytes) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self._path) as draft, draft.open("wb") as file:
+        self.parent.make_folder()
+        with replacing(self.url) as draft, open(draft, "wb") as file:
             file.writelines(parts)
 
+    def make_folder(self) -> None:
+        if not self.is_dir():
+            os.makedirs(self.url, exist_ok=True)
+
     def delete(self) -> None:
-        self._path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(self.url)
 
     def delete_folder(self) -> None:
-        shutil.rmtree(self._path, ignore_errors=True)
+        shutil.rmtree(self.url, ignore_errors=True)
 
     def take_in(self, folder: Path) -> None:
         for name in DiskPath(folder.as_posix()).files():
-            (self._path / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).replace(self._path / name)
+            (self / name).parent.make_folder()
+            os.replace(f"{folder}/{name}", (self / name).url)
 
     def on_disk(self, room: Path) -> "DiskPath":
         return self

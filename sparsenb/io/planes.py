@@ -31,6 +31,8 @@ def _stem(file: Location) -> str:
 
 
 def read(files: Sequence[Location], read_file: Callable[[Location], Source]) -> Source:
+    if len(files) == 1:
+        return read_file(files[0])
     sources: list[Source] = []
     already_read: set[str] = set()
     for file in files:
@@ -39,7 +41,7 @@ def read(files: Sequence[Location], read_file: Callable[[Location], Source]) -> 
         sources.append(source := read_file(file))
         if len(source.files) > 1:
             already_read |= {part.real_path for part in source.files}
-        elif len(sources) == 1 and len(files) > 1:
+        elif len(sources) == 1:
             arrange([_stem(file) for file in files])  # to refuse before every file has been opened
     first = sources[0]
     if len(sources) == 1:

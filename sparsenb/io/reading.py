@@ -7,6 +7,7 @@ import math
 import posixpath
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -141,7 +142,7 @@ def _read_as_best_match(location: Location) -> Source:
         matches = {format: format.match(probe) for format in all_formats()}
         best = max(matches, key=matches.__getitem__)
         is_known = matches[best] > Match.SUFFIX
-        source = best.read(location)
+        source = replace(best.read(location), closes_files=best.closes_files)
         return source if location.is_local or not best.reads_together else _with_pixels(source, read_in_parts)
     except Exception as error:
         if not is_known and (why := why_unread(probe)):
@@ -162,7 +163,7 @@ def _guarded(location: Location, pixels: Pixels) -> Pixels:
 def _check_size(name: str, pixels: Pixels) -> None:
     if not 0 < math.prod(pixels.shape) <= MOST_SAMPLES:
         raise InputError(f"{name} claims a size of {pixels.shape}, which is not between 1 and 2^44 samples")
-    if pixels.chunk_bytes > allocation.memory_limit():
+    if not pixels.has_small_chunks and pixels.chunk_bytes > allocation.memory_limit():
         raise InputError(
             f"{name} claims a size of {pixels.shape} in pieces of {pixels.chunk_bytes / 1e9:,.0f} GB, "
             "which must be decoded whole and do not fit in memory"
@@ -203,45 +204,64 @@ class Reference:
     fingerprint: str
 
     @classmethod
-    def to(cls, path: PathLike | Location) -> "Reference":
+    def to(cls, path: "PathLike | Location | Reference") -> "Reference":
+        """To the source as it is now. An earlier reference serves if its files have not changed."""
+        if isinstance(path, Reference):
+            return path if path._is_current() else cls.to(path._location())
         location = Location.of(path)
-        source = read_source(location)
-        with _blaming(source.files[0]):
-            # What a worker fetched for an earlier run may be stale, and not every server can tell.
-            fingerprint = source.fingerprint() if location.is_local else uuid.uuid4().hex
-        reference = cls(location.path, location.origin, fingerprint)
+        return cls.of(location, read_source(location))
+
+    @classmethod
+    def of(cls, location: Location, source: Source) -> "Reference":
+        """To a source that has just been read."""
+        # What a worker fetched for an earlier run may be stale, and not every server can tell.
+        reference = cls(
+            location.path, location.origin, _fingerprint(source) if location.is_local else uuid.uuid4().hex
+        )
         with _opening:
             _remember(reference, source)
         return reference
 
+    def _location(self) -> Location:
+        return Location.of(self.origin or self.path).at(self.path)
+
+    def _is_current(self) -> bool:
+        with _opening:
+            source = _open_sources.get(self)
+        return source is not None and _fingerprint(source) == self.fingerprint
+
     def open(self) -> Source:
         with _opening:
-            source = _open_sources.get(self) or read_source(
-                Location.of(self.origin or self.path).at(self.path)
-            )
-            return _remember(self, source)
+            return _remember(self, _open_sources.get(self) or read_source(self._location()))
+
+
+def _fingerprint(source: Source) -> str:
+    with _blaming(source.files[0]):
+        return source.fingerprint()
 
 
 _opening = threading.Lock()
-_open_sources: dict[Reference, Source] = {}
+_open_sources = weakref.WeakValueDictionary[Reference, Source]()  # for as long as anyone holds them
+_recent_sources: dict[Reference, Source] = {}
 
 
 def _remember(reference: Reference, source: Source) -> Source:
-    _open_sources.pop(reference, None)
-    _open_sources[reference] = source
-    if len(_open_sources) > _MOST_OPEN:
-        del _open_sources[next(iter(_open_sources))]
+    _recent_sources.pop(reference, None)
+    _recent_sources[reference] = _open_sources[reference] = source
+    if len(_recent_sources) > _MOST_OPEN:
+        del _recent_sources[next(iter(_recent_sources))]
     return source
 
 
 def is_reading_urls() -> bool:
     with _opening:
-        return any(reference.origin for reference in _open_sources)
+        return any(reference.origin for reference in _recent_sources)
 
 
 def forget_sources() -> None:
     """Close what this process holds open, and free what it has decoded."""
     with _opening:
         _open_sources.clear()
+        _recent_sources.clear()
     forget_chunks()
     fetched.clear()

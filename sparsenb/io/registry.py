@@ -83,6 +83,8 @@ class Format:
         In place of both rules, for a format that must look further.
     reads_together
         Whether a window at a URL is best read in parts, by many threads at once. Not so behind a lock.
+    closes_files
+        Whether its sources hold no file open between reads, so that many may be kept.
     """
 
     suffixes: tuple[str, ...]
@@ -91,6 +93,7 @@ class Format:
     recognise: Callable[[Probe], Match] | None = None
     outputs: tuple[Output, ...] = ()
     reads_together: bool = True
+    closes_files: bool = False
 
     def match(self, probe: Probe) -> Match:
         if self.recognise:

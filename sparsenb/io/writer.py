@@ -1,5 +1,6 @@
 """What every output format provides."""
 
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -70,10 +71,11 @@ class Writer(ABC):
             self.check(image)
 
     @classmethod
-    def companions(cls, path: Path) -> list[Path]:
+    def companions(cls, name: str) -> list[str]:
         """The names beside an output that belong to it. One left from before would misdescribe it."""
-        worlds = [path.with_suffix(case) for suffix in cls.world_files for case in (suffix, suffix.upper())]
-        return [path.with_name(path.name + suffix) for suffix in (*_GDAL_SIDECARS, *cls.sidecars)] + worlds
+        stem = posixpath.splitext(name)[0]
+        worlds = [stem + case for suffix in cls.world_files for case in (suffix, suffix.upper())]
+        return [name + suffix for suffix in (*_GDAL_SIDECARS, *cls.sidecars)] + worlds
 
     @classmethod
     def own_files(cls, folder: OutputPath, names: Collection[str]) -> set[str]:

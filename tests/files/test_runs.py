@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 import tifffile
 import zarr
 from scipy import ndimage
@@ -19,11 +20,13 @@ import sparsenb
 from sparsenb.engine import footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings
+from sparsenb.files.conversion import Conversion
 from sparsenb.files.tile_store import TileStore
 from sparsenb.files.workspace import Workspace
+from sparsenb.io import reading
 from sparsenb.io.output_path import OutputPath
-from sparsenb.support import build
-from tests.files.helpers import noisy, refusal, run, write_geotiff
+from sparsenb.support import blas, build
+from tests.files.helpers import noisy, record_of, refusal, run, write_geotiff
 
 
 @pytest.fixture
@@ -379,6 +382,65 @@ def test_a_batch_skips_what_is_done_and_survives_a_bad_file(capsys):
     assert run("denoise", "raw", "raw", "--overwrite") == 1
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"dtype": "same", "nodata": 99}, {"format": "ome-zarr-0.5"}])
+@pytest.mark.filterwarnings("ignore::sparsenb.errors.MetadataWarning")
+def test_small_files_of_a_batch_come_out_as_they_do_alone(saves, threads, options):
+    Path("raw").mkdir()
+    shapes = {"YX": (40, 530), "CYX": (2, 30, 40), "TYX": (20, 30, 40), "YXS": (30, 40, 3)}
+    for axes, shape in shapes.items():
+        tifffile.imwrite(f"raw/{axes}.tif", noisy(*shape), metadata={"axes": axes})
+    outputs = sparsenb.denoise_files("raw", "clean", threads=threads, **options)
+    assert bool(saves) == ("format" in options)  # no tiles wait on the disk
+    assert sorted(Path("clean").absolute().iterdir()) == outputs
+    for input, output in zip(sorted(Path("raw").iterdir()), outputs, strict=True):
+        alone = sparsenb.denoise_file(input, output.name, **options)
+        np.testing.assert_array_equal(sparsenb.open(output), sparsenb.open(alone), strict=True)
+        assert record_of(output) == record_of(alone)
+
+
+def test_a_batch_reads_a_file_s_metadata_again_only_if_it_has_changed(monkeypatch):
+    def read(location, original=reading._read_as_best_match):
+        opened.append(location.name)
+        if location.name == "c.tif":
+            tifffile.imwrite("a.tif", noisy(50, 20))
+        return original(location)
+
+    for name in "abc":
+        tifffile.imwrite(f"{name}.tif", noisy(30, 40))
+    opened = []
+    monkeypatch.setattr(reading, "_read_as_best_match", read)
+    sparsenb.denoise_files("*.tif", "clean")
+    assert opened == ["a.tif", "b.tif", "c.tif", "a.tif"]
+    np.testing.assert_array_equal(tifffile.imread("clean/a.tif"), sparsenb.denoise(noisy(50, 20)))
+
+
+def test_a_small_file_that_changes_before_its_turn_leaves_no_output(monkeypatch):
+    def denoised(self, threads, original=Conversion.denoised):
+        result = original(self, threads)
+        rewrite_keeping_size_and_time("in.tif")
+        return result
+
+    tifffile.imwrite("in.tif", noisy(30, 40))
+    monkeypatch.setattr(Conversion, "denoised", denoised)
+    with pytest.raises(sparsenb.InputError, match="changed while"):
+        sparsenb.denoise_files("in.tif", "clean")
+    assert not list(Path("clean").iterdir())
+
+
+def test_plans_that_overlap_keep_blas_on_one_thread_to_the_end():
+    def threads():
+        return {library["num_threads"] for library in blas._libraries().select(user_api="blas").info()}
+
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before, first, second = threads(), blas.one_blas_thread(), blas.one_blas_thread()
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert threads() <= {1}
+        assert threads() == before
+
+
 def test_inspect_saves_a_noise_model_that_denoise_uses(capsys):
     stored = noisy(200, 200)
     tifffile.imwrite("in.ome.tif", stored, metadata={"PhysicalSizeX": 0.25})
@@ -417,7 +479,7 @@ def test_the_demo_gains_and_replaces_only_its_own_picture(capsys, tmp_path):
         (["--help"], {"numpy", "numba", "dask", "tifffile"}),
         (
             ["denoise", "in.tif", "out.tif"],
-            {"distributed", "dask.array", "xarray", "zarr", "rasterio", "h5py"},
+            {"distributed", "dask", "xarray", "zarr", "rasterio", "h5py"},
         ),
     ],
 )

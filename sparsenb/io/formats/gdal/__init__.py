@@ -34,6 +34,7 @@ register(
         suffixes=(*tiff.SUFFIXES, ".jp2"),
         recognise=_recognise,
         read=read,
+        closes_files=True,
         reads_together=False,  # opening is slow, so it fetches a window's blocks itself
         outputs=(
             Output("geotiff", tiff.SUFFIXES, lambda source: GeoTiffWriter, _geotiff_fit),

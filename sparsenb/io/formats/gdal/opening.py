@@ -39,12 +39,7 @@ def sidecars(location: Location) -> list[Location]:
             names.add(start + end.upper())
         if location.is_local:
             names |= {(start + end).lower(), (start + end).upper()}
-    files = list(map(location.beside, sorted(names)))
-    return [
-        file
-        for file, is_there in zip(files, location.for_each(Location.is_offered, files), strict=True)
-        if is_there
-    ]
+    return location.offered_beside(sorted(names))
 
 
 def has_sidecar(location: Location) -> bool:

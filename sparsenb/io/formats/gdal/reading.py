@@ -39,8 +39,10 @@ def read(location: Location) -> Source:
         files = _files(location, dataset) if location.is_local else _remote_files(location, dataset)
         record = dataset.tags().get(RECORD_KEY)
         parts = [part.replace(dataset.name, location.path) for part in dataset.subdatasets]
-    images = [_image(location, part, f"image{number}") for number, part in enumerate(parts)]
-    images = images or [_image(location, location.path, "image")]
+        images = [] if parts else [_image(location, location.path, dataset, "image")]
+    for number, part in enumerate(parts):
+        with opened(location, part) as dataset:
+            images.append(_image(location, part, dataset, f"image{number}"))
     return Source(title, files, images, {}, record, own, Family.GEOSPATIAL)
 
 
@@ -81,38 +83,37 @@ def _named_files(dataset: "DatasetReader") -> list[str]:
     return names
 
 
-def _image(location: Location, path: str, name: str) -> Image:
-    with opened(location, path) as dataset:
-        colors = [color.name for color in dataset.colorinterp]
-        if dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES":
-            colors[0] = "gray"  # GDAL makes up a palette for it
-        table = _ramp(dataset) if colors[0] == "palette" else None
-        if table is not None:
-            colors[0] = "gray"
-        has_one_nodata = len(set(map(str, dataset.nodatavals))) == 1
-        is_scaled = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
-        pixels = _pixels(location, path, dataset)
-        levels = [_overview(location, path, pixels, factor) for factor in dataset.overviews(1)]
-        image = Image(
-            name,
-            pixels,
-            "SYX",
-            names=tuple(text or "" for text in dataset.descriptions),
-            rgb=colors[:3] == _RGB,
-            geo=_geo(location, dataset),
-            nodata=dataset.nodata if has_one_nodata else None,
-            mask=_mask(location, path, dataset, has_one_nodata),
-            alpha=colors.index("alpha") if "alpha" in colors[1:] else None,
-            alpha_is_ignored=all(flag.name != "alpha" for flag in dataset.mask_flag_enums[0]),
-            scales=dataset.scales if is_scaled else (),
-            offsets=dataset.offsets if is_scaled else (),
-            units=tuple(unit or "" for unit in dataset.units),
-            resolutions=1 + len(levels),
-            open_levels=levels.copy,
-            attributes=_describing(location, dataset),
-            copied=_why_no_intensities(location, dataset, colors),
-            extras=_extras(dataset, colors) | ({} if table is None else {COLOR_TABLE: table}),
-        )
+def _image(location: Location, path: str, dataset: "DatasetReader", name: str) -> Image:
+    colors = [color.name for color in dataset.colorinterp]
+    if dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES":
+        colors[0] = "gray"  # GDAL makes up a palette for it
+    table = _ramp(dataset) if colors[0] == "palette" else None
+    if table is not None:
+        colors[0] = "gray"
+    has_one_nodata = len(set(map(str, dataset.nodatavals))) == 1
+    is_scaled = set(dataset.scales) != {1} or set(dataset.offsets) != {0}
+    pixels = _pixels(location, path, dataset)
+    levels = [_overview(location, path, pixels, factor) for factor in dataset.overviews(1)]
+    image = Image(
+        name,
+        pixels,
+        "SYX",
+        names=tuple(text or "" for text in dataset.descriptions),
+        rgb=colors[:3] == _RGB,
+        geo=_geo(location, dataset),
+        nodata=dataset.nodata if has_one_nodata else None,
+        mask=_mask(location, path, dataset, has_one_nodata),
+        alpha=colors.index("alpha") if "alpha" in colors[1:] else None,
+        alpha_is_ignored=all(flag.name != "alpha" for flag in dataset.mask_flag_enums[0]),
+        scales=dataset.scales if is_scaled else (),
+        offsets=dataset.offsets if is_scaled else (),
+        units=tuple(unit or "" for unit in dataset.units),
+        resolutions=1 + len(levels),
+        open_levels=levels.copy,
+        attributes=_describing(location, dataset),
+        copied=_why_no_intensities(location, dataset, colors),
+        extras=_extras(dataset, colors) | ({} if table is None else {COLOR_TABLE: table}),
+    )
     if pixels.shape[0] > 1:
         return image
     mask = image.mask and image.arranged("YX", image.mask)

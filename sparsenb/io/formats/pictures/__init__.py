@@ -31,7 +31,8 @@ register(
         suffixes=(".png",),
         signatures=(PNG_SIGNATURE,),
         read=_read_png,
+        closes_files=True,
         outputs=(Output("png", (".png",), _png_writer),),
     )
 )
-register(Format(suffixes=(".jpg", ".jpeg"), signatures=(JPEG_SIGNATURE,), read=_read_jpeg))
+register(Format(suffixes=(".jpg", ".jpeg"), signatures=(JPEG_SIGNATURE,), read=_read_jpeg, closes_files=True))

@@ -20,7 +20,9 @@ _INDEXED = 3  # PNG's colour type
 
 
 def write_png(path: Path, pixels: Array, chunks: list[Chunk]) -> None:
-    encoded = bytearray(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=3))
+    # Trying every filter on each row would take twice as long, for a file of the same size.
+    paeth = imagecodecs.PNG.FILTER.PAETH
+    encoded = bytearray(imagecodecs.png_encode(np.ascontiguousarray(pixels), level=3, filter=paeth))
     if any(kind == b"PLTE" for kind, _ in chunks):  # indices are stored just as grey is
         encoded[COLOR_TYPE] = _INDEXED
     with path.open("wb") as file:

@@ -27,6 +27,7 @@ register(
         suffixes=(*SUFFIXES, ".tf8", ".svs", ".lsm", ".stk", ".ndpi", ".qptiff", ".scn"),
         signatures=SIGNATURES,
         read=read,
+        closes_files=True,
         outputs=(
             Output("tiff", SUFFIXES, lambda source: TiffWriter),
             Output("imagej", SUFFIXES, lambda source: ImageJWriter, _imagej_fit),

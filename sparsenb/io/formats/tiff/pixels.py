@@ -33,7 +33,7 @@ def file_of(page: Page, location: Location) -> Location:
     if not location.is_local:
         return location
     path = page.parent.filehandle.path
-    return location if path == location.real_path else location.at(path)
+    return location if path == location.path or path == location.real_path else location.at(path)
 
 
 def check_directories(tiff: TiffFile, location: Location) -> None:
