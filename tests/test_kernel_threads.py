@@ -85,5 +85,5 @@ def test_a_kernel_is_compiled_again_only_after_a_change_to_any_source(tmp_path, 
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     assert [compiles(), compiles()] == [True, False]
-    monkeypatch.setattr(jit, "_sources_digest", lambda: "edited")
+    monkeypatch.setattr(jit, "sources_digest", lambda: "edited")
     assert compiles()

@@ -16,8 +16,7 @@ def plan_for(job: Job, array: Array) -> Plan:
 
 
 def denoise_array(job: Job, array: Array, plan: Plan) -> Array:
-    threads = thread_count() if job.device == "cpu" else 1
-    return denoise_tile(plan, array.__getitem__, tiling.whole(job.shape), threads=threads)
+    return denoise_tile(plan, array.__getitem__, tiling.whole(job.shape), threads=thread_count())
 
 
 def is_masked(array: AnyArray) -> bool:

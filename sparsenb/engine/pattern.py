@@ -54,7 +54,8 @@ def pattern_tile(plan: Plan, read_window: ReadWindow, core: Window) -> np.ndarra
     corrections = TileCorrections(plan, held)
     for *index, band in indices_in(target.window[:-3]):
         if (number := index[-1] * layout.size_of("S") + band) in wanted:
-            with np.errstate(all="ignore"):  # missing pixels may hold anything
+            # Missing pixels may hold anything.
+            with np.errstate(all="ignore"), plan.job.settings.gpu.made_current():
                 channel, of_band = held.at(tuple(index)), corrections.of(tuple(index), band)
                 _band_pattern(plan.job, plan.bands[number], channel, band, of_band, target.at((*index, band)))
     return result

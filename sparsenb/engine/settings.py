@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from sparsenb.engine.calm_region import CalmRegion
 from sparsenb.errors import InputError
+from sparsenb.kernels.devices import CallersGpu
 from sparsenb.labels.bands import BandLabel
 from sparsenb.labels.masks import NamedMask
 from sparsenb.methods.base import Method
@@ -29,7 +30,7 @@ SPECKLES = ("speckle", "speckle-intensity", "speckle-amplitude", "speckle-db")
 PATTERNS = ("lines", "fixed", "bands")
 Stated: TypeAlias = NoiseModel | str  # one of `SPECKLES`. Also a Delayed model, for a Dask array
 
-_NOT_OPTIONS = {"noise_by_band", "mask_name", "labels"}
+_NOT_OPTIONS = {"noise_by_band", "mask_name", "labels", "gpu"}
 _MOST_LISTED = 30
 
 
@@ -57,6 +58,7 @@ class Settings:
     stripes: str | None = None  # the axis along which they run
     mask_name: NamedMask | None = None
     labels: tuple[BandLabel, ...] = ()  # one for each band or none, from the image and not from the user
+    gpu: CallersGpu = field(default=CallersGpu(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         checked = {
@@ -70,6 +72,7 @@ class Settings:
             "hot_pixels": bool(self.hot_pixels),
             "patterns": _checked_patterns(self.patterns),
             "stripes": _checked_stripes(self.stripes),
+            "gpu": self.gpu.noted(self.device),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)

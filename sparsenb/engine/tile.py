@@ -17,8 +17,8 @@ from sparsenb.engine.spectral.faults.model import FAULT_REACH
 from sparsenb.engine.tile_corrections import TileCorrections
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, within
-from sparsenb.kernels.devices import home_of
-from sparsenb.support.array_types import Array
+from sparsenb.kernels.devices import choose, home_of
+from sparsenb.support.array_types import Array, on_gpu
 
 
 def window_to_read(plan: Plan, core: Window) -> Window:
@@ -43,58 +43,82 @@ def denoise_tile(
     Missing pixels keep their values, and a masked array gives a masked array.
     """
     job, window = plan.job, window_to_read(plan, core)
-    pixels = read_window(window)
-    held = HeldPixels.of(job.layout, pixels, window)
-    result = home_of(held.pixels).arrays.empty(tiling.shape_of(core), job.result_dtype)
-    target = HeldPixels.of(job.layout, result, core)
-    corrections = TileCorrections(plan, held)
-    all_at_once = any(method_for(job, band.noise) is not job.method for band in plan.bands)
-    for part in job.runs.split(core) if job.runs else [core]:
-        means = run_means(plan, read_means or partial(stretch_means, plan, read_window), part, window)
-        denoise_piece = partial(_denoise_piece, plan, held, corrections, means, target)
-        shape = sizing.piece_shape(job, tiling.shape_of(part), threads, all_at_once=all_at_once)
-        pieces = [
-            piece for field in job.fields.split(part) for piece in tiling.split(field, shape, job.alignment)
-        ]
-        if threads == 1 or len(pieces) == 1:
-            for piece in pieces:
-                denoise_piece(piece)
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(denoise_piece, pieces))
+    read_means = read_means or partial(stretch_means, plan, read_window)
+    with job.settings.gpu.made_current():
+        pixels = read_window(window)
+        result = home_of(pixels).arrays.empty(tiling.shape_of(core), job.result_dtype)
+        tile = _Tile(plan, HeldPixels.of(job.layout, pixels, window), HeldPixels.of(job.layout, result, core))
+        for part in job.runs.split(core) if job.runs else [core]:
+            tile.denoise(part, run_means(plan, read_means, part, window), threads)
     if not isinstance(pixels, np.ma.MaskedArray):
         return result
     hidden = np.ma.getmaskarray(pixels)[within(core, window)].copy()
     return np.ma.MaskedArray(result, hidden, fill_value=pixels.fill_value)
 
 
-def _denoise_piece(
-    plan: Plan,
-    held: HeldPixels,
-    corrections: TileCorrections,
-    means: RunMeans | None,
-    target: HeldPixels,
-    piece: Window,
-) -> None:
-    job = plan.job
-    # Each channel or position of a movie has a still part of its own.
-    sides = [
-        size if letter in "TZSYX" or not means else 1
-        for letter, size in zip(job.axes, job.shape, strict=True)
-    ]
-    for scene in tiling.split(piece, sides, job.alignment):
-        stills = means and Stills(job, Spans(plan, means, scene, denoise_tile))
-        core = job.layout.to_canonical(scene, slice(0, 1))
-        for index in indices_in(core[:-4]):
-            out = target.at(index)
-            place = job.layout.from_canonical((*index, 0, 0, 0, 0))
-            with np.errstate(all="ignore"):  # missing pixels may hold anything
-                denoise_channel(
-                    plan,
-                    index[-1],
-                    held.at(index),
-                    core[-4:],
-                    out.pixels[within(core[-4:], out.window)],
-                    partial(corrections.of, index),
-                    partial(stills.of, place) if stills else None,
-                )
+class _Tile:
+    """Fills the `target` from the `held` pixels. Both are on the host, or both on a GPU."""
+
+    def __init__(self, plan: Plan, held: HeldPixels, target: HeldPixels) -> None:
+        self._plan, self._held, self._target = plan, held, target
+        self._corrections = TileCorrections(plan, held)
+
+    def denoise(self, part: Window, means: RunMeans | None, threads: int) -> None:
+        """A part of the core that lies in one run."""
+        job, denoise_piece = self._plan.job, self._denoise_piece
+        if job.device == "cpu":
+            pieces = self._pieces(part, threads)
+        elif on_gpu(self._held.pixels):  # they stay in order on the caller's stream
+            pieces, threads = self._pieces(part), 1
+        else:
+            pieces, denoise_piece = self._pieces(part), self._denoise_piece_on_a_gpu
+        if threads == 1 or len(pieces) == 1:
+            for piece in pieces:
+                denoise_piece(means, piece)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(partial(denoise_piece, means), pieces))
+
+    def _pieces(self, part: Window, threads: int = 1) -> list[Window]:
+        job = self._plan.job
+        all_at_once = any(method_for(job, band.noise) is not job.method for band in self._plan.bands)
+        shape = sizing.piece_shape(job, tiling.shape_of(part), threads, all_at_once=all_at_once)
+        return [
+            piece for field in job.fields.split(part) for piece in tiling.split(field, shape, job.alignment)
+        ]
+
+    def _denoise_piece_on_a_gpu(self, means: RunMeans | None, piece: Window) -> None:
+        """The piece becomes a tile of its own there, so its pixels are copied once each way."""
+        plan, job, gpu = self._plan, self._plan.job, choose(self._plan.job.device)
+        window = job.layout.to_canonical(window_to_read(plan, piece), slice(0, 1))
+        core = job.layout.to_canonical(piece, slice(0, 1))
+        read, out = within(window, self._held.window), self._target.pixels[within(core, self._target.window)]
+        with job.settings.gpu.made_current(), gpu.kernels("streams").own_stream():
+            mask = None if self._held.mask is None else gpu.put(self._held.mask[read])
+            held = HeldPixels(gpu.put(self._held.pixels[read]), mask, window)
+            with gpu.kernels("copies").bound_for(out) as result:
+                _Tile(plan, held, HeldPixels(result, None, core))._denoise_piece(means, piece)
+
+    def _denoise_piece(self, means: RunMeans | None, piece: Window) -> None:
+        plan, job = self._plan, self._plan.job
+        # Each channel or position of a movie has a still part of its own.
+        sides = [
+            size if letter in "TZSYX" or not means else 1
+            for letter, size in zip(job.axes, job.shape, strict=True)
+        ]
+        for scene in tiling.split(piece, sides, job.alignment):
+            stills = means and Stills(job, Spans(plan, means, scene, denoise_tile))
+            core = job.layout.to_canonical(scene, slice(0, 1))
+            for index in indices_in(core[:-4]):
+                out = self._target.at(index)
+                place = job.layout.from_canonical((*index, 0, 0, 0, 0))
+                with np.errstate(all="ignore"):  # missing pixels may hold anything
+                    denoise_channel(
+                        plan,
+                        index[-1],
+                        self._held.at(index),
+                        core[-4:],
+                        out.pixels[within(core[-4:], out.window)],
+                        partial(self._corrections.of, index),
+                        partial(stills.of, place) if stills else None,
+                    )

@@ -2,9 +2,11 @@
 
 import importlib
 import importlib.util
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
+from typing import Self
 
 import numpy as np
 
@@ -28,16 +30,19 @@ class Device:
     working_bytes: int  # what one call may take for temporary arrays
 
     def kernels(self, module: str) -> ModuleType:
-        return importlib.import_module(f"sparsenb.kernels.{self.name}.{module}")
+        return _kernels(self.name, module)
 
     def put(self, values: AnyArray) -> Array:
         """`values` on this device, copied only if they are elsewhere."""
         if on_gpu(values):
             return values.get() if self.name == "cpu" else self.arrays.asarray(values)
         values = np.asarray(values)
-        if self.name == "cuda":
-            values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        return self.arrays.asarray(values)
+        return values if self.name == "cpu" else self.kernels("copies").upload(values)
+
+
+@cache
+def _kernels(device: str, module: str) -> ModuleType:
+    return importlib.import_module(f"sparsenb.kernels.{device}.{module}")
 
 
 CPU = Device("cpu", np, 32 << 20)
@@ -54,6 +59,28 @@ def choose(name: str | None, values: AnyArray = None) -> Device:
     if name is None:
         return home_of(values)
     return _cuda() if name == "cuda" else CPU
+
+
+@dataclass(frozen=True)
+class CallersGpu:
+    """The GPU that was current for a call. A thread that takes on its work would start on the first GPU.
+
+    Another process has GPUs of its own, so there it stands for whichever is current.
+    """
+
+    number: int | None = None
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+    def noted(self, device: str | None) -> Self:
+        """With the current GPU, if one is to be used and none has been noted."""
+        if device != "cuda" or self.number is not None:
+            return self
+        return type(self)(_cuda().arrays.cuda.Device().id)
+
+    def made_current(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.number is None else _cuda().arrays.cuda.Device(self.number)
 
 
 @cache

@@ -39,19 +39,20 @@ class _AnnouncingCompiler(compiler.Compiler):
 
 
 @cache
-def _sources_digest() -> str:
-    sources = sorted(path for path in Path(__file__).parent.rglob("*.py") if path.parent.name != "cuda")
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+def sources_digest(with_cuda: bool = False) -> str:
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    sources = (path.read_bytes() for path in paths if with_cuda or path.parent.name != "cuda")
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
 
 
 class _CacheFiles(caching.CompileResultCacheImpl):
     """Named after all the kernels' sources, since Numba would miss a change to a callee in another file."""
 
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
-        return f"{super().get_filename_base(fullname, abiflags)}.{_sources_digest()}"
+        return f"{super().get_filename_base(fullname, abiflags)}.{sources_digest()}"
 
 
-class _CacheIndex(caching.IndexDataCacheFile):
+class CacheIndex(caching.IndexDataCacheFile):
     """Names compiled code after its key, which holds the CPU and the argument types.
 
     Numba numbers it without a lock, so machines that share a folder could load each other's.
@@ -69,7 +70,7 @@ class _Cache(caching.FunctionCache):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CacheIndex(self._cache_path, self._impl.filename_base, stamp)
+        self._cache_file = CacheIndex(self._cache_path, self._impl.filename_base, stamp)
 
 
 def _entry_point(function: Function, parallel: bool) -> Compiled:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from harness.band_faults import column_offsets, dead_columns, impulses
 from sparsenb import Ista, NoiseModel
 from sparsenb.dictionaries import dct
 from sparsenb.noise import ChannelNoise
@@ -53,7 +54,21 @@ _CAMERA = NoiseModel.camera(
     read_noise=(scene(40, 64) / 20) ** 2,
 )
 
+
+def _faulty_cube():
+    y, x = np.indices((80, 90))
+    light = 100 + 30 * np.sin(y / 5) * np.cos(x / 7) * np.linspace(0.5, 1, 12)[:, None, None]
+    draws = np.random.default_rng(0)
+    cube = (light + draws.normal(size=light.shape)).astype(np.float32)
+    column_offsets(cube[2:3], draws, size=2)
+    dead_columns(cube[5:6], draws)
+    impulses(cube[8:9], draws, share=0.02, highest=300)
+    return _changed(cube, np.s_[1, 30:34, 40], np.nan)
+
+
 TOO_LARGE_TO_SIMULATE = {
+    "stripes": (_changed(scene(60, 70), (9, 9), np.nan) * (1 - scene(70) / 90), {"stripes": "Y"}),
+    "band faults": (_faulty_cube(), {"axes": "SYX"}),
     "calibrated camera": (_changed(scene(40, 64), (3, 4), np.nan), {"noise": _CAMERA}),
     "fixed pattern": (scene(8, 64, 64) + scene(9, 64, 64)[-1] / 2, {"axes": "IYX"}),
     "blind": (scene(90, 100).astype(np.uint16), {}),

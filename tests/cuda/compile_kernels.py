@@ -15,23 +15,26 @@ from numba.cuda.typing.typeof import typeof
 
 import sparsenb
 from sparsenb.kernels.cuda import runtime
+from tests.cuda import strict_cupy
 from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, scene
 
 
 def record_launches():
-    """Every kernel that is defined, with the argument types of its launches. Nothing runs."""
+    """Every kernel that is defined, with the argument types of its launches. None runs."""
     launches = {}
 
     def kernel(function, define=runtime.kernel):
         launches[function] = set()
         return define(function)
 
-    def launch(function, blocks, threads, *arguments, shared_floats=0):
-        assert 0 < blocks < 2**31 and threads <= 1024 and shared_floats <= 48 * 1024 // 4
+    def queue(function, blocks, threads, shared_bytes, arguments):
+        assert 0 < blocks < 2**31 and threads <= 1024 and shared_bytes <= 48 * 1024
         assert all(np.size(argument) for argument in arguments if isinstance(argument, np.ndarray))
         launches[function.py_func].add(tuple(map(typeof, arguments)))
 
-    runtime.kernel, runtime.launch, runtime.arrays, cuda.is_available = kernel, launch, np, lambda: True
+    runtime.kernel, cuda.is_available = kernel, lambda: True
+    strict_cupy.install()
+    strict_cupy.take_values_from_the_cpu(queue=queue)
     sparsenb.shrink(SIGNALS, 1, device="cuda")
     sparsenb.sparse_encode(SIGNALS, ATOMS, penalty=1, max_steps=1, device="cuda")
     for method in ("fast", "balanced", "best", "ista", "global"):
@@ -60,6 +63,7 @@ def assemble(function, signature, capability, folder):
         "architecture": architecture,
         "float64": len(re.findall(r"\.f64\b", ptx)),
         "atomics": len(re.findall(r"\b(?:atom|red)\.(?!or\.pred)", ptx)),
+        "linked functions": len(re.findall(r"\.extern\s+\.func", ptx)),  # Numba cannot cache those
         "local bytes": sum(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", log))),
         "registers": int(re.search(r"Used (\d+) registers", log)[1]),
     }

@@ -31,6 +31,13 @@ def cupy():
         pytest.skip(str(error))
 
 
+@pytest.fixture
+def quick_kernels(cupy, monkeypatch):
+    """Under the simulator, the CPU's kernels stand in for the GPU's, which other tests compare them with."""
+    if SIMULATED:
+        strict_cupy.take_values_from_the_cpu(monkeypatch.setattr)
+
+
 @pytest.fixture(scope="session")
 def gpu(cupy):
     if SIMULATED:

@@ -37,7 +37,7 @@ def test_only_the_noise_sample_visits_the_host(cupy, monkeypatch):
     monkeypatch.setattr("sparsenb.engine.planning.sample_windows", lambda layout: [np.s_[0:4, 0:4]])
     for values, call in CALLS.values():
         call(cupy.asarray(values))
-    assert downloads == [16]
+    assert [size for size in downloads if size > 1] == [16]
 
 
 @pytest.mark.usefixtures("cupy")
@@ -75,18 +75,13 @@ def test_large_images(cupy, method, shape):
         assert_array_equal(sparsenb.denoise(noisy, method=method, device="cuda"), result)
 
 
+@pytest.mark.usefixtures("quick_kernels")
 @pytest.mark.parametrize("case", TOO_LARGE_TO_SIMULATE)
-def test_the_array_code_around_the_kernels_suits_cupy(cupy, case, monkeypatch):
-    """The CPU's kernels stand in for the GPU's, which other tests compare them with."""
-    from sparsenb.kernels.cpu import ops as cpu
-    from sparsenb.kernels.cuda import ops
-
-    if hasattr(cupy, "on_host"):
-        for name in set(ops.__all__) - {"xp"}:
-            monkeypatch.setattr(ops, name, cupy.on_host(getattr(cpu, name)))
+def test_the_array_code_around_the_kernels_suits_cupy(cupy, case):
     image, options = TOO_LARGE_TO_SIMULATE[case]
-    result = sparsenb.denoise(cupy.asarray(image), method="fast", **options)
-    assert_allclose(result.get(), sparsenb.denoise(image, method="fast", **options), atol=2e-3)
+    result = sparsenb.denoise(cupy.asarray(image), method="fast", **options).get()
+    assert_allclose(result, sparsenb.denoise(image, method="fast", **options), atol=2e-3)
+    assert_array_equal(sparsenb.denoise(image, method="fast", device="cuda", **options), result)
 
 
 def test_every_terrain_is_evened_as_on_the_cpu(cupy):

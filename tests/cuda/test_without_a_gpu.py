@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,12 +10,13 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).parent
+ROOT = FOLDER.parents[1]
 
 
-def python(*arguments, **variables):
+def python(*arguments, folder=ROOT, **variables):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
-        cwd=FOLDER.parents[1],
+        cwd=folder,
         env=os.environ | variables,
         capture_output=True,
         text=True,
@@ -26,7 +28,7 @@ def python(*arguments, **variables):
 
 @pytest.mark.usefixtures("cuda_libraries")
 def test_every_kernel_agrees_with_the_cpu_in_the_simulator():
-    files = FOLDER / "test_agreement.py", FOLDER / "test_containers.py"
+    files = (FOLDER / f"test_{name}.py" for name in ("agreement", "containers", "host_work"))
     log = python("-m", "pytest", "-rs", *files, NUMBA_ENABLE_CUDASIM="1")
     assert all("too large for the simulator" in line for line in log.splitlines() if "SKIPPED" in line), log
 
@@ -39,9 +41,24 @@ def test_every_kernel_compiles_to_float32_in_registers():
         pytest.skip('needs ptxas: pip install "cuda-toolkit[nvcc]"')
     for name, reports in json.loads(python("-m", "tests.cuda.compile_kernels")):
         assert {report["architecture"] for report in reports} == {"sm_80", "sm_90"}, name
-        assert not any(
-            report[fault] for report in reports for fault in ("float64", "atomics", "local bytes")
-        ), (name, reports)
+        faults = "float64", "atomics", "local bytes", "linked functions"
+        assert not any(report[fault] for report in reports for fault in faults), (name, reports)
+
+
+@pytest.mark.usefixtures("cuda_libraries")
+def test_kernels_are_cached_for_one_kind_of_gpu_until_any_source_changes(tmp_path):
+    for folder in ("sparsenb", "tests/cuda"):
+        shutil.copytree(
+            ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__", "*.npz")
+        )
+
+    def from_the_cache(capability):
+        return int(python("-m", "tests.cuda.cached_kernels", capability, folder=tmp_path))
+
+    assert [from_the_cache(capability) for capability in (90, 80, 90)] == [0, 0, 3]
+    with (tmp_path / "sparsenb/kernels/cuda/boxes.py").open("a") as callee:
+        callee.write("# changed\n")
+    assert from_the_cache(90) == 0
 
 
 REFUSALS = """

@@ -41,7 +41,8 @@ def stretch_means(plan: Plan, read_window: ReadWindow, window: Window) -> np.nda
         held = HeldPixels.of(layout, read_window(read), read)
         for index in indices_in(tuple(leading)):
             band = plan.band_at(*index[-2:])
-            with np.errstate(all="ignore"):  # missing pixels may hold anything
+            # Missing pixels may hold anything.
+            with np.errstate(all="ignore"), job.settings.gpu.made_current():
                 target.at(index).pixels[number] = _corrected_mean(plan.job, band, held.at(index), place)
     return means
 

@@ -1,6 +1,7 @@
 """The Lasso for the rows of a matrix."""
 
-from sparsenb.kernels.cuda.runtime import arrays, cuda, kernel
+from sparsenb.kernels.cuda.copies import resident
+from sparsenb.kernels.cuda.runtime import cuda, kernel
 from sparsenb.kernels.cuda.solvers import GROUP, THREADS, group_arrays, launch_groups, own_signal, solve
 from sparsenb.kernels.formulas.shrinkage import ZERO, Rule
 from sparsenb.kernels.operands import Frame, Penalty, Solver
@@ -23,7 +24,7 @@ def encode(
     if not warm:
         codes.fill(0)
     penalties = penalty.weights, penalty.weights  # under an ℓ1 penalty, they are the dead zones too
-    rule, norms = Rule(floor=penalty.floor), arrays.asarray(penalty.norms)
+    rule, norms = Rule(floor=penalty.floor), resident(penalty.norms)
     launch_groups(_encode, len(signals), frame, penalties, rule, solver, signals, norms, codes, steps)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numba import float32
 
 from sparsenb.kernels.cuda.boxes import Cuboid, box_of, place_in, unravel
+from sparsenb.kernels.cuda.copies import resident
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
 from sparsenb.kernels.formulas import motion as motion_formulas
 from sparsenb.kernels.formulas.motion import (
@@ -57,10 +58,7 @@ def find_bend(
 ) -> None:
     """As on the CPU."""
     pixels = box_of(*box)
-    count, inputs = (
-        math.prod(pixels[1]),
-        (image, noise, arrays.asarray(taps), np.float32(trust), depth, pixels),
-    )
+    count, inputs = math.prod(pixels[1]), (image, noise, resident(taps), np.float32(trust), depth, pixels)
     launch_each(_bend_at_rest, count, *inputs, bend)
     if motion is not None:
         launch_each(_bend_in_motion, count, *inputs, motion, level, bend)

@@ -6,6 +6,7 @@ import numpy as np
 from numba import float32
 
 from sparsenb.kernels.cuda.boxes import unravel
+from sparsenb.kernels.cuda.copies import resident
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
 from sparsenb.kernels.cuda.solvers import (
     GROUP,
@@ -38,14 +39,12 @@ def sum_residuals(
     codes = codes if warm else arrays.empty((1, 1, 1, 1), "float32")
     model = coder.frame, (coder.weights, coder.dead_zones), coder.rule, coder.solver
     options = int(warm), int(coder.codes_mean), coder.crowding
-    offsets = arrays.asarray(np.ravel_multi_index(np.indices(grid.patch), image.shape).ravel())
+    offsets = resident(np.ravel_multi_index(np.indices(grid.patch), image.shape).ravel())
     launch_groups(
         _code, patches, *model, image, offsets, tuple(grid), *options, codes, corner, residuals, shares
     )
     sums, weights = arrays.empty_like(image), arrays.empty_like(image)
-    launch_each(
-        _gather, image.size, residuals, shares, arrays.asarray(coder.window), tuple(grid), sums, weights
-    )
+    launch_each(_gather, image.size, residuals, shares, resident(coder.window), tuple(grid), sums, weights)
     return sums, weights
 
 

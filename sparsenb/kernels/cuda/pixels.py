@@ -4,6 +4,7 @@ import numpy as np
 from numba import float32
 
 from sparsenb.kernels.cuda.boxes import unravel
+from sparsenb.kernels.cuda.copies import resident
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, kernel, launch_each
 from sparsenb.kernels.formulas import pixels as pixel_formulas
 from sparsenb.kernels.formulas.shrinkage import HALF, ONE, ZERO, Number
@@ -16,7 +17,7 @@ _bounded, _look_up, _mirrored = map(
 
 def apply_curve(values: Floats, table: Floats) -> Floats:
     result = arrays.empty(values.shape, "float32")
-    launch_each(_apply_curve, values.size, values.reshape(-1), arrays.asarray(table), result.reshape(-1))
+    launch_each(_apply_curve, values.size, values.reshape(-1), resident(table), result.reshape(-1))
     return result
 
 
@@ -97,9 +98,7 @@ def _share_out(
 
 def add_mixture(matrix: Floats, sources: Floats, targets: Floats) -> None:
     sources, targets = sources.reshape(len(sources), -1), targets.reshape(len(targets), -1)
-    launch_each(
-        _add_mixture, targets.shape[1], arrays.asarray(np.ascontiguousarray(matrix)), sources, targets
-    )
+    launch_each(_add_mixture, targets.shape[1], resident(matrix), sources, targets)
 
 
 @kernel

@@ -1,30 +1,37 @@
 """The one place that imports CUDA, and that sets how its kernels are compiled and launched.
 
-CuPy owns the memory. Under Numba's simulator, NumPy stands in for it.
+CuPy owns the memory.
 """
 
 import importlib
 import threading
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from types import FunctionType
 from typing import Any
 
-import numpy as np
 from numba import config
 from numba.extending import is_jitted
 
 from sparsenb.kernels.jit import Compiled, Function
-from sparsenb.support.array_types import ArrayModule, Shape
+from sparsenb.support.array_types import ArrayModule
 
 cuda: Any = importlib.import_module("numba.cuda")
+arrays: ArrayModule = importlib.import_module("cupy")
 _SIMULATED = bool(config.ENABLE_CUDASIM)
-arrays: ArrayModule = np if _SIMULATED else importlib.import_module("cupy")
 ALIGNMENT = None if _SIMULATED else 16  # bytes, of shared memory, for loads of four values at once
-_launching = threading.Lock()  # the simulator runs one kernel at a time, and a real launch returns at once
+_configuring = threading.Lock()
 
 
 def kernel(function: Function) -> Compiled:
-    return cuda.jit(function)
+    """Compiled at its first launch, unless an earlier process has left it in the cache."""
+    dispatcher = cuda.jit(function)
+    if not _SIMULATED:
+        from sparsenb.kernels.cuda.caching import KernelCache
+
+        with suppress(RuntimeError):  # no writable cache folder: compile in each process instead
+            dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 def device_function(function: Function) -> Compiled:
@@ -42,20 +49,26 @@ def from_formula(formula: Compiled) -> Compiled:
     return device_function(FunctionType(source.__code__, {"__name__": source.__module__, **scope}))
 
 
-def launch(
-    function: Compiled, blocks: int | Shape, threads: int, *arguments: object, shared_floats: int = 0
-) -> None:
+def launch(function: Compiled, blocks: int, threads: int, *arguments: object, shared_floats: int = 0) -> None:
     """Queue a kernel on CuPy's current stream, which keeps it in order with CuPy's own work."""
-    pointer = 0 if _SIMULATED else arrays.cuda.get_current_stream().ptr
-    with _launching:
-        stream = cuda.external_stream(pointer) if pointer else 0
-        # Small tiles make small grids, of which Numba warns, though a user can do nothing about it.
-        warns = config.CUDA_LOW_OCCUPANCY_WARNINGS
-        config.CUDA_LOW_OCCUPANCY_WARNINGS = 0
+    _queue(function, blocks, threads, 4 * shared_floats, arguments)
+
+
+def _queue(function: Compiled, blocks: int, threads: int, shared_bytes: int, arguments: tuple) -> None:
+    stream = _numba_stream(arrays.cuda.get_current_stream().ptr)
+    # Small tiles make small grids, of which Numba warns, though a user can do nothing about it.
+    with _configuring:
+        warns, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
         try:
-            function[blocks, threads, stream, 4 * shared_floats](*arguments)
+            configured = function[blocks, threads, stream, shared_bytes]
         finally:
             config.CUDA_LOW_OCCUPANCY_WARNINGS = warns
+    configured(*arguments)
+
+
+@lru_cache(maxsize=64)  # Numba reuses a launch's configuration only for the very same object
+def _numba_stream(pointer: int) -> object:
+    return cuda.external_stream(pointer) if pointer and not _SIMULATED else 0
 
 
 def launch_each(function: Compiled, count: int, *arguments: object) -> None:

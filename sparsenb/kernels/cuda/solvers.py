@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from numba import float32, int32
 
+from sparsenb.kernels.cuda.copies import resident
 from sparsenb.kernels.cuda.runtime import arrays, cuda, device_function, from_formula, launch
 from sparsenb.kernels.formulas import shrinkage as formulas
 from sparsenb.kernels.formulas.shrinkage import INFINITY, ZERO, Number, Rule
@@ -52,7 +53,7 @@ def launch_groups(
         most_blocks = min(groups, _MOST_OVERFLOWING_BLOCKS)
         overflow = arrays.empty(most_blocks * group_floats, "float32")
     gram = frame.gram if solver.kind == COORDINATE else frame.atoms  # unused, but no array may be empty
-    model = [arrays.asarray(values) for values in (frame.atoms, frame.transposed, gram, *penalties)]
+    model = [resident(values) for values in (frame.atoms, frame.transposed, gram, *penalties)]
     common = *model, tuple(rule), tuple(solver), overflow
     for first in range(0, groups, most_blocks):
         blocks = min(most_blocks, groups - first)

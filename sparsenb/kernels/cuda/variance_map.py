@@ -5,6 +5,7 @@ from numba import float32
 
 from sparsenb.kernels.cells import CELL, cell_grid
 from sparsenb.kernels.cuda.boxes import unravel
+from sparsenb.kernels.cuda.copies import resident
 from sparsenb.kernels.cuda.runtime import arrays, cuda, from_formula, kernel, launch_each
 from sparsenb.kernels.formulas import cascade, pixels, variance_map
 from sparsenb.kernels.formulas.shrinkage import ONE, ZERO, Number
@@ -32,10 +33,10 @@ def linearise(
 ) -> tuple[Floats, Floats]:
     stable, sigma = arrays.empty(plain.shape, "float32"), arrays.empty(plain.shape, "float32")
     if expected is None:
-        expected = arrays.zeros((1, 1, plain.shape[2]), "float32")
+        expected = resident(np.zeros((1, 1, plain.shape[2]), np.float32))
     else:
         plain, expected = plain - expected, arrays.ascontiguousarray(expected)
-    tables = arrays.asarray(curve), arrays.asarray(slopes)
+    tables = resident(curve), resident(slopes)
     launch_each(_linearise, plain.size, plain, expected, *tables, step, stable, sigma)
     return stable, sigma
 

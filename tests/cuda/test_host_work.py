@@ -1,0 +1,130 @@
+"""What the host does for a GPU: its copies, streams and threads, as the stand-in for CuPy sees them."""
+
+import pickle
+import threading
+
+import dask.array as da
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+from numpy.testing import assert_array_equal
+
+import sparsenb
+import sparsenb.engine.tile
+from sparsenb.engine.settings import Settings
+from tests.cuda.cases import TOO_LARGE_TO_SIMULATE, scene
+from tests.cuda.conftest import SIMULATED
+
+if SIMULATED:
+    from tests.cuda import strict_cupy
+
+watched = pytest.mark.skipif(not SIMULATED, reason="only the stand-in for CuPy can be watched")
+OPTIONS = {"sigma": 2, "method": "fast", "device": "cuda"}
+
+
+@pytest.fixture
+def streams_used(cupy, monkeypatch):
+    """That of each launch."""
+    streams = []
+    strict_cupy.take_values_from_the_cpu(
+        monkeypatch.setattr, lambda *_: streams.append(cupy.cuda.get_current_stream())
+    )
+    return streams
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """On many threads."""
+
+    def piece_shape(job, core, *_, **__):
+        return tuple(32 if letter in "YX" else side for letter, side in zip(job.axes, core, strict=True))
+
+    monkeypatch.setattr("sparsenb.engine.sizing.piece_shape", piece_shape)
+    monkeypatch.setattr("sparsenb.arrays.in_memory.thread_count", lambda: 6)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.data(), hnp.array_shapes(min_dims=0, max_dims=4), st.sampled_from(["?", ">u2", "f4", "f8"]))
+def test_any_view_is_copied_there_and_back_in_strips(cupy, data, shape, dtype):
+    from sparsenb.kernels.cuda import copies
+
+    whole = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+    order = data.draw(st.permutations(range(len(shape))))
+    window = (*(data.draw(st.slices(shape[axis])) for axis in order), ...)
+    values, result = whole.transpose(order)[window], np.zeros(shape, dtype.strip(">"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(copies, "_STRIP_BYTES", data.draw(st.integers(8, 100)))
+        with copies.bound_for(result.transpose(order)[window]) as on_gpu:
+            on_gpu[...] = copies.upload(values)
+    assert_array_equal(result.transpose(order)[window], values)
+    assert np.count_nonzero(result) == np.count_nonzero(values)
+
+
+def test_a_table_that_has_changed_is_uploaded_again(cupy):
+    from sparsenb.kernels.cuda.copies import resident
+
+    table = np.float32([1, 2])
+    first = resident(table)
+    assert resident(table.copy()) is first
+    table[0] = 3
+    assert resident(table).get().tolist() == [3, 2]
+
+
+@pytest.mark.usefixtures("quick_kernels")
+@pytest.mark.parametrize("case", ["blind", "stripes", "band faults", "movie", "colour stack"])
+def test_threads_and_pieces_change_no_bit(case, request):
+    image, options = TOO_LARGE_TO_SIMULATE[case]
+    image = np.ma.masked_equal(image, image.flat[50])
+    whole = sparsenb.denoise(image, method="fast", device="cuda", **options)
+    request.getfixturevalue("small_pieces")
+    assert_array_equal(sparsenb.denoise(image, method="fast", device="cuda", **options).data, whole.data)
+
+
+@watched
+@pytest.mark.usefixtures("small_pieces")
+def test_no_more_threads_work_at_once_than_the_gpu_has_room_for(cupy, monkeypatch):
+    streams, meeting = {}, threading.Barrier(2, timeout=60)
+
+    def load(*arguments, load=sparsenb.engine.tile.denoise_channel):
+        streams[threading.get_ident()] = cupy.cuda.get_current_stream()
+        meeting.wait()  # so two do work at once
+        load(*arguments)
+
+    strict_cupy.take_values_from_the_cpu(monkeypatch.setattr)
+    monkeypatch.setattr("sparsenb.engine.tile.denoise_channel", load)
+    sparsenb.denoise(scene(128, 128), **OPTIONS)
+    assert len(streams) > len(set(streams.values())) == 2
+
+
+@watched
+@pytest.mark.usefixtures("small_pieces")
+def test_a_cupy_array_stays_on_the_callers_stream(cupy, streams_used):
+    with cupy.cuda.Device(1), cupy.cuda.Stream(non_blocking=True) as stream:
+        sparsenb.denoise(cupy.asarray(scene(64, 64)), **OPTIONS)
+    assert set(streams_used) == {stream}
+
+
+@watched
+@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.parametrize("interface", ["NumPy", "Dask", "file"])
+def test_every_thread_uses_the_callers_gpu(cupy, streams_used, interface, tmp_path):
+    movie, options = scene(20, 24, 64), OPTIONS | {"axes": "TYX", "hot_pixels": True}
+    with cupy.cuda.Device(1):
+        if interface == "file":
+            tifffile.imwrite(tmp_path / "in.tif", movie)
+            sparsenb.denoise_file(tmp_path / "in.tif", tmp_path / "out.tif", threads=2, **options)
+        else:
+            result = sparsenb.denoise(movie if interface == "NumPy" else da.from_array(movie), **options)
+    if interface == "Dask":
+        result.compute()
+    assert {stream.device_id for stream in streams_used} == {1}
+
+
+@watched
+def test_another_process_uses_its_own_gpu(cupy):
+    with cupy.cuda.Device(1):
+        own = Settings(device="cuda")
+    assert (own.gpu.number, pickle.loads(pickle.dumps(own)).gpu.number) == (1, None)
