@@ -1,6 +1,7 @@
 import importlib.util
 import os
 
+import numpy as np
 import pytest
 
 from sparsenb import SparsenbError
@@ -12,6 +13,12 @@ if SIMULATED:
 
     strict_cupy.install()
     turns.install()
+
+
+@pytest.fixture(autouse=True)
+def float32_on_the_cpu(monkeypatch):
+    """As on a GPU, so that the two can be compared closely."""
+    monkeypatch.setattr("sparsenb.kernels.cpu.ops.OPERAND", np.float32)
 
 
 @pytest.fixture(scope="session")

@@ -218,18 +218,24 @@ def take_values_from_the_cpu(patch=setattr, queue=lambda *_: None):
     """For inputs too large to simulate. Launches go to `queue`, and the CPU's kernels do their work."""
     from sparsenb.kernels.cpu import ops as cpu
     from sparsenb.kernels.cuda import ops, runtime
+    from sparsenb.kernels.cuda.stage_weights import PackedWeights
+
+    packed_for_cpu = cache(lambda weights: cpu.packed(weights.plain, np.float32))
+
+    def on_host(argument):
+        if isinstance(argument, PackedWeights):
+            return packed_for_cpu(argument)
+        return _unwrap(argument) if isinstance(argument, ndarray) else argument
 
     def both(on_gpu, on_cpu):
         def call(*arguments):
             on_gpu(*arguments)
-            return _wrap(
-                on_cpu(*(_unwrap(each) if isinstance(each, ndarray) else each for each in arguments))
-            )
+            return _wrap(on_cpu(*map(on_host, arguments)))
 
         return call
 
     patch(runtime, "_queue", queue)
-    for name in set(ops.__all__) - {"xp"}:
+    for name in set(ops.__all__) - {"packed", "xp"}:
         patch(ops, name, both(getattr(ops, name), getattr(cpu, name)))
 
 

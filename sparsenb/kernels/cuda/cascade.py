@@ -7,16 +7,14 @@ whatever its shape says.
 """
 
 import math
-from collections.abc import Hashable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from numba import float32
 from numpy import uintp
 
-from sparsenb.kernels.cascade_stage import Span, StageWeights
+from sparsenb.kernels.cascade_stage import Span
 from sparsenb.kernels.cuda.boxes import Cuboid, box_of, number_in, place_in
-from sparsenb.kernels.cuda.copies import upload
 from sparsenb.kernels.cuda.products import (
     PATCHES,
     THREADS,
@@ -37,7 +35,7 @@ from sparsenb.kernels.cuda.runtime import (
     launch,
     launch_each,
 )
-from sparsenb.kernels.cuda.streams import current_stream
+from sparsenb.kernels.cuda.stage_weights import PackedWeights
 from sparsenb.kernels.formulas import cascade as cascade_formulas
 from sparsenb.kernels.formulas.cascade import COEFFICIENTS, PATCH, STRIDE
 from sparsenb.kernels.formulas.shrinkage import ZERO, Number
@@ -62,12 +60,13 @@ def run_stage(
     carried: Floats,
     new_noise: Floats,
     hidden: Floats,
-    weights: StageWeights,
+    weights: PackedWeights,
     planes: range,
     spans: tuple[Span, Span],
 ) -> None:
     """As on the CPU."""
-    (ys, xs), (_, rows, columns, width), kinds = spans, hidden.shape, len(weights.direct)
+    w = weights.uploaded()
+    (ys, xs), (_, rows, columns, width), kinds = spans, hidden.shape, len(w.direct)
     inner = box_of(planes, range(ys.first, ys.last), range(xs.first, xs.last))
     outer = box_of(
         planes, *(range(side)[max(s.first - 1, 0) : s.last + 1] for s, side in ((ys, rows), (xs, columns)))
@@ -81,7 +80,6 @@ def run_stage(
     )
     coarser = int(carried is not hidden)
     carried, hidden = (values.reshape(len(values), width, *values.shape[1:3]) for values in (carried, hidden))
-    w = _uploaded(_Same(weights), current_stream())
     analyse, synthesise = _kernels(width, kinds)
     floats = max(width, COEFFICIENTS) * (PATCHES + COEFFICIENTS)
 
@@ -96,28 +94,6 @@ def run_stage(
         synthesise, -(-refined // PATCHES), THREADS, *inputs, *model, hidden, changes, shared_floats=floats
     )
     launch_each(_gather, math.prod(pixels[1]), noise, changes, shift, inner, pixels, new_noise)
-
-
-class _Same:
-    """Weights as a key. Comparing their values would take longer than a launch."""
-
-    def __init__(self, weights: StageWeights) -> None:
-        self.weights = weights
-
-    def __hash__(self) -> int:
-        return id(self.weights)
-
-    def __eq__(self, other: Any) -> bool:
-        return self.weights is other.weights
-
-
-@lru_cache(maxsize=512)
-def _uploaded(stage: _Same, stream: Hashable) -> StageWeights:
-    """With the matrices flat, in the order of their use. As for `resident`, each stream has its own copy."""
-    w = stage.weights
-    heads = w.heads.reshape(len(w.heads), -1, COEFFICIENTS).transpose(1, 0, 2).ravel()
-    flat = {name: getattr(w, name).ravel() for name in ("analysis", "mix", "synthesis")}
-    return StageWeights(*map(upload, w._replace(heads=heads, **flat)))
 
 
 @device_function

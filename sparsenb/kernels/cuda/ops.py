@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from sparsenb.kernels.cascade_stage import StageWeights
 from sparsenb.kernels.cuda.cascade import run_stage
 from sparsenb.kernels.cuda.motion import find_bend, find_motion
 from sparsenb.kernels.cuda.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cuda.pyramid import double, halve
 from sparsenb.kernels.cuda.runtime import arrays as xp
+from sparsenb.kernels.cuda.stage_weights import packed
 from sparsenb.kernels.cuda.variance_map import even_out, linearise, measure_cells
 from sparsenb.support.array_types import Array
 
@@ -22,12 +22,13 @@ __all__ = [
     "halve",
     "linearise",
     "measure_cells",
+    "packed",
     "return_flux",
     "run_stage",
     "xp",
 ]
 
-SLAB_PIXELS = 2**22  # small planes pass through the cascade together, enough of them to fill the GPU
+SLAB_PIXELS = 2**23  # small planes pass through the cascade together, enough of them to fill the GPU
 WORK_SCALE = 8
 OPERAND = np.float32
 
@@ -38,7 +39,3 @@ def empty(*shape: int, dtype: type[np.number] = np.float32) -> Array:
 
 def zeros(*shape: int, dtype: type[np.number] = np.float32) -> Array:
     return xp.zeros(shape, dtype)
-
-
-def packed(weights: StageWeights, dtype: type[np.number]) -> StageWeights:
-    return weights
