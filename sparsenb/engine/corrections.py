@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from sparsenb.engine.settings import Settings
+from sparsenb.engine.sampling import frame_runs
 from sparsenb.geometry.tiling import round_up
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.formulas.pixels import FILL_DEPTH
@@ -57,10 +57,11 @@ def corrections_of(job: "Job", band: "BandPlan") -> list[Correction]:
     return corrections
 
 
-def most_reach(settings: Settings) -> Margin:
+def most_reach(job: "Job") -> Margin:
     """How far `corrections_of` may reach together, whatever the plan finds."""
+    settings = job.settings
     reaches: list[Margin] = []
-    if "fixed" in settings.patterns or settings.stated_noises:  # a lazy model may turn out to have maps
+    if job.may_be_calibrated or ("fixed" in settings.patterns and frame_runs(job.layout)):
         reaches.append(SensorCorrection.reach)
     if "lines" in settings.patterns:
         reaches.append(LineRemoval.reach)

@@ -37,10 +37,11 @@ from sparsenb.noise.pixel_maps import PixelMaps
 from sparsenb.patterns.correction import Margin
 
 MAX_CHANNELS = 4096
+_NO_LABEL = BandLabel()
 JOINT_MARGIN = 16  # what is taken from bands that are denoised together is checked this far around
 PATCH_REACH = tiling.round_up(2 * FILL_DEPTH, CELL)
-_HOLE_REACH = PATCH_REACH + FILL_REACH
 _WIDEST_PILOT = tiling.round_up(PILOT_RADIUS * MAX_COPIES, CELL)
+_FURTHEST_MAPPING = max(LOCAL_REACH, _WIDEST_PILOT)
 
 
 class Regions(NamedTuple):
@@ -132,7 +133,7 @@ class Job:
         return tuple("" if is_number(one.name) and not one.is_variable else one.name for one in labels)
 
     def label(self, band: int) -> BandLabel:
-        return self.settings.labels[band] if self.settings.labels else BandLabel()
+        return self.settings.labels[band] if self.settings.labels else _NO_LABEL
 
     def nodata(self, band: int) -> float | None:
         return self.label(band).nodata if self.label(band).is_variable else self.settings.nodata
@@ -197,39 +198,54 @@ class Job:
     @cached_property
     def halo(self) -> tuple[int, ...]:
         """The most that an aligned core reads beyond itself, per axis, whatever the plan finds."""
-        return self._halo_with(self._most_corrections)
+        return self._halo_with(self._most_corrections, self._given_noises)
 
     @cached_property
     def _most_corrections(self) -> Margin:
-        down, across = (side + FAULT_REACH * self.may_have_faults for side in most_reach(self.settings))
+        down, across = (side + FAULT_REACH * self.may_have_faults for side in most_reach(self))
         return down, across
 
     @cached_property
-    def beyond_fields(self) -> tuple[int, ...]:
-        """The most that is read beyond the rim of a field, per axis."""
-        return self._beyond_fields_with(self._most_corrections)
+    def _given_noises(self) -> list[ChannelNoise] | None:
+        """Those of the bands to denoise, or None if the plan has a say in any."""
+        stated = [self.stated_noise(band) for band in range(self.band_count) if self.is_chosen(band)]
+        given = [noise for noise in stated if isinstance(noise, ChannelNoise)]
+        return None if len(given) < len(stated) or self.may_be_calibrated else given
 
-    def _beyond_fields_with(self, corrections: Margin) -> tuple[int, ...]:
-        return self.layout.from_canonical([_HOLE_REACH + side for side in corrections], 0)
+    @property
+    def may_be_calibrated(self) -> bool:
+        """Whether a noise model has a camera's maps, or is still to be computed and so may have."""
+        models = (noise for noise in self.settings.stated_noises if not isinstance(noise, str))
+        return any(not isinstance(model, NoiseModel) or any(model.maps) for model in models)
 
     @property
     def may_have_faults(self) -> bool:
         """Whether bands are compared with each other for stripes, dead lines and impulses."""
         return "bands" in self.settings.patterns and self.layout.size_of("S") >= FEWEST_BANDS
 
-    def _halo_with(self, corrections: Margin) -> tuple[int, ...]:
+    @cached_property
+    def beyond_fields(self) -> tuple[int, ...]:
+        """The most that is read beyond the rim of a field, per axis."""
+        return self.layout.from_canonical(self._with_holes(self._most_corrections), 0)
+
+    def _with_holes(self, corrections: Margin) -> list[int]:
+        """Any image may have holes to patch, since a mask is data. Only a guess at fill looks further."""
+        finding = FILL_REACH if self.settings.guess_fill or self.may_have_faults else 0
+        return [PATCH_REACH + finding + side for side in corrections]
+
+    def _halo_with(self, corrections: Margin, noises: Sequence[ChannelNoise] | None) -> tuple[int, ...]:
         reach, spacing = self.reach, self.flux_spacing
         margins = self.margins(self.layout.size_of("S"))
         grid = math.gcd(spacing, margins[1])
-        inner = [
-            margin + halo + (step - 1) * (grid % step > 0)
-            for margin, halo, step in zip(margins, *reach, strict=True)
-        ]
-        around = max(
-            tiling.round_up(max(inner[1:]), CELL) + max(LOCAL_REACH, self.fit_reach),
-            replicated.HALO + _WIDEST_PILOT,
+        method = max(
+            halo + (step - 1) * (grid % step > 0)
+            for halo, step in zip(reach.halo[1:], reach.alignment[1:], strict=True)
         )
-        in_plane = (spacing + around + _HOLE_REACH + side for side in corrections)
+        if noises is None or any(noise.replication for noise in noises):
+            method = max(method, replicated.HALO)
+        mapping = _FURTHEST_MAPPING if noises is None else max(map(_mapping_reach, noises), default=0)
+        around = spacing + tiling.round_up(margins[1] + method, CELL) + max(mapping, self.fit_reach)
+        in_plane = (around + side for side in self._with_holes(corrections))
         planes = margins[0] + reach.halo[0] + reach.alignment[0] - 1
         halo = self.layout.from_canonical((planes, *in_plane), 0)
         if self.runs:  # a volume's still part is a stack, even if its frames are denoised along T
@@ -249,15 +265,19 @@ class Job:
         """How far away the pixels lie that decide how much of a frame is still."""
         return FIT_REACH if self.runs else 0
 
-    def window(self, core: Window, corrections: Margin | None = None) -> Window:
-        """The most that `core` reads, if its pixels' corrections reach so far, or else whatever they are."""
-        corrections = self._most_corrections if corrections is None else corrections
+    def window(
+        self, core: Window, corrections: Margin | None = None, noises: Sequence[ChannelNoise] | None = None
+    ) -> Window:
+        """The most that `core` reads, whatever the plan finds, or with the corrections and noises found."""
+        corrections = corrections or self._most_corrections
+        reaches = self._halo_with(corrections, noises or self._given_noises)
         halo = [
             size if letter == "S" else reach
-            for letter, size, reach in zip(self.axes, self.shape, self._halo_with(corrections), strict=True)
+            for letter, size, reach in zip(self.axes, self.shape, reaches, strict=True)
         ]
+        beyond_fields = self.layout.from_canonical(self._with_holes(corrections), 0)
         in_reach = tiling.grow(core, halo, self.alignment, self.shape)
-        return tiling.shared(in_reach, self.fields.around(core, self._beyond_fields_with(corrections)))
+        return tiling.shared(in_reach, self.fields.around(core, beyond_fields))
 
     def regions(
         self, core: Window, method: Method, noises: Sequence[ChannelNoise], corrections: Margin
@@ -275,7 +295,7 @@ class Job:
 
     def read_around(self, region: Window, corrections: Margin) -> Window:
         """What the corrected pixels of a (planes, Y, X) region depend on, with their holes patched."""
-        margin = (0, *(_HOLE_REACH + side for side in corrections))
+        margin = (0, *self._with_holes(corrections))
         return tiling.grow(region, margin, (1, CELL, CELL), self.layout.canonical_shape[-3:])
 
 

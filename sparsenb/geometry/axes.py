@@ -111,7 +111,7 @@ class Layout:
         named = (c, s, self._plane_axis, y, x)
         return (*(axis for axis in range(len(self.axes)) if axis not in named), *named)
 
-    @property
+    @cached_property
     def canonical_shape(self) -> tuple[int, ...]:
         return self.to_canonical(self.shape, 1)
 

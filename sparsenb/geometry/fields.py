@@ -4,7 +4,6 @@ A stack's full halo, times the planes around, would leave a task little room for
 beyond the rim changes the result by far less than the noise that is left, so no seam shows.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -33,12 +32,8 @@ class Fields:
 
     def split(self, window: Window) -> list[Window]:
         """The window's part in each field."""
-
-        def parts(part: slice, side: int) -> list[slice]:
-            edges = [part.start, *range(part.start // side * side + side, part.stop, side), part.stop]
-            return list(itertools.starmap(slice, itertools.pairwise(edges)))
-
-        return list(itertools.product(*map(parts, window, self.sides)))
+        fields = tiling.grow(window, [0] * len(window), self.sides, self.shape)
+        return [tiling.shared(window, field) for field in tiling.split(fields, self.sides, self.sides)]
 
     def around(self, core: Window, beyond: Sequence[int] | None = None) -> Window:
         """The fields of `core` with their rim, and so many pixels `beyond` it on each axis."""
