@@ -1,5 +1,7 @@
 """The Lasso, for many signals at once."""
 
+import math
+
 import numpy as np
 
 from sparsenb.dictionaries.base import Dictionary, as_dictionary
@@ -8,8 +10,11 @@ from sparsenb.kernels.devices import CPU, choose
 from sparsenb.kernels.jit import thread_count
 from sparsenb.kernels.operands import SOLVERS
 from sparsenb.sparse.lasso import LARGEST_VALUE, Convergence, Lasso
-from sparsenb.support.array_types import AnyArray, Array, on_gpu
+from sparsenb.support import allocation
+from sparsenb.support.array_types import AnyArray, Array, Shape, on_gpu
 from sparsenb.support.checks import check_choice, check_number, real_array
+
+_FEWEST_CODES = 2**20  # that are worth a task
 
 
 def sparse_encode(
@@ -104,13 +109,25 @@ def _encode_array(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> 
 def _encode_lazily(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> AnyArray:
     import dask.array as da
 
-    signals = signals.rechunk({-1: -1})
-    rows = signals.chunks[:-1]
+    rows = _shared_out(signals.chunks[:-1], lasso)
+    signals = signals.rechunk((*rows, -1))
     if initial is not None:
         initial = da.asarray(initial).rechunk((*rows, -1))
     chunks = *rows, (lasso.result_width,)
     meta = signals._meta.astype(lasso.result_dtype)
     return da.map_blocks(Lasso.solve, lasso, signals, initial, threads=1, chunks=chunks, meta=meta)
+
+
+def _shared_out(rows: tuple[Shape, ...], lasso: Lasso) -> tuple[Shape, ...]:
+    """Large chunks are cut if they are too few for the cores. Joining their codes again is too slow."""
+    threads = allocation.dask_threads() if lasso.device == "cpu" else 1
+    count, codes = math.prod(map(len, rows)), math.prod(map(max, rows)) * len(lasso.dictionary)
+    if not rows or count >= threads or not codes >= 2 * _FEWEST_CODES:  # their number may be unknown
+        return rows
+    parts = min(threads // math.gcd(count, threads), codes // _FEWEST_CODES)
+    axis = max(range(len(rows)), key=lambda axis: max(rows[axis]))
+    cut = ((size + part) // parts for size in rows[axis] for part in range(parts))
+    return (*rows[:axis], tuple(filter(None, cut)), *rows[axis + 1 :])
 
 
 def _encode_labelled(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> tuple[AnyArray, ...]:

@@ -1,9 +1,9 @@
 """The Lasso for an array in memory: between the public function and a device's kernels."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +56,10 @@ class Lasso:
     report: bool
     device: str
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the operands that a Dask array's chunks share, which are large and must stay aligned."""
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
     @property
     def result_width(self) -> int:
         """A signal's result is its code and then, with `report`, the fields of its `Convergence`."""
@@ -70,7 +74,7 @@ class Lasso:
         count, size = self.dictionary.atoms.shape
         device, home = choose(self.device), home_of(signals)
         kernels = device.kernels("coding")
-        frame, penalty, solver = self._operands()
+        frame, penalty, solver = self._operands
         rows = real_array("signals", signals).reshape(-1, size)
         starts = None if initial is None else initial.reshape(-1, count)
         result = home.arrays.empty((len(rows), self.result_width), self.result_dtype)
@@ -109,6 +113,7 @@ class Lasso:
         uses_active_set = self.solver == "coordinate" and self.device == "cpu"
         return _ACTIVE_SET_PASSES if uses_active_set else _DEFAULT_STEPS
 
+    @cached_property
     def _operands(self) -> tuple[Frame, Penalty, Solver]:
         frame, step = prepare(self.dictionary.atoms / self._norms[:, None], self.solver)
         weights = padded(self.penalty / self._norms, len(frame.atoms))
@@ -119,15 +124,15 @@ class Lasso:
 
     def _convergence(self, signals: Array, codes: Floats, steps: Array) -> Doubles:
         """A column for each field of `Convergence`."""
-        fields = np.empty((len(codes), len(Convergence._fields)))
-        converged, taken, objective, gap = fields.T
+        columns = np.empty((len(codes), len(Convergence._fields)))
+        converged, taken, objective, gap = columns.T
         converged[:] = steps <= self._step_limit
         taken[:] = steps.clip(0, self._step_limit)
         length = max(_REPORTED_CODES // max(self.dictionary.atoms.shape), BATCH)
         for first in range(0, len(codes), length):
             part = slice(first, first + length)
             objective[part], gap[part] = self._objective_and_gap(signals[part], codes[part].astype(float))
-        return fields
+        return columns
 
     def _objective_and_gap(self, signals: Array, codes: Doubles) -> tuple[Doubles, Doubles]:
         atoms = self.dictionary.atoms

@@ -28,6 +28,15 @@ def cpu_count() -> int:
     return min(filter(None, limits))
 
 
+def dask_threads() -> int:
+    """Those that a lazy array is cut for: as many as Dask is set to use, or else the cores."""
+    import dask  # slow to import, and only lazy arrays need it
+
+    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
+        return 1
+    return dask.config.get("num_workers", None) or cpu_count()
+
+
 def memory_limit() -> int:
     """In bytes."""
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * (_slurm_cores() or 1)
