@@ -22,6 +22,7 @@ from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout
 from sparsenb.geometry.runs import Runs
+from tests.lazy import as_if_large
 from tests.scenes import cells, decibels_worse, noisy, rng, spot_grid
 
 FAST = {"method": "fast"}
@@ -208,8 +209,7 @@ def test_any_window_has_the_bits_of_the_whole(axes, shape, monkeypatch):
 )
 def test_dask_gives_the_same_bits(axes, shape, chunks, monkeypatch):
     short_runs(monkeypatch, 40)
-    monkeypatch.setattr("sparsenb.engine.sizing._DASK_FRAMES", 1)
-    monkeypatch.setattr("sparsenb.engine.sizing._DASK_SIDE", 512)
+    as_if_large(monkeypatch, T=1, X=512)
     movie = eventful(shape, axes)
     lazy = da.from_array(movie, (1, 1, 1, -1, -1) if chunks == 1 else chunks)
     np.testing.assert_array_equal(denoise(lazy, axes=axes, **FAST), denoise(movie, axes=axes, **FAST))
@@ -225,8 +225,7 @@ def test_the_fields_of_a_wide_movie_show_no_seam(monkeypatch):
 
 def test_dask_holds_little_more_than_one_run(monkeypatch):
     short_runs(monkeypatch, 100)
-    monkeypatch.setattr("sparsenb.engine.sizing._DASK_FRAMES", 1)
-    monkeypatch.setattr("sparsenb.engine.sizing._SMALLEST_DASK_TILE", 1)
+    as_if_large(monkeypatch, T=20)
     alive, counts, lock = set(), [], threading.Lock()
 
     def load(block_id=None):

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise
+from sparsenb.arrays.chunked.tiles import tile_chunks
 from sparsenb.engine import footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
@@ -28,12 +29,13 @@ from sparsenb.engine.settings import Settings
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout
+from tests.lazy import as_if_large
 from tests.scenes import noisy, rng
 
 
 @pytest.fixture(autouse=True)
 def _small_images_are_cut_too(monkeypatch):
-    monkeypatch.setattr("sparsenb.engine.sizing._DASK_SIDE", 512)
+    as_if_large(monkeypatch, Y=600, X=600)
 
 
 def blobs_on_a_ramp(shape):
@@ -61,7 +63,7 @@ def test_planes_give_the_same_bits_in_any_chunks(method, chunks):
 
 @pytest.mark.parametrize("axes", ["ZYX", "CYX", "SYX", "IYX", "YXT"])
 def test_stacks_give_the_same_bits_in_chunks_of_one_plane(axes, monkeypatch):
-    monkeypatch.setattr("sparsenb.engine.sizing._LARGEST_DASK_TILE", 1)
+    as_if_large(monkeypatch, Z=9, T=9, C=1, I=5, X=20)
     image = blobs_on_a_ramp((24, 24, 40))
     np.testing.assert_array_equal(
         denoise(da.from_array(image, (1, -1, 11)), axes=axes), denoise(image, axes=axes)
@@ -76,9 +78,11 @@ VARIANTS = {
     "fast": ("YX", {"method": "fast"}),
     "best": ("YX", {"method": "best", "sigma": 6}),
     "ista": ("YX", {"method": "ista"}),
+    "least halo": ("YX", {"method": "ista", "sigma": 6, "patterns": False, "guess_fill": False}),
     "hot pixels": ("YX", {"hot_pixels": True}),
     "levels": ("YX", {"noise": awkward(levels=(0.5, 2))}),
     "copies": ("YX", {"noise": awkward(replication=(3, 6, 1, 4))}),
+    "copies with levels": ("YX", {"noise": awkward(replication=(2, 2, 0, 0), levels=(0.5, 2))}),
     "copied stack": ("ZYX", {"noise": awkward(replication=(2, 2, 0, 1)), "method": "fast"}),
     "copies by ista": ("YX", {"noise": awkward(replication=(4, 4, 0, 0)), "method": "ista"}),
     "decibels": ("YX", {"noise": NoiseModel.speckle(4, scale="db")}),
@@ -104,6 +108,20 @@ def test_any_window_has_the_bits_of_the_whole(variant, tall):
         stops = np.minimum(starts + draws.integers(1, 90, image.ndim), image.shape)
         core = tuple(map(slice, starts.tolist(), stops.tolist()))
         np.testing.assert_array_equal(denoise_tile(plan, image.__getitem__, core), whole[core])
+
+
+@pytest.mark.parametrize(
+    ("options", "halo"),
+    [
+        ({"method": "ista", "sigma": 5, "patterns": False, "guess_fill": False}, 40),
+        ({"method": "ista", "sigma": 5, "patterns": False}, 64),
+        ({"method": "ista", "sigma": 5}, 176),
+        ({"method": "fast", "noise": awkward(), "patterns": False}, 160),
+        ({"method": "ista", "patterns": False}, 224),
+    ],
+)
+def test_the_halo_follows_the_settings(options, halo):
+    assert Job.create((4000, 4000), "u2", Settings.of(**options)).halo == (halo, halo)
 
 
 @pytest.mark.parametrize("variant", ["stack", "awkward stack", "copied stack"])
@@ -136,21 +154,23 @@ def test_the_memory_that_tiles_are_sized_by_is_what_they_take(axes, shape):
 def test_seams_leave_no_trace_for_random_shapes_chunkings_and_dtypes(cut, drawn, order, dtype):
     axes = "".join(order)
     options = {"axes": axes, "method": "fast", "sigma": 6}
-    depths = sizing.overlap_depths(Job.create([9] * 4, dtype, Settings.of(**options)))
-    shape, chunks = [], []
-    for letter, depth in zip(axes, depths, strict=True):
-        # Chunks shorter than the halo are joined, so a seam takes more than two halos.
-        if letter in cut:
-            shape.append(drawn.draw(st.integers(3 * depth, 3 * depth + 20)))
-            chunks.append(drawn.draw(st.integers(depth // 2, depth)))
+    halo = Job.create([9] * 4, dtype, Settings.of(**options)).halo
+    shape, chunks, sides = [], [], {}
+    for letter, depth in zip(axes, halo, strict=True):
+        if letter in cut:  # long enough for no tile to read all of it
+            shape.append(drawn.draw(st.integers(2 * depth, 2 * depth + 20)))
+            chunks.append(drawn.draw(st.integers(depth // 4, 2 * depth)))
+            sides[letter] = drawn.draw(st.integers(depth // 2, depth))
         else:
             shape.append(drawn.draw(st.integers(4, 30) if letter in "YX" else st.integers(1, 2)))
             chunks.append(drawn.draw(st.integers(-(-shape[-1] // 2), shape[-1])))
     image = rng().poisson(30, shape).astype(dtype)
     with (
-        mock.patch.object(sizing, "_LARGEST_DASK_TILE", 1),
-        mock.patch("sparsenb.arrays.chunked.denoise_tile", wraps=denoise_tile) as tasks,
+        pytest.MonkeyPatch.context() as patches,
+        mock.patch("sparsenb.arrays.chunked.denoising.denoise_tile", wraps=denoise_tile) as tasks,
     ):
+        as_if_large(patches, **sides)
+        patches.setattr(sizing, "shares_out", lambda *_: False)
         result = denoise(da.from_array(image, chunks), **options).compute(scheduler="sync")
     for letter in cut:
         assert any(call.args[2][axes.index(letter)].start for call in tasks.call_args_list)
@@ -203,7 +223,9 @@ def test_a_real_cluster_gives_the_same_bits(scheduler_address):
             )
 
 
-def test_nothing_computes_until_asked_and_a_huge_array_gets_a_small_graph():
+def test_nothing_computes_until_asked_and_a_huge_array_gets_a_small_graph(monkeypatch):
+    monkeypatch.undo()
+
     def refuse(*_, **__):
         raise AssertionError("computed")
 
@@ -215,9 +237,10 @@ def test_nothing_computes_until_asked_and_a_huge_array_gets_a_small_graph():
     assert dask.is_dask_collection(model)
 
 
-def test_whole_huge_planes_are_cut_into_tiles_that_fit():
+def test_whole_huge_planes_are_cut_into_tiles_that_fit(monkeypatch):
+    monkeypatch.undo()
     huge = da.zeros((37, 30_000, 30_000), dtype="u2", chunks=(1, -1, -1))
-    chunks = sizing.tile_chunks(job := Job.create(huge.shape, huge.dtype), huge.chunks, 2)
+    chunks = tile_chunks(job := Job.create(huge.shape, huge.dtype), huge.chunks, 2)
     assert tuple(map(sum, chunks)) == denoise(huge).shape == huge.shape
     assert 2**28 < sizing.task_bytes(job, [max(sizes) for sizes in chunks]) <= 2**30
 
@@ -227,9 +250,10 @@ def test_whole_huge_planes_are_cut_into_tiles_that_fit():
     [("YX", (40, 9000)), ("ZYX", (200, 40, 48)), ("SYX", (3, 30, 4000)), ("IYX", (99, 64, 64))],
 )
 def test_one_large_chunk_is_shared_among_the_cores(axes, shape, monkeypatch):
+    monkeypatch.undo()
     monkeypatch.setattr("sparsenb.support.allocation.cpu_count", lambda: 4)
     lazy = da.from_array(image := blobs_on_a_ramp(shape), -1)
-    tiles = sizing.tile_chunks(Job.create(shape, "f4", Settings(axes=axes)), lazy.chunks, 4)
+    tiles = tile_chunks(Job.create(shape, "f4", Settings(axes=axes)), lazy.chunks, 4)
     assert np.prod(list(map(len, tiles))) >= 4
     result = denoise(lazy, axes=axes, method="fast")
     assert result.chunks == lazy.chunks
@@ -270,7 +294,9 @@ def test_a_lazy_model_can_be_passed_on():
     np.testing.assert_array_equal(denoise(image, noise=model), denoise(image))
 
 
-def test_a_blind_run_holds_no_more_chunks_than_one_with_sigma():
+def test_a_blind_run_holds_no_more_chunks_than_one_with_sigma(monkeypatch):
+    as_if_large(monkeypatch, I=1)
+
     def most_alive(**options):
         alive, counts, lock = set(), [], threading.Lock()
 

@@ -23,6 +23,7 @@ from sparsenb.support.array_types import AnyArray, is_dask
 logger = logging.getLogger(__name__)
 
 Collection: TypeAlias = xr.Dataset | xr.DataTree
+_Arrays: TypeAlias = dict[Hashable, tuple[xr.DataArray, Candidate]]
 
 
 class _Stack(NamedTuple):
@@ -33,7 +34,7 @@ class _Stack(NamedTuple):
 
 
 def denoise(data: Collection, settings: Settings, mask: AnyArray) -> Collection:
-    found, copied = _stacks_in(data, settings, mask)
+    found, copied = _stacks_in(data, _arrays_in(data, settings), settings, mask)
     updated: Any = data.copy(deep=False)
     records: list[dict[str, Any]] = [{"name": str(name), "copied": why} for name, why in copied.items()]
     for stack, (values, plan) in zip(found, dispatch.denoise_all([one.run for one in found]), strict=True):
@@ -62,12 +63,12 @@ def _results(
 
 
 def estimate_noise(data: Collection, settings: Settings, mask: AnyArray) -> dict[Hashable, Any]:
-    models = {}
-    for images, run in _stacks_in(data, settings, mask)[0]:
+    arrays, models = _arrays_in(data, settings), {}
+    for images, run in _stacks_in(data, arrays, settings, mask)[0]:
         model = dispatch.plan_of(run).noise
         for place, name in enumerate(images):
             models[name] = model if len(images) == 1 else _one_of(model, place)
-    return {name: models[name] for name in _arrays_in(data, settings) if name in models}
+    return {name: models[name] for name in arrays if name in models}
 
 
 def _one_of(model: Any, place: int) -> Any:
@@ -83,10 +84,9 @@ def images_in(data: Collection, settings: Settings) -> list[Hashable]:
 
 
 def _stacks_in(
-    data: Collection, settings: Settings, mask: AnyArray
+    data: Collection, arrays: _Arrays, settings: Settings, mask: AnyArray
 ) -> tuple[list[_Stack], dict[Hashable, str]]:
     """What is denoised, and why each other array is copied."""
-    arrays = _arrays_in(data, settings)
     masks = _masks(arrays, mask)
     if isinstance(mask, str):
         settings = replace(settings, mask_name=NamedMask.of(mask))
@@ -114,7 +114,7 @@ def _place(name: Hashable, array: xr.DataArray) -> tuple[str, Hashable]:
     return array.encoding.get(xarrays.PATH_KEY, str(name)), array.dims
 
 
-def _arrays_in(data: Collection, settings: Settings) -> dict[Hashable, tuple[xr.DataArray, Candidate]]:
+def _arrays_in(data: Collection, settings: Settings) -> _Arrays:
     """By name or, in a tree, by path. Any `axes` pick those of their length."""
     if isinstance(data, xr.Dataset):
         groups = {"": data}
@@ -133,9 +133,7 @@ def _arrays_in(data: Collection, settings: Settings) -> dict[Hashable, tuple[xr.
     return arrays
 
 
-def _masks(
-    arrays: Mapping[Hashable, tuple[xr.DataArray, Candidate]], mask: AnyArray
-) -> dict[Hashable, AnyArray]:
+def _masks(arrays: _Arrays, mask: AnyArray) -> dict[Hashable, AnyArray]:
     """Each array's mask. A name that is no variable's stays, for a band or a coordinate to have."""
 
     def looked_up(mask: AnyArray) -> AnyArray:

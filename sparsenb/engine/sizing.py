@@ -6,17 +6,17 @@ A *tile* is what one task returns. It is denoised in *pieces*, which bound the m
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from sparsenb.engine.footprint import lets_planes_go, window_shape, work_bytes
 from sparsenb.engine.job import Job
 from sparsenb.engine.shared_stripes import stripes_bytes
 from sparsenb.geometry import tiling
-from sparsenb.geometry.fields import FIELD, RIM
+from sparsenb.geometry.fields import FIELD
+from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.devices import choose
 from sparsenb.support.array_types import Shape
-
-Chunks = tuple[tuple[int, ...], ...]  # Dask's: the sizes along each axis
 
 # A task takes less than this while its halo stays a small part of its tile.
 TASK_BYTES = 416 * 2**20
@@ -31,10 +31,9 @@ _BUSY_SHARE = 0.9
 _READING_COST = 0.1  # of a pixel, over the cost of denoising it
 _TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of the run
 
-_DASK_SIDE = 1024  # below this, a third or more of a task's time goes to its halo
-_SMALLEST_DASK_TILE, _LARGEST_DASK_TILE = 2**18, 2**26  # elements, for merging chunks
-_DASK_FRAMES = 128  # with fewer, much of a task would go to the still part of a movie
-_DASK_TASK_BYTES = 2**30  # for a chunk that is cut. The user's own may take three times as much
+LAZY_TASK_BYTES, _LARGEST_LAZY_TILE = 2**30, 2**25  # and its elements
+_LAZY_TASK_COST = 2**15  # in pixels: what any task takes
+_SPARED_FOR_SMALLER_TILES = 0.03  # a share of the time
 
 
 class Storage(NamedTuple):
@@ -68,6 +67,13 @@ def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) ->
     result = math.prod(tile) * job.result_dtype.itemsize
     # The result is converted and halved once the work's memory is free.
     return read + result + max(work_bytes(job, piece_shape(job, tile)), result, stretch)
+
+
+def pieces(job: Job, core: Window, threads: int = 1, *, all_at_once: bool = False) -> list[Window]:
+    """Those that `core` is denoised in. The largest come first, so that threads end together."""
+    shape = piece_shape(job, tiling.shape_of(core), threads, all_at_once=all_at_once)
+    found = [piece for field in job.fields.split(core) for piece in tiling.split(field, shape, job.alignment)]
+    return sorted(found, key=lambda piece: -math.prod(tiling.shape_of(piece)))
 
 
 def piece_shape(job: Job, core: Sequence[int], threads: int = 1, *, all_at_once: bool = False) -> Shape:
@@ -116,70 +122,36 @@ def tile_shape(
         are_few = tiling.tile_count(job.shape, tile) < _TILES_PER_THREAD * threads
         return are_few and math.prod(smaller) >= math.prod(piece_shape(job, tile))
 
-    def cost(tile: Shape) -> float:
-        piece = piece_shape(job, tile)
-        work = _work_cost(job, piece) * math.prod(tile) / math.prod(piece)
-        return work + _READING_COST * math.prod(window_shape(job, tile))
-
     tiles = _fitting(fits, _tiles_to_try(job, within or job.shape, storage))
     tile = next(tiles)
     while (smaller := next(tiles, None)) and is_worth_cutting(tile, smaller):
         tile = smaller
+    remaining = itertools.chain(filter(None, [tile, smaller]), tiles)
+    return _shared_out(job.shape, remaining, threads, partial(_tile_cost, job))
+
+
+def lazy_tile_shape(job: Job, threads: int) -> Shape:
+    """The tile for a Dask array: the smallest that is about as quick as any, or that the threads need."""
+
+    def fits(tile: Shape) -> bool:
+        is_light = math.prod(tile) <= _LARGEST_LAZY_TILE and task_bytes(job, tile) <= LAZY_TASK_BYTES
+        return is_light or _useful_size(job, tile) <= 1
+
+    def cost(tile: Shape) -> float:
+        return _tile_cost(job, tile) + _LAZY_TASK_COST
+
+    def total_cost(tile: Shape) -> float:
+        return cost(tile) * math.prod(job.shape) / math.prod(tile)
+
+    tiles = _fitting(fits, _tiles_to_try(job, job.shape, None))
+    tile = next(tiles)
+    most = total_cost(tile) * (1 + _SPARED_FOR_SMALLER_TILES)
+    while (smaller := next(tiles, None)) and total_cost(smaller) <= most:
+        tile = smaller
     return _shared_out(job.shape, itertools.chain(filter(None, [tile, smaller]), tiles), threads, cost)
 
 
-def tile_chunks(job: Job, chunks: Chunks, threads: int) -> Chunks:
-    """A Dask array's chunks as tiles. They change only if they are too small, too large or too few."""
-    merged = _merged(job, chunks)
-    largest = tuple(map(max, merged))
-    is_too_large = task_bytes(job, largest) > 3 * _DASK_TASK_BYTES
-    if is_too_large or not _shares_out(math.prod(map(len, merged)), threads):
-        tile = tile_shape(job, _DASK_TASK_BYTES, threads, within=largest)
-        merged = tuple(map(tiling.split_chunks, merged, tile, overlap_depths(job)))
-    tiles, depths = list(merged), overlap_depths(job)
-    for axis in itertools.compress(range(len(tiles)), job.fields.is_cut):
-        tiles[axis] = _in_whole_fields(tiles[axis], depths[axis])
-    if runs := job.runs:
-        tiles[runs.axis] = runs.in_whole_stretches(max(tiles[runs.axis]), depths[runs.axis])
-    return tuple(tiles)
-
-
-def _in_whole_fields(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
-    side = max(round(max(chunks) / FIELD - 0.25), 1) * FIELD
-    count, rest = divmod(sum(chunks), side)
-    return tiling.merge_chunks([side] * count + [rest], smallest)
-
-
-def overlap_depths(job: Job) -> Shape:
-    """The most that any of `tile_chunks` reads beyond itself. Only fields are sure to be aligned."""
-    sides = zip(job.halo, job.alignment, job.beyond_fields, job.fields.is_cut, strict=True)
-    return tuple(RIM + beyond if is_cut else reach + step - 1 for reach, step, beyond, is_cut in sides)
-
-
-def _merged(job: Job, chunks: Chunks) -> Chunks:
-    """Chunks joined until each is larger than the halo, holds all bands, and is worth a task."""
-    depths = [max(depth, 1) for depth in overlap_depths(job)]
-    merged = list(map(tiling.merge_chunks, chunks, depths))
-    *_, bands, planes, _, _ = job.layout.order
-    if bands is not None:
-        merged[bands] = (job.shape[bands],)
-    for axis in (job.axes.index("X"), job.axes.index("Y"), planes):
-        if axis is None:
-            continue
-        across = math.prod(max(sizes) for other, sizes in enumerate(merged) if other != axis)
-        side = _DASK_SIDE
-        if axis == planes:
-            side = max(4 * overlap_depths(job)[axis], _SMALLEST_DASK_TILE // across)
-        side = min(side, _LARGEST_DASK_TILE // across)
-        merged[axis] = tiling.merge_chunks(chunks[axis], max(side, depths[axis]))
-    if runs := job.runs:
-        across = math.prod(max(sizes) for axis, sizes in enumerate(merged) if axis != runs.axis)
-        frames = max(*merged[runs.axis], min(_DASK_FRAMES, _LARGEST_DASK_TILE // 2 // across))
-        merged[runs.axis] = runs.in_whole_stretches(frames, depths[runs.axis])
-    return tuple(merged)
-
-
-def _shares_out(count: int, threads: int) -> bool:
+def shares_out(count: int, threads: int) -> bool:
     """Whether few threads are idle while the last of so many equal tasks are done."""
     return count >= _BUSY_SHARE * tiling.round_up(count, threads)
 
@@ -192,7 +164,7 @@ def _shared_out(
     for tile in tiles:
         count = tiling.tile_count(shape, tile)
         times[tile] = -(-count // threads) * cost(tile)
-        if _shares_out(count, threads) or math.prod(tile) < _SMALLEST_TO_SHARE:
+        if shares_out(count, threads) or math.prod(tile) < _SMALLEST_TO_SHARE:
             break
     return min(times, key=times.__getitem__)
 
@@ -261,6 +233,12 @@ def _work_cost(job: Job, piece: Shape) -> float:
     """The time that a piece takes, in pixels."""
     sides = zip(piece, _costly_halo(job), job.shape, strict=True)
     return math.prod(min(side + 2 * halo, most) for side, halo, most in sides)
+
+
+def _tile_cost(job: Job, tile: Shape) -> float:
+    piece = piece_shape(job, tile)
+    work = _work_cost(job, piece) * math.prod(tile) / math.prod(piece)
+    return work + _READING_COST * math.prod(window_shape(job, tile))
 
 
 def _useful_field(job: Job) -> Shape:

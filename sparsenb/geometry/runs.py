@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from sparsenb.geometry.axes import Layout
-from sparsenb.geometry.tiling import Window, split_chunks
+from sparsenb.geometry.tiling import Window
 
 _FEWEST_FRAMES, _FEWEST_VOLUMES = 16, 3  # fewer frames than that all help each other anyway
 _LONGEST_RUN, _RUN_PIXELS = 1024, 2**28
@@ -62,12 +62,11 @@ class Runs:
     def lengths(self) -> list[int]:
         return [stop - start for start, stop in itertools.pairwise(self.edges)]
 
-    def in_whole_stretches(self, about: int, fewest: int) -> tuple[int, ...]:
+    def in_whole_stretches(self, about: int) -> tuple[int, ...]:
         """The lengths of parts of about so many frames, none of which lies in two runs."""
         stretch = self.frames // self.stretch_count
-        runs = [self.stretches_each] * self.count
-        counts = split_chunks(runs, max(about // stretch, 1), -(-fewest // stretch))
-        edges = (0, *itertools.accumulate(counts))
+        parts = -(-self.stretches_each // max(round(about / stretch), 1))  # of each run
+        edges = [part * self.stretches_each // parts for part in range(parts * self.count + 1)]
         return tuple(len(self.frames_of(range(*ends))) for ends in itertools.pairwise(edges))
 
     def stretches_in(self, frames: slice) -> range:

@@ -74,23 +74,3 @@ def divisions(shape: Sequence[int], halo: Sequence[float], steps: Sequence[int])
         if side < tile[axis]:
             tile[axis] = side
             yield tuple(tile)
-
-
-def merge_chunks(chunks: Sequence[int], smallest: int) -> tuple[int, ...]:
-    """Join neighbouring chunks until each has `smallest` elements, or only one is left."""
-    merged = [0]
-    for size in chunks:
-        if merged[-1] >= smallest:
-            merged.append(0)
-        merged[-1] += size
-    if len(merged) > 1 and merged[-1] < smallest:
-        merged[-2:] = [sum(merged[-2:])]
-    return tuple(merged)
-
-
-def split_chunks(chunks: Sequence[int], largest: int, smallest: int) -> tuple[int, ...]:
-    """Cut each chunk into the fewest near-equal parts of at most `largest`, but none below `smallest`."""
-    counts = [max(min(-(-size // largest), size // max(smallest, 1)), 1) for size in chunks]
-    return tuple(
-        (size + part) // count for size, count in zip(chunks, counts, strict=True) for part in range(count)
-    )

@@ -4,16 +4,21 @@ from collections.abc import Hashable
 from typing import Any
 
 import dask.array as da
+import numpy as np
 from dask.base import clone_key
 from dask.blockwise import Blockwise
 from dask.delayed import Delayed
 from dask.graph_manipulation import bind, chunks
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
-from dask.task_spec import GraphNode
+from dask.task_spec import DataNode, GraphNode, TaskRef
+
+from sparsenb.arrays.chunked.graph import is_small
 
 
 def loaded_after(array: da.Array, first: Delayed) -> da.Array:
-    """The same values. They are loaded anew, once `first` is done."""
+    """The same values. They are loaded anew once `first` is done, unless keeping them costs little."""
+    if is_small(array) or _is_in_memory(array):
+        return array
     graph = array.dask
     if any("p2p" in name for name in graph.layers):  # a shuffle between workers can run only once
         return array
@@ -22,6 +27,13 @@ def loaded_after(array: da.Array, first: Delayed) -> da.Array:
     }
     rebuild, details = array.__dask_postpersist__()
     return bind(rebuild(HighLevelGraph(layers, graph.dependencies), *details), first, seed=first.key)
+
+
+def _is_in_memory(array: da.Array) -> bool:
+    """Whether it is persisted, or made from a NumPy array. A cluster's future is a `TaskRef`."""
+    layer, *others = array.dask.layers.values()
+    is_listed = isinstance(layer, MaterializedLayer) and not others
+    return is_listed and all(isinstance(chunk, np.ndarray | DataNode | TaskRef) for chunk in layer.values())
 
 
 class _Tasks(MaterializedLayer):
