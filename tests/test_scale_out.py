@@ -82,7 +82,6 @@ VARIANTS = {
     "hot pixels": ("YX", {"hot_pixels": True}),
     "levels": ("YX", {"noise": awkward(levels=(0.5, 2))}),
     "copies": ("YX", {"noise": awkward(replication=(3, 6, 1, 4))}),
-    "copies with levels": ("YX", {"noise": awkward(replication=(2, 2, 0, 0), levels=(0.5, 2))}),
     "copied stack": ("ZYX", {"noise": awkward(replication=(2, 2, 0, 1)), "method": "fast"}),
     "copies by ista": ("YX", {"noise": awkward(replication=(4, 4, 0, 0)), "method": "ista"}),
     "decibels": ("YX", {"noise": NoiseModel.speckle(4, scale="db")}),

@@ -25,7 +25,7 @@ def window_to_read(plan: Plan, core: Window) -> Window:
     """The pixels that `denoise_tile` and `pattern_tile` hold at once."""
     job = plan.job
     down, across = (side + FAULT_REACH * bool(plan.faults) for side in widest_reach(job, plan.bands))
-    return job.window(core, (down, across))
+    return job.window(core, (down, across), [band.noise for band in plan.bands])
 
 
 def denoise_tile(
@@ -82,10 +82,7 @@ class _Tile:
     def _pieces(self, part: Window, threads: int = 1) -> list[Window]:
         job = self._plan.job
         all_at_once = any(method_for(job, band.noise) is not job.method for band in self._plan.bands)
-        shape = sizing.piece_shape(job, tiling.shape_of(part), threads, all_at_once=all_at_once)
-        return [
-            piece for field in job.fields.split(part) for piece in tiling.split(field, shape, job.alignment)
-        ]
+        return sizing.pieces(job, part, threads, all_at_once=all_at_once)
 
     def _denoise_piece_on_a_gpu(self, means: RunMeans | None, piece: Window) -> None:
         """The piece becomes a tile of its own there, so its pixels are copied once each way."""
