@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from sparsenb import SparsenbError, denoise
-from sparsenb.kernels.cpu import host, ops
+from sparsenb.kernels.cpu import host, ops, simd
 from sparsenb.methods.base import Block
 from sparsenb.methods.learned import weights as cascade_weights
 from sparsenb.methods.learned.presets import PRESETS, Learned, _hold_to_noise_level
@@ -31,12 +31,13 @@ def noise_in(preset, image, stacked=False, core=None, lags=WHITE):
 def _poisoned_buffers(monkeypatch):
     """A stage that reads what no earlier one wrote then gives NaN, or values that are far off."""
 
-    def poisoned(*shape, dtype=np.float32):
-        values = ops.zeros(*shape, dtype=dtype)
-        values.fill(np.nan if dtype == np.float32 else 12345)
-        return values
+    def poisoned(wanted):
+        arrays = simd.empty_together(wanted)
+        for values in arrays:
+            values.fill(np.nan if values.dtype == np.float32 else 12345)
+        return arrays
 
-    monkeypatch.setattr(ops, "empty", poisoned)
+    monkeypatch.setattr(ops, "empty_together", poisoned)
 
 
 @pytest.mark.parametrize(("operand", "error"), {np.int16: 0.015, np.float32: 1e-3}.items())

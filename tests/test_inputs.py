@@ -125,7 +125,7 @@ def test_axes_are_respected():
     data = noisy(np.array([cells((64, 72))] * 3), 0.2)
     alone = np.array([denoise(plane, sigma=0.2) for plane in data])
     for axes in ("CYX", "IYX"):
-        np.testing.assert_allclose(denoise(data, sigma=0.2, axes=axes), alone, atol=2e-3)
+        np.testing.assert_allclose(denoise(data, sigma=0.2, axes=axes), alone, atol=1e-3)
     last = np.moveaxis(data, 0, -1)
     np.testing.assert_array_equal(denoise(last, channel_axis=-1), denoise(last, axes="YXC"))
     for first in "ZS":

@@ -18,8 +18,10 @@ class KeptPlanes:
     def keep(self, values: Array, window: Window) -> None:
         """Copy what the values on `window` share with the region, whose rows and columns they cover."""
         wanted, box = self._region[0], within(self._region, window)[1:]
-        for number in range(max(window[0].start, wanted.start), min(window[0].stop, wanted.stop)):
-            self._planes[number] = values[number - window[0].start][box].copy()
+        numbers = range(max(window[0].start, wanted.start), min(window[0].stop, wanted.stop))
+        if numbers:
+            shared = values[numbers.start - window[0].start : numbers.stop - window[0].start, *box]
+            self._planes.update(zip(numbers, shared.copy(), strict=True))
 
     def get(self, numbers: Iterable[int], elsewhere: float = 0) -> Array:
         """Planes that were never kept have the value `elsewhere`."""

@@ -12,7 +12,7 @@ from sparsenb.engine.movies.still import Still
 from sparsenb.engine.plan import BandPlan
 from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window, shape_of, within
-from sparsenb.kernels.devices import CPU, choose
+from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import slabs
 from sparsenb.noise.pixel_maps import MAPPED_LEVELS
 from sparsenb.patterns.correction import corrected_dtype
@@ -151,15 +151,12 @@ class BandSteps:
 
     def _subtract(self, core: Window, pixels: Array, removed: Floats, out: Array) -> None:
         xp = self._xp
-        result = out if isinstance(out, xp.ndarray) else xp.empty(out.shape, out.dtype)
-        self.stabiliser.subtract(pixels, removed, result, xp)
+        self.stabiliser.subtract(pixels, removed, out, xp)
         raw, missing = self._pixels.raw_in(core), self.holes_in(core)
         for nodata in filter(math.isfinite, self._plan.missing.values):  # no valid pixel may turn into it
-            xp.copyto(result, raw, where=abs(result - nodata) <= _AS_GOOD_AS_NODATA * abs(nodata))
+            xp.copyto(out, raw, where=abs(out - nodata) <= _AS_GOOD_AS_NODATA * abs(nodata))
         if missing is not None:
-            xp.copyto(result, raw, where=missing)
-        if result is not out:
-            out[...] = CPU.put(result)
+            xp.copyto(out, raw, where=missing)
 
 
 def _in_plane(values: Array, inner: Window, outer: Window) -> Array:

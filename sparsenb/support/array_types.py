@@ -16,6 +16,7 @@ Doubles: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 Shape: TypeAlias = tuple[int, ...]
+ShapeAndType: TypeAlias = tuple[Shape, type[np.number]]  # of an array that is still to be made
 
 
 def on_gpu(values: object) -> bool:

@@ -11,7 +11,7 @@ from sparsenb.kernels.cpu.reductions import greatest
 from sparsenb.kernels.cpu.simd import (
     LANES,
     Vector,
-    aligned_empty,
+    empty_together,
     load,
     load_halves,
     splat,
@@ -68,20 +68,21 @@ def run_stage(
     """
     count, width, kinds = spans[1].last - spans[1].first + 2, len(weights.bias), len(weights.direct)
     sources, pitch = kinds // 2 + 1, (STRIDE * count + 2 * LANES) // LANES * LANES
-    operand = hidden.dtype.type
-    scratch = _Scratch(
-        lines=aligned_empty(sources, PATCH, pitch),
-        pixels=aligned_empty(sources * _GROUP, COEFFICIENTS, dtype=operand),
-        peaks=aligned_empty(sources * _GROUP),
-        coefficients=aligned_empty(sources * _GROUP, COEFFICIENTS),
-        features=aligned_empty(_GROUP, kinds * COEFFICIENTS, dtype=operand),
-        steps=aligned_empty(_GROUP, COEFFICIENTS, dtype=operand),
-        sums=aligned_empty(_GROUP, 2 * COEFFICIENTS),
-        waiting=aligned_empty(2, count, (kinds + 1) * COEFFICIENTS),
-        own=aligned_empty(3, count + 2, width),
-        lower=aligned_empty(count, LANES),
-        cells=aligned_empty(STRIDE, pitch),
-    )
+    floats, operands = np.float32, hidden.dtype.type
+    wanted = {
+        "lines": ((sources, PATCH, pitch), floats),
+        "pixels": ((sources * _GROUP, COEFFICIENTS), operands),
+        "peaks": ((sources * _GROUP,), floats),
+        "coefficients": ((sources * _GROUP, COEFFICIENTS), floats),
+        "features": ((_GROUP, kinds * COEFFICIENTS), operands),
+        "steps": ((_GROUP, COEFFICIENTS), operands),
+        "sums": ((_GROUP, max(2 * COEFFICIENTS, width)), floats),
+        "waiting": ((2, count, (kinds + 1) * COEFFICIENTS), floats),
+        "own": ((3, count + 2, width), floats),
+        "lower": ((count, LANES), floats),
+        "cells": ((STRIDE, pitch), floats),
+    }
+    scratch = _Scratch(*empty_together([wanted[name] for name in _Scratch._fields]))
     coarser = int(carried is not hidden)
     arrays = image, noise, bend, carried, coarser, new_noise, hidden
     _sweep(*arrays, weights, planes.start, planes.stop, *spans, scratch)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cpu.simd import LANES, aligned_empty, load, splat, store
+from sparsenb.kernels.cpu.simd import LANES, aligned_empty, load, prefetch, splat, store
 from sparsenb.kernels.formulas.motion import (
     BEFORE,
     LANCZOS,
@@ -29,6 +29,7 @@ from sparsenb.support.array_types import Array, Floats
 _MATCH = REGION * REGION
 _SPAN = REGION + TAPS - 1  # the pixels that a shifted region is interpolated from
 _PITCH = 2 * LANES
+_AHEAD = 3 * LANES  # so many rows are read at once that the processor does not foresee them
 _LANE = np.arange(LANES, dtype=np.float32)
 _NO_MOTION = np.zeros((0, 0, 0, 3), np.int16)
 
@@ -268,6 +269,8 @@ def _shift_across(
     of_image, of_noise = plane % len(image) * height * width, plane % len(noise) * height * width
     for line in range(count):
         at, to = min(max(top + line, 0), height - 1) * width, _PITCH * line
+        prefetch(image, of_image + at + left + _AHEAD)
+        prefetch(noise, of_noise + at + left + _AHEAD)
         if 0 <= left <= width - _PITCH:
             for k in (0, LANES):
                 estimate = load(image, of_image + at + left + k) - trust * load(

@@ -9,6 +9,7 @@ from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, fill_holes, re
 from sparsenb.kernels.cpu.pyramid import double, halve
 from sparsenb.kernels.cpu.simd import aligned_empty as empty
 from sparsenb.kernels.cpu.simd import aligned_zeros as zeros
+from sparsenb.kernels.cpu.simd import empty_together
 from sparsenb.kernels.cpu.stage_weights import packed
 from sparsenb.kernels.cpu.variance_map import even_out, linearise, measure_cells
 
@@ -20,6 +21,7 @@ __all__ = [
     "apply_curve",
     "double",
     "empty",
+    "empty_together",
     "even_out",
     "fill_holes",
     "find_bend",

@@ -4,29 +4,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsenb.kernels.cpu.simd import LANES, load, store
-from sparsenb.kernels.formulas.pixels import FILL_DEPTH, bounded, look_up, mirrored
+from sparsenb.kernels.cpu.tables import Places, find_places, look_up_at, room_for_places
+from sparsenb.kernels.formulas.pixels import FILL_DEPTH, bounded, mirrored
 from sparsenb.kernels.jit import kernel
 from sparsenb.support.array_types import Floats, Mask
 
-_RUN = 512  # pixels whose bands stay in cache while they are mixed
+_RUN = 512  # pixels that stay in cache between steps, or whose bands do while they are mixed
 
 
 def apply_curve(values: Floats, table: Floats) -> Floats:
     """A tabulated curve at each value. A table of one entry is a plain factor."""
     result = np.empty_like(values)
-    _apply_curve(values.reshape(-1), table, result.reshape(-1))
+    _apply_curve(values.reshape(-1), table, room_for_places(_RUN), result.reshape(-1))
     return result
 
 
 @kernel
-def _apply_curve(values: Floats, table: Floats, result: Floats) -> None:
-    if len(table) == 1:
-        factor = table[0]
-        for at in range(len(values)):
-            result[at] = bounded(values[at]) * factor
-    else:
-        for at in range(len(values)):
-            result[at] = look_up(table, bounded(values[at]))
+def _apply_curve(values: Floats, table: Floats, places: Places, result: Floats) -> None:
+    factor = table[0] if len(table) == 1 else np.float32(1)
+    for start in range(0, len(values), _RUN):
+        run, out = values[start : start + _RUN], result[start : start + _RUN]
+        for at in range(len(run)):
+            out[at] = bounded(run[at]) * factor
+        if len(table) > 1:
+            find_places(out, places)
+            look_up_at(table, places, out)
 
 
 def fill_holes(values: Floats, valid: NDArray[np.bool_], elsewhere: float) -> None:

@@ -7,6 +7,7 @@ serves scalars too. Offsets count elements from the start of an array's data, an
 import math
 import operator
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numpy.typing import NDArray
 
 from sparsenb.kernels.jit import Function
-from sparsenb.support.array_types import Array
+from sparsenb.support.array_types import Array, ShapeAndType
 
 Vector: TypeAlias = Any  # a value of the type `vector`, inside a kernel
 Context: TypeAlias = Any  # Numba's, for typing or for lowering
@@ -27,7 +28,7 @@ Lowering: TypeAlias = tuple[
 ]  # what an intrinsic returns: its types, and what emits its code
 
 LANES = 16
-CACHE_LINE = 64
+_CACHE_LINE = 64
 
 
 class _VectorType(types.Type):
@@ -44,10 +45,24 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, llvm_vector(LANES))
 
 
+def empty_together(wanted: Sequence[ShapeAndType]) -> list[Array]:
+    """Arrays that start on cache lines, so that no vector load straddles two.
+
+    They share one allocation. Many smaller ones would each be paged in anew, a small page at a time.
+    """
+    lines = (-(-math.prod(shape) * np.dtype(dtype).itemsize // _CACHE_LINE) for shape, dtype in wanted)
+    *starts, end = accumulate(lines, initial=0)
+    buffer = np.empty(_CACHE_LINE * (end + 1), np.uint8)
+    first = -buffer.ctypes.data % _CACHE_LINE
+    return [
+        np.ndarray(shape, dtype, buffer, first + _CACHE_LINE * start)
+        for (shape, dtype), start in zip(wanted, starts, strict=True)
+    ]
+
+
 def aligned_empty(*shape: int, dtype: type[np.number] = np.float32) -> Array:
-    """An array that starts on a cache line, so that no vector load straddles two."""
-    buffer = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % CACHE_LINE)
+    """An array that starts on a cache line."""
+    return empty_together([(shape, dtype)])[0]
 
 
 def aligned_zeros(*shape: int, dtype: type[np.number] = np.float32) -> Array:
@@ -158,6 +173,20 @@ def store_square(
             )
 
     return types.void(array, types.intp, types.intp, vector), emit
+
+
+@intrinsic
+def prefetch(_: Context, array: types.Type, offset: types.Type) -> Lowering:
+    """Start to bring the cache line at `offset` nearer. It may lie outside the array."""
+
+    def emit(context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
+        address = builder.gep(emit_data(context, builder, signature.args[0], args[0]), [args[1]])
+        options = [ir.IntType(32)(option) for option in (0, 2, 1)]  # to read, into the second level, data
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(option.type for option in options)])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *options])
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic

@@ -3,8 +3,11 @@
 import numpy as np
 
 from sparsenb.kernels.cells import CELL, cell_grid
+from sparsenb.kernels.cpu.reductions import any_nonzero
+from sparsenb.kernels.cpu.simd import LANES, load
+from sparsenb.kernels.cpu.tables import Places, find_places, look_up_at, room_for_places
 from sparsenb.kernels.formulas.cascade import mirror
-from sparsenb.kernels.formulas.pixels import bounded, look_up_both
+from sparsenb.kernels.formulas.pixels import bounded
 from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.formulas.variance_map import (
     AS_MODELLED,
@@ -16,8 +19,8 @@ from sparsenb.kernels.formulas.variance_map import (
     Step,
     drawn_to,
     evened,
+    for_outlier,
     on_tangent,
-    outlier_slope,
     second_difference,
 )
 from sparsenb.kernels.jit import formula, helper, kernel
@@ -34,12 +37,13 @@ def linearise(
     The pilot blurs only what differs from `expected`, which may have one plane for all.
     """
     stable, sigma = np.empty_like(plain), np.empty_like(plain)
-    lines = np.empty((4, plain.shape[2] + 2 * PILOT_RADIUS * step[1]), np.float32)
+    lines = np.zeros((4, plain.shape[2] + 2 * PILOT_RADIUS * step[1] + LANES), np.float32)
     if expected is None:
         expected = np.zeros((1, 1, plain.shape[2]), np.float32)
     else:
         plain, expected = plain - expected, np.ascontiguousarray(expected)
-    _linearise(plain, expected, curve, slopes, step, lines, stable, sigma)
+    places = room_for_places(plain.shape[2])
+    _linearise(plain, expected, curve, slopes, step, lines, places, stable, sigma)
     return stable, sigma
 
 
@@ -68,6 +72,7 @@ def _linearise(
     slopes: Floats,
     step: Step,
     lines: Floats,
+    places: Places,
     stable: Floats,
     sigma: Floats,
 ) -> None:
@@ -105,40 +110,44 @@ def _linearise(
             )
             _blur(columns, near, wide, width)
             base = expected[plane % len(expected), y % expected.shape[1]]
-            _linearise_row(pixels, base, near, wide, curve, slopes, stable[plane, y], sigma[plane, y])
+            _linearise_row(pixels, base, curve, slopes, lines, places, stable[plane, y], sigma[plane, y])
 
 
 @helper
 def _linearise_row(
-    pixels: Floats,
+    changes: Floats,
     base: Floats,
-    near: Floats,
-    wide: Floats,
     curve: Floats,
     slopes: Floats,
+    lines: Floats,
+    places: Places,
     stable: Floats,
     sigma: Floats,
 ) -> None:
-    """`near` and `wide` come as sums. The loops are apart, so that the first and the last are vectorised."""
-    width = len(pixels)
+    """`lines` bring the blurs' sums. Each loop is vectorised, and only the rare outliers need a branch."""
+    width = len(changes)
+    pixels, is_outlier, near, pilots = lines[0], lines[1], lines[2], lines[3, :width]
+    values, row_slopes = stable, sigma
     for x in range(width):
-        stable[x] = bounded(base[x] + pixels[x])
-        near[x] = bounded(base[x] + near[x] * PER_NEAR)
-        wide[x] = bounded(base[x] + wide[x] * PER_WIDE)
+        pixels[x] = bounded(base[x] + changes[x])
     for x in range(width):
-        pixel, pilot = stable[x], wide[x]
-        value, slope = look_up_both(curve, slopes, pilot)
-        if abs(near[x] - pilot) * slope > NEAR_LIMIT:
-            pilot = drawn_to(near[x], pilot, slope, NEAR_LIMIT)
-            value, slope = look_up_both(curve, slopes, pilot)
-        stable[x], sigma[x] = on_tangent(pixel, pilot, value, slope), slope
-        if abs(pixel - pilot) * slope > PIXEL_LIMIT:
-            drawn = drawn_to(pixel, pilot, slope, PIXEL_LIMIT)
-            drawn_value, slope = look_up_both(curve, slopes, drawn)
-            stable[x] = on_tangent(pixel, drawn, drawn_value, slope)
-            sigma[x] = outlier_slope(pixel - pilot, stable[x] - value, slope)
+        pilots[x] = bounded(base[x] + pilots[x] * PER_WIDE)
+    find_places(pilots, places)
+    look_up_at(slopes, places, row_slopes)
     for x in range(width):
-        sigma[x] = _ONE / sigma[x]
+        pilots[x] = drawn_to(bounded(base[x] + near[x] * PER_NEAR), pilots[x], row_slopes[x], NEAR_LIMIT)
+    find_places(pilots, places)
+    look_up_at(slopes, places, row_slopes)
+    look_up_at(curve, places, values)
+    for x in range(width):
+        pixel, pilot, slope = pixels[x], pilots[x], row_slopes[x]
+        is_outlier[x] = abs(pixel - pilot) * slope > PIXEL_LIMIT
+        values[x], row_slopes[x] = on_tangent(pixel, pilot, values[x], slope), _ONE / slope
+    for start in range(0, width, LANES):
+        if any_nonzero(load(is_outlier, start)):
+            for x in range(np.uintp(start), np.uintp(min(start + LANES, width))):
+                if is_outlier[x]:
+                    stable[x], sigma[x] = for_outlier(pixels[x], pilots[x], curve, slopes)
 
 
 def measure_cells(stable: Floats, step: Step) -> tuple[Floats, Floats]:

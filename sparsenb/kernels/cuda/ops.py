@@ -1,5 +1,7 @@
 """What `sparsenb.kernels.cpu.ops` offers, on a GPU."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sparsenb.kernels.cuda.cascade import run_stage
@@ -9,7 +11,7 @@ from sparsenb.kernels.cuda.pyramid import double, halve
 from sparsenb.kernels.cuda.runtime import arrays as xp
 from sparsenb.kernels.cuda.stage_weights import packed
 from sparsenb.kernels.cuda.variance_map import even_out, linearise, measure_cells
-from sparsenb.support.array_types import Array
+from sparsenb.support.array_types import Array, ShapeAndType
 
 __all__ = [
     "add_mixture",
@@ -35,6 +37,10 @@ OPERAND = np.float32
 
 def empty(*shape: int, dtype: type[np.number] = np.float32) -> Array:
     return xp.empty(shape, dtype)
+
+
+def empty_together(wanted: Sequence[ShapeAndType]) -> list[Array]:
+    return [xp.empty(shape, dtype) for shape, dtype in wanted]  # CuPy keeps a pool
 
 
 def zeros(*shape: int, dtype: type[np.number] = np.float32) -> Array:

@@ -23,7 +23,7 @@ from sparsenb.support.array_types import Array, Floats
 _mirror = from_formula(cascade.mirror)
 _bounded, _look_up = from_formula(pixels.bounded), from_formula(pixels.look_up)
 _drawn_to, _on_tangent = from_formula(variance_map.drawn_to), from_formula(variance_map.on_tangent)
-_outlier_slope = from_formula(variance_map.outlier_slope)
+_for_outlier = from_formula(variance_map.for_outlier)
 _fine_detail = from_formula(variance_map.fine_detail)
 _evened = from_formula(variance_map.evened)
 
@@ -65,12 +65,12 @@ def _linearise(
         base = expected[plane % len(expected), y % expected.shape[1], x]
         pixel, pilot = _bounded(base + changes[plane, y, x]), _bounded(base + wide * PER_WIDE)
         pilot = _drawn_to(_bounded(base + near * PER_NEAR), pilot, _look_up(slopes, pilot), NEAR_LIMIT)
-        drawn = _drawn_to(pixel, pilot, _look_up(slopes, pilot), PIXEL_LIMIT)
-        slope = _look_up(slopes, drawn)
-        stable[plane, y, x] = value = _on_tangent(pixel, drawn, _look_up(curve, drawn), slope)
-        if drawn != pilot:
-            slope = _outlier_slope(pixel - pilot, value - _look_up(curve, pilot), slope)
-        sigma[plane, y, x] = ONE / slope
+        slope = _look_up(slopes, pilot)
+        if abs(pixel - pilot) * slope > PIXEL_LIMIT:
+            stable[plane, y, x], sigma[plane, y, x] = _for_outlier(pixel, pilot, curve, slopes)
+        else:
+            stable[plane, y, x] = _on_tangent(pixel, pilot, _look_up(curve, pilot), slope)
+            sigma[plane, y, x] = ONE / slope
 
 
 def measure_cells(stable: Floats, step: Step) -> tuple[Floats, Floats]:

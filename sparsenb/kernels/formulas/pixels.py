@@ -28,28 +28,23 @@ def bounded(x: Number) -> Number:
 
 
 @formula
-def _place_in_table(x: Number) -> tuple:
-    """The entries on either side of a bounded x, and how far it lies towards the outer one."""
-    bits = np.float32(abs(x) + _ONE).view(np.int32) - _ONE_AS_BITS
-    outwards = 1 if x >= 0 else -1
-    inner = TABLE_CENTRE + outwards * (bits >> 16)
-    return np.uintp(inner), np.uintp(inner + outwards), np.float32(bits & 0xFFFF) * _PER_LOW_BIT
+def place_in_table(x: Number) -> tuple:
+    """The entry below a bounded x, and how far x lies towards the next."""
+    bits = np.int32(np.float32(abs(x) + _ONE).view(np.int32) - _ONE_AS_BITS)
+    place = np.int32(bits if x >= 0 else -bits)
+    return np.uint32(TABLE_CENTRE + (place >> 16)), np.float32(np.int32(place & 0xFFFF)) * _PER_LOW_BIT
+
+
+@formula
+def between(below: Number, above: Number, share: Number) -> Number:
+    return below + share * (above - below)
 
 
 @formula
 def look_up(table: Floats, x: Number) -> Number:
     """A tabulated curve at a bounded x, interpolated linearly."""
-    inner, outer, share = _place_in_table(x)
-    return table[inner] + share * (table[outer] - table[inner])
-
-
-@formula
-def look_up_both(first: Floats, second: Floats, x: Number) -> tuple:
-    inner, outer, share = _place_in_table(x)
-    return (
-        first[inner] + share * (first[outer] - first[inner]),
-        second[inner] + share * (second[outer] - second[inner]),
-    )
+    entry, share = place_in_table(x)
+    return between(table[entry], table[entry + np.uint32(1)], share)
 
 
 @formula

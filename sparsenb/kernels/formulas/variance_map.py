@@ -6,6 +6,7 @@ import numpy as np
 
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.formulas.cascade import mirror
+from sparsenb.kernels.formulas.pixels import look_up
 from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.jit import formula
 from sparsenb.support.array_types import Floats
@@ -46,12 +47,16 @@ def on_tangent(pixel: Number, pilot: Number, value: Number, slope: Number) -> Nu
 
 
 @formula
-def outlier_slope(rise: Number, stable_rise: Number, slope: Number) -> Number:
-    """1/σ for undoing the noise of a pixel that drew the pilot, and rises so far above its surroundings.
+def for_outlier(pixel: Number, pilot: Number, curve: Floats, slopes: Floats) -> tuple:
+    """The stable value and the sigma of a pixel that lies so far from its pilot that it draws it.
 
     The tangent at a lone bright count is so flat that removing it would dig a pit. The chord leads back.
     """
-    return max(slope, stable_rise / rise)
+    drawn = drawn_to(pixel, pilot, look_up(slopes, pilot), PIXEL_LIMIT)
+    slope = look_up(slopes, drawn)
+    stable = on_tangent(pixel, drawn, look_up(curve, drawn), slope)
+    chord = (stable - look_up(curve, pilot)) / (pixel - pilot)
+    return stable, _ONE / max(slope, chord)
 
 
 @formula

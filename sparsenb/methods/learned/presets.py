@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sparsenb.kernels.cells import CELL, cell_means
 from sparsenb.kernels.devices import choose
 from sparsenb.methods.base import Block, Method, Planes, Reach, slabs
-from sparsenb.methods.learned import wavefront
+from sparsenb.methods.learned import extents, wavefront
 from sparsenb.support.array_types import ArrayModule, Floats
 
 PRESETS = ("fast", "balanced", "best")
@@ -33,7 +33,7 @@ class Learned(Method):
         return True
 
     def reach(self, stacked: bool) -> Reach:
-        return wavefront.reach(self._weights_name(stacked))
+        return extents.reach(self._weights_name(stacked))
 
     def working_bytes(self, block: tuple[int, ...], core: tuple[int, ...], stacked: bool, device: str) -> int:
         views = 2 if self.preset == "best" else 1
