@@ -125,6 +125,6 @@ def test_no_more_is_removed_than_noise_could_explain():
     noise = np.float32(np.random.default_rng(0).normal(size=(1, 20, 30)))
     noise[0, 8:16, 8:16] = 3
     held = noise.copy()
-    _hold_to_noise_level(held, WHITE, np)
+    _hold_to_noise_level(held, WHITE, ops)
     assert held[0, 8:16, 8:16].max() < 1
     assert np.count_nonzero(held != noise) == 64

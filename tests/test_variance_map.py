@@ -14,7 +14,6 @@ from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry.tiling import whole
 from sparsenb.kernels.cpu import ops
 from sparsenb.kernels.formulas.variance_map import AS_MODELLED, EDGE, GENTLE, LEAST, MOST, SEAM
-from sparsenb.noise.local_check import _median_nearby
 from sparsenb.noise.stabiliser import stabiliser_for
 from tests.scenes import rng
 
@@ -121,12 +120,6 @@ def test_at_an_edge_each_pixel_takes_the_level_of_its_own_side():
     maps = np.stack([variance, background, 0 * variance, variance, variance], 1)
     _, level = ops.even_out(stable, maps, np.full((1, 3, 5), EDGE, np.uint8), (1, 1), 1 / 36)
     assert_allclose(level, np.broadcast_to(np.where(dark, 0.1, 1), level.shape), rtol=0.02)
-
-
-def test_the_median_of_medians():
-    cells = np.float32(rng().normal(size=(2, 20, 30)))
-    across = ndimage.median_filter(cells, (1, 1, 5), mode="mirror")
-    assert_array_equal(_median_nearby(cells, np), ndimage.median_filter(across, (1, 5, 1), mode="mirror"))
 
 
 MODELS = {

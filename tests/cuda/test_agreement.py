@@ -124,6 +124,26 @@ def test_finding_and_following_motion(cupy):
         assert_allclose(on_device.get(), bend, atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(2, 5, 6), (1, 1, 2), (1, 11, 9)])
+def test_the_work_on_cells(cupy, shape):
+    from sparsenb.kernels.cpu import ops as cpu
+    from sparsenb.kernels.cuda import ops
+
+    def results(ops, put):
+        variance = put(np.float32(np.random.default_rng(0).choice([0.01, 0.5, 1, 1, 1, 1, 1, 2], shape)))
+        means, held = put(scene(*shape)), put(scene(*shape))
+        ops.hold_energy(held, 200)
+        return (
+            held,
+            ops.blur(means, 2),
+            *ops.judge_cells(variance + 1, means, tuple(np.float32([0.1, 1.2, 1.2, 1, 18, 30]))),
+            *ops.map_cells(variance, means, ops.median_nearby(means)),
+        )
+
+    for found, expected in zip(results(ops, cupy.asarray), results(cpu, np.asarray), strict=True):
+        assert_allclose(found.get(), expected, rtol=1e-5)
+
+
 def test_several_blocks_of_patches_and_flux_tents():
     agree(scene(18, 35), sigma=2, method="fast")
 

@@ -13,7 +13,7 @@ from sparsenb.engine.movies.smoothing import mean_nearby, ramp
 from sparsenb.kernels import Kernels
 from sparsenb.kernels.cells import CELL
 from sparsenb.methods.learned.weights import at_half_size
-from sparsenb.support.array_types import ArrayModule, Doubles, Floats
+from sparsenb.support.array_types import Doubles, Floats
 
 # Cells: 6 for a span's background, which is more than choosing it takes, and 4 for judging each frame
 # or checking its noise.
@@ -61,7 +61,7 @@ def detail_energy(halved: Floats, variance: float, ops: Kernels) -> Floats:
     if height % 2 or width % 2:
         halved = xp.pad(halved, [(0, 0), (0, height % 2), (0, width % 2)], "reflect")
     falling, rising = halved[:, ::2, ::2] - halved[:, 1::2, 1::2], halved[:, 1::2, ::2] - halved[:, ::2, 1::2]
-    return mean_nearby(ops.halve(falling * falling + rising * rising), xp) * np.float32(1 / variance)
+    return mean_nearby(ops.halve(falling * falling + rising * rising), ops) * np.float32(1 / variance)
 
 
 def detail_variance(lags: Doubles) -> float:
@@ -77,18 +77,18 @@ def misfit(difference: Floats, frames: int, span: int, is_inside: bool) -> Float
 
 
 def span_weights(
-    frames: int, unaided: Unaided, own: Floats, shaken: Floats, spans: Sequence[Candidate], xp: ArrayModule
+    frames: int, unaided: Unaided, own: Floats, shaken: Floats, spans: Sequence[Candidate], ops: Kernels
 ) -> list[Floats]:
     """Each span's share in each cell. They add up to less than one where it is best to take none.
 
     `own` is the detail of a stretch of so many frames, and `shaken` what moves within it. A denoiser's error
     goes with the root of the detail to keep, over that of the frames that it has.
     """
-    detail = _root_of(frames * own - 1, xp)
+    xp, detail = ops.xp, _root_of(frames * own - 1, ops)
 
     def error_with(span: Candidate) -> Floats:
         in_mean = (detail * unaided.frames**0.5 + _UNSEEN * unaided.worth_a_guess**0.5) / span.frames**0.5
-        return in_mean + _MISFIT * (_root_of(frames * span.misfit, xp) + xp.sqrt(frames * shaken))
+        return in_mean + _MISFIT * (_root_of(frames * span.misfit, ops) + xp.sqrt(frames * shaken))
 
     best, weights = error_with(spans[0]), [xp.ones(own.shape, np.float32)]
     for error in (*map(error_with, spans[1:]), detail + _UNSEEN):
@@ -98,11 +98,11 @@ def span_weights(
     return weights[:-1]
 
 
-def frame_weight(before: Floats, after: Floats, xp: ArrayModule) -> Floats:
+def frame_weight(before: Floats, after: Floats, ops: Kernels) -> Floats:
     """1 unless taking out the still part adds detail to a frame, as beside a cut or in a dark frame."""
-    before, after = (mean_nearby(energy, xp) + np.float32(1e-6) for energy in (before, after))
-    return (1 - ramp(after / before, *_HARM)) * ramp(after / xp.minimum(before, 1), *_REPEATED)
+    before, after = (mean_nearby(energy, ops) + np.float32(1e-6) for energy in (before, after))
+    return (1 - ramp(after / before, *_HARM)) * ramp(after / ops.xp.minimum(before, 1), *_REPEATED)
 
 
-def _root_of(detail: Floats, xp: ArrayModule) -> Floats:
-    return mean_nearby(mean_nearby(xp.sqrt(detail.clip(0, None)), xp), xp)
+def _root_of(detail: Floats, ops: Kernels) -> Floats:
+    return mean_nearby(mean_nearby(ops.xp.sqrt(detail.clip(0, None)), ops), ops)

@@ -120,7 +120,7 @@ class RecentMeans:
         def read_means(window: Window) -> np.ndarray:
             key = tuple((part.start, part.stop) for part in window)
             with self._lock:
-                shared = self._kept.get(key) or _Shared()
+                shared = self._kept.pop(key, None) or _Shared()
                 self._kept = dict([*self._kept.items(), (key, shared)][-2:])  # a tile may lie in two runs
             with shared.lock:
                 if shared.means is None:

@@ -130,7 +130,7 @@ class StillParts:
             self._differences = _only(self._differences, itertools.pairwise(near), difference)
             shaken = shaking.shaken_detail(list(self._differences.values()))
         unaided = fit.ALONG_TIME if self._along_time else fit.ALONG_DEPTH
-        weights = fit.span_weights(frames, unaided, detail, shaken, candidates, ops.xp)
+        weights = fit.span_weights(frames, unaided, detail, shaken, candidates, ops)
         return {span: shares for span, shares in zip(spans, weights, strict=True) if shares.any()}
 
     def _frames(self, span: range) -> int:

@@ -38,7 +38,7 @@ def difference_of(first: Floats, second: Floats, frames: int, lags: Doubles, ops
     )
 
     def around(values: Floats) -> Floats:
-        return mean_nearby(mean_nearby(ops.halve(ops.halve(values)), xp), xp)
+        return mean_nearby(mean_nearby(ops.halve(ops.halve(values)), ops), ops)
 
     def covariance(a: Floats, b: Floats) -> Floats:
         return around(a * b) - around(a) * around(b)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparsenb.kernels import Kernels
-from sparsenb.kernels.cells import CELL, nearby
-from sparsenb.support.array_types import ArrayModule, Floats
+from sparsenb.kernels.cells import CELL
+from sparsenb.support.array_types import Floats
 
 SQUARE = 2 * CELL
 
@@ -32,11 +32,15 @@ def at_pixels(weights: Floats, shape: Sequence[int], ops: Kernels) -> Floats:
 def background_of(values: Floats, ops: Kernels) -> Floats:
     """A blur that reaches 6 cells. The values start on the corner of a `SQUARE`."""
     squares = ops.halve(ops.halve(ops.halve(ops.halve(values))))
-    return enlarged(mean_nearby(mean_nearby(squares, ops.xp), ops.xp), values.shape, ops, SQUARE)
+    return enlarged(mean_nearby(mean_nearby(squares, ops), ops), values.shape, ops, SQUARE)
 
 
-def mean_nearby(cells: Floats, xp: ArrayModule) -> Floats:
-    return nearby(cells, 1, xp.add, xp) / np.float32(9)
+def mean_nearby(cells: Floats, ops: Kernels) -> Floats:
+    return ops.blur(cells, 1)
+
+
+def under_tents(values: Floats, ops: Kernels) -> Floats:
+    return ops.blur(values, 2)
 
 
 def ramp(values: Floats, start: float, stop: float) -> Floats:

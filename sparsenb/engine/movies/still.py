@@ -62,7 +62,7 @@ class Still:
         before, after = (
             fit.detail_energy(ops.halve(each), self._detail_variance, ops) for each in (stable, changes)
         )
-        weights = fit.frame_weight(before, after, ops.xp)
+        weights = fit.frame_weight(before, after, ops)
         if self._along_time:
             weights *= self._fading(window)
         self._frame_weights.keep(weights, _cells_of(window))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sparsenb.engine.kept import KeptPlanes, numbers_in
-from sparsenb.engine.movies.smoothing import enlarged
+from sparsenb.engine.movies.smoothing import enlarged, under_tents
 from sparsenb.geometry.tiling import Window, shape_of
 from sparsenb.kernels import Kernels
-from sparsenb.kernels.cells import CELL, under_tents
+from sparsenb.kernels.cells import CELL
 from sparsenb.support.array_types import Array, Floats
 
 if TYPE_CHECKING:
@@ -97,11 +97,11 @@ def _returned(summed: Floats, trust: Floats, shape: tuple[int, ...], ops: Kernel
 
     It comes `summed` over the frames around, and at half size.
     """
-    frames, xp = 2 * _LASTING + 1, ops.xp
-    wide = under_tents(ops.halve(summed), xp)
-    energy = under_tents(wide * wide, xp) * np.float32(_TENT_AREA / frames / _SURELY_LASTING)
+    frames = 2 * _LASTING + 1
+    wide = under_tents(ops.halve(summed), ops)
+    energy: Array = under_tents(wide * wide, ops) * np.float32(_TENT_AREA / frames / _SURELY_LASTING)
     share = enlarged(trust * np.float32(_RETURNED / frames) * energy / (1 + energy), shape, ops, _SQUARE, 2)
-    return enlarged(under_tents(summed, xp) * share, shape, ops, 2)
+    return enlarged(under_tents(summed, ops) * share, shape, ops, 2)
 
 
 def _energy(first: Floats, second: Floats, ops: Kernels) -> Floats:
@@ -109,4 +109,4 @@ def _energy(first: Floats, second: Floats, ops: Kernels) -> Floats:
 
 
 def _near_squares(values: Floats, ops: Kernels) -> Floats:
-    return under_tents(ops.halve(ops.halve(values)), ops.xp)
+    return under_tents(ops.halve(ops.halve(values)), ops)

@@ -4,7 +4,9 @@ import numpy as xp
 
 from sparsenb.kernels.cpu.cascade import run_stage
 from sparsenb.kernels.cpu.host import OPERAND
+from sparsenb.kernels.cpu.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cpu.motion import find_bend, find_motion
+from sparsenb.kernels.cpu.neighbours import blur, hold_energy
 from sparsenb.kernels.cpu.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cpu.pyramid import double, halve
 from sparsenb.kernels.cpu.simd import aligned_empty as empty
@@ -19,6 +21,7 @@ __all__ = [
     "WORK_SCALE",
     "add_mixture",
     "apply_curve",
+    "blur",
     "double",
     "empty",
     "empty_together",
@@ -27,8 +30,12 @@ __all__ = [
     "find_bend",
     "find_motion",
     "halve",
+    "hold_energy",
+    "judge_cells",
     "linearise",
+    "map_cells",
     "measure_cells",
+    "median_nearby",
     "packed",
     "return_flux",
     "run_stage",

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparsenb.kernels.cuda.cascade import run_stage
+from sparsenb.kernels.cuda.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cuda.motion import find_bend, find_motion
+from sparsenb.kernels.cuda.neighbours import blur, hold_energy
 from sparsenb.kernels.cuda.pixels import add_mixture, apply_curve, fill_holes, return_flux
 from sparsenb.kernels.cuda.pyramid import double, halve
 from sparsenb.kernels.cuda.runtime import arrays as xp
@@ -16,14 +18,19 @@ from sparsenb.support.array_types import Array, ShapeAndType
 __all__ = [
     "add_mixture",
     "apply_curve",
+    "blur",
     "double",
     "even_out",
     "fill_holes",
     "find_bend",
     "find_motion",
     "halve",
+    "hold_energy",
+    "judge_cells",
     "linearise",
+    "map_cells",
     "measure_cells",
+    "median_nearby",
     "packed",
     "return_flux",
     "run_stage",

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsenb.kernels.cells import CELL, cell_means
+from sparsenb.kernels import Kernels
+from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.devices import choose
-from sparsenb.methods.base import Block, Method, Planes, Reach, slabs
+from sparsenb.methods.base import Block, Method, Planes, Reach
 from sparsenb.methods.learned import extents, wavefront
-from sparsenb.support.array_types import ArrayModule, Floats
+from sparsenb.support.array_types import Floats
 
 PRESETS = ("fast", "balanced", "best")
 _AROUND_THE_FIRST = (1, 0, 2)
@@ -59,24 +60,23 @@ class Learned(Method):
             yield from self._stream(block)
 
     def _stream(self, block: Block) -> Iterator[Floats]:
-        (image,), (lags,), xp = block.bands, block.autocovariance, choose(block.device).arrays
+        (image,), (lags,), ops = block.bands, block.autocovariance, choose(block.device).kernels("ops")
         for noise in wavefront.stream(
             self._weights_name(block.stacked), image, block.core, lags, block.device
         ):
             noise = noise.copy()
-            _hold_to_noise_level(noise, lags, xp)
+            _hold_to_noise_level(noise, lags, ops)
             yield noise
 
     def _one_view(self, block: Block) -> Floats:
-        name, xp = self._weights_name(block.stacked), choose(block.device).arrays
+        name, ops = self._weights_name(block.stacked), choose(block.device).kernels("ops")
         is_guided = block.principal and not block.stacked and len(block.bands) > 1
         noises = self._guided_noise(block) if is_guided else []
         for image, lags in zip(block.bands[len(noises) :], block.autocovariance[len(noises) :], strict=True):
             noises.append(wavefront.run(name, image, block.core, lags, block.device))
         for noise, lags in zip(noises, block.autocovariance, strict=True):
-            for planes in slabs(noise.shape, block.device):
-                _hold_to_noise_level(noise[planes], lags, xp)
-        return noises[0][None] if len(noises) == 1 else xp.stack(noises)
+            _hold_to_noise_level(noise, lags, ops)
+        return noises[0][None] if len(noises) == 1 else ops.xp.stack(noises)
 
     def _guided_noise(self, block: Block) -> list[Floats]:
         """The leading components pass as a short stack, so that the first one's edges guide the others."""
@@ -111,14 +111,6 @@ def _transposed(block: Block) -> Block:
     return replace(block, bands=bands, autocovariance=lags, **places)
 
 
-def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], xp: ArrayModule) -> None:
+def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], ops: Kernels) -> None:
     """Where more was removed than noise could explain, some was signal: give back the excess, in place."""
-    limit = float(1 + _EXCESS * (2 * (lags**2).sum()) ** 0.5 / CELL)
-    energy = cell_means(noise * noise, xp, "constant")
-    if energy.max() > limit:
-        _, height, width = noise.shape
-        plane, row, column = xp.nonzero(energy > limit)
-        factor = limit / energy[plane, row, column]
-        for y, x in np.ndindex(CELL, CELL):
-            inside = (CELL * row + y < height) & (CELL * column + x < width)
-            noise[plane[inside], CELL * row[inside] + y, CELL * column[inside] + x] *= factor[inside]
+    ops.hold_energy(noise, 1 + _EXCESS * (2 * (lags**2).sum()) ** 0.5 / CELL)
