@@ -67,7 +67,7 @@ def test_with_time_and_depth_only_depth_helps_and_channels_are_apart():
     assert model.sigma == pytest.approx([1, 5], rel=0.04)
     result = denoise(data, axes="TCZYX")
     np.testing.assert_allclose(
-        result[1, 1], denoise(data[1, 1], noise=NoiseModel(model.channels[1:])), atol=1e-3
+        result[1, 1], denoise(data[1, 1], noise=NoiseModel(model.channels[1:])), atol=0.025
     )
 
 

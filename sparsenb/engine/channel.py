@@ -12,7 +12,7 @@ from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.movies.means import has_still_part
 from sparsenb.engine.movies.still import Still
 from sparsenb.engine.plan import BandPlan, Group, Plan
-from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, BandBasis
+from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, BandBasis, autocovariances_of
 from sparsenb.engine.spectral.gaps import gaps_among
 from sparsenb.engine.steps import BandSteps
 from sparsenb.geometry import tiling
@@ -130,7 +130,7 @@ def _joint_noise(
     ops = choose(job.device).kernels("ops")
     components, noises = _components(job, basis, bands, regions, ops)
     their_sigma = np.full(len(components), np.median(sigma))
-    their_lags = basis.autocovariances(lags)
+    their_lags = autocovariances_of(basis.analysis, lags)
     are_alike = np.ptp(their_lags[:3], axis=0).max() < _ALIKE  # guiding takes them to have the same noise
     block = _block(job, regions, components, their_lags, their_sigma, principal=bool(are_alike))
     basis.remove_scene(noises, components[:, *block.core], method.noise_in(block), ops)

@@ -51,7 +51,7 @@ def _joint_groups(spectra: Spectra, numbers: Integers, job: Job) -> Iterator[tup
     if count < 2:
         return
     fewest = PIXELS_PER_BAND * min(count, MAX_COMPONENTS)
-    pixels = (spectra.valid & spectra.used).sum((1, 2, 3))
+    pixels = np.array([np.count_nonzero(valid & spectra.used) for valid in spectra.valid])
     known = np.flatnonzero(pixels > min(fewest, pixels.max() / 2))
     if len(known) < count:
         parts = [known]
@@ -67,8 +67,10 @@ def _joint_groups(spectra: Spectra, numbers: Integers, job: Job) -> Iterator[tup
 
 def _spectra(job: Job, bands: Sequence[BandPlan], samples: Sequence[Sample]) -> Spectra:
     values = np.empty((len(bands), *samples[0].pixels.shape), np.float32)
-    for stable, band, sample in zip(values, bands, samples, strict=True):
+    valid = np.ones(values.shape, bool)
+    for stable, there, band, sample in zip(values, valid, bands, samples, strict=True):
         stable[...] = band.stabiliser(job).stabilise(sample.pixels, sample.missing, ops)[0]
-    valid = np.array([sample.valid for sample in samples])
+        if sample.missing is not None:
+            there[...] = sample.valid
     lags = np.array([band.noise.autocovariance for band in bands])
     return Spectra(values, valid, lags, bands[0].noise.replication[:2] or (1, 1))

@@ -46,6 +46,7 @@ STEPS_AROUND_A_METHOD = {
     "correlation": (scene(4, 8), _noise(correlation=((1, 0.3),))),
     "hot pixel": (_changed(scene(6, 8), (3, 2), 200), {"sigma": 2, "hot_pixels": True}),
     "bands": (scene(2, 4, 8), {"sigma": 2, "axes": "SYX"}),
+    "many bands": (scene(9, 5, 8), {"sigma": 2, "axes": "SYX"}),
 }
 
 _CAMERA = NoiseModel.camera(

@@ -9,9 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sparsenb
 from sparsenb import Global, Ista
 from sparsenb.dictionaries import dct
+from sparsenb.engine.spectral.residual import give_back_structure
 from sparsenb.kernels import devices
 from sparsenb.kernels.formulas.motion import CLEAR, LOST
 from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, moving, scene
+from tests.test_band_structure import structured
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
@@ -152,3 +154,12 @@ def test_several_blocks_of_patches_and_flux_tents():
 def test_the_steps_around_a_method(case):
     image, options = STEPS_AROUND_A_METHOD[case]
     agree(image, atol=2e-3, method=CHEAP, **options)
+
+
+def test_structure_in_what_is_taken_from_bands(cupy):
+    removed, chance = structured((10, 1, 5, 9), 0)
+    expected, found = removed.copy(), cupy.asarray(removed)
+    give_back_structure(expected, chance, devices.CPU.kernels("ops"))
+    give_back_structure(found, chance, devices.choose("cuda").kernels("ops"))
+    assert abs(expected - removed).max() > 1
+    assert_allclose(found.get(), expected, atol=1e-4)

@@ -15,6 +15,12 @@ MAX_COMPONENTS = 32
 BANDS_AT_ONCE = 8  # that are held with their halo
 
 
+def autocovariances_of(mixtures: Floats | Doubles, of_bands: Doubles) -> Doubles:
+    """Those of the noise in (mixtures, bands), each with a variance of 1."""
+    mixed = np.einsum("kb,byx->kyx", mixtures.astype(float) ** 2, of_bands)
+    return mixed / mixed[:, 7:8, 7:8]
+
+
 @dataclass(frozen=True)
 class BandBasis:
     """The mixtures of some bands that hold their scene, most detailed first. All have unit noise."""
@@ -24,10 +30,6 @@ class BandBasis:
     synthesis: Floats  # (bands, components)
     gap_model: GapModel
     chance: Chance | None  # None if the components leave nothing out
-
-    def autocovariances(self, of_bands: Doubles) -> Doubles:
-        mixed = np.einsum("kb,byx->kyx", self.analysis.astype(float) ** 2, of_bands)
-        return mixed / mixed[:, 7:8, 7:8]
 
     def centre(self, band: int, pixels: Floats, gaps: Mask | None, out: Floats, ops: Kernels) -> None:
         """A band's pixels less their mean, and zero in its gaps."""

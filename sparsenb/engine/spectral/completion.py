@@ -7,20 +7,22 @@ from sparsenb.kernels.cpu import ops
 from sparsenb.learn.covariance import principal_axes
 from sparsenb.support.array_types import Doubles, Floats, Mask
 
-_PIXELS_AT_ONCE = 2**13  # also about as many as refine the model that fills the gaps
+_IN_CACHE, _AT_ONCE = 2**18, 2**20  # values
+_ENOUGH_PIXELS = 2**13  # to refine the model that fills the gaps
 _MOST_ROUNDS, _SETTLED = 12, 0.1  # the change in the gaps, in sigmas, at which refining stops
 
 
-def moments_of(spectra: Floats) -> tuple[Floats, Doubles]:
-    """The mean, as a column, and the covariance of (bands, pixels)."""
-    mean = spectra.mean(1, float, keepdims=True)
-    centred = (spectra[:, part] - mean for part in _parts(spectra))
-    covariance: Doubles = sum(each @ each.T for each in centred) / spectra.shape[1]
+def moments_of(spectra: Floats, precision: type = float) -> tuple[Floats, Doubles]:
+    """The mean, as a column, and the covariance of (bands, pixels). Products are made in this `precision`."""
+    mean: Floats | Doubles = spectra.mean(1, precision, keepdims=True)
+    centred = (np.subtract(spectra[:, part], mean, dtype=precision) for part in _parts(spectra, _IN_CACHE))
+    covariance: Doubles = sum((each @ each.T).astype(float) for each in centred) / spectra.shape[1]
     return mean.astype(np.float32), covariance
 
 
-def _parts(spectra: Floats) -> list[slice]:
-    return [slice(start, start + _PIXELS_AT_ONCE) for start in range(0, spectra.shape[1], _PIXELS_AT_ONCE)]
+def _parts(spectra: Floats, values: int) -> list[slice]:
+    step = max(values // len(spectra), 1)
+    return [slice(start, start + step) for start in range(0, spectra.shape[1], step)]
 
 
 def fill_gaps(spectra: Floats, missing: Mask, most_components: int) -> None:
@@ -30,10 +32,10 @@ def fill_gaps(spectra: Floats, missing: Mask, most_components: int) -> None:
     """
     present = 1 - missing.mean(1)
     is_full = 2 * present >= present.max()  # refining would hardly move the others from the guess
-    some = np.random.default_rng(0).permutation(spectra.shape[1])[:_PIXELS_AT_ONCE]
+    some = np.random.default_rng(0).permutation(spectra.shape[1])[:_ENOUGH_PIXELS]
     model = _refined(spectra[:, some][is_full], missing[:, some][is_full], most_components)
     predictors = np.ones((len(model.axes) + 1, spectra.shape[1]), np.float32)
-    for part in _parts(spectra):
+    for part in _parts(spectra, _AT_ONCE):
         spectra[is_full, part], predictors[1:, part] = model.fill(
             spectra[is_full, part], missing[is_full, part]
         )

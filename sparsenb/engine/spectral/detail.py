@@ -11,12 +11,18 @@ from sparsenb.kernels.cells import CELL
 from sparsenb.noise.channel import patch_covariance
 from sparsenb.support.array_types import Array, Doubles, Floats, Mask
 
-_MOST_CELLS, _FEWEST_CELLS = 512, 4
+_FEWEST_CELLS, _ENOUGH_CELLS, _MOST_CELLS = 4, 128, 512
+_ALL_IMAGES_CELLS = 2**14  # many images get fewer each, since mixing them takes long
 _WAVES = np.cos(np.pi * np.outer(np.arange(CELL), np.arange(CELL) + 0.5) / CELL)
 _WAVES /= np.linalg.norm(_WAVES, axis=1, keepdims=True)
 # The cosines of a cell as (4, 16, pixels): 16 sets of 2×2 neighbouring frequencies, without the mean.
 _COSINES = np.kron(_WAVES, _WAVES).reshape(4, 2, 4, 2, -1).transpose(1, 3, 0, 2, 4).reshape(4, 16, -1)
 _COSINES[0, 0] = 0
+# What each lag of a noise's autocovariance adds to the energy in each set.
+_LAG_OF_PAIR = patch_covariance(np.arange(15**2, dtype=float).reshape(15, 15)).ravel().astype(int)
+_ENERGY_BY_LAG = np.array(
+    [np.bincount(_LAG_OF_PAIR, (one.T @ one).ravel() / 4) for one in _COSINES.swapaxes(0, 1)]
+)
 _FINE = np.indices((4, 4)).max(0).ravel() > 1  # the sets in which a scene is weakest
 _VISIBLE = 1.5  # a set with this many times its noise's energy starts to be kept
 _ERROR_IN_NOISE = np.exp(-2 * _VISIBLE)  # the mean of max(1 - _VISIBLE / energy, 0) for chi-square of 4
@@ -40,16 +46,16 @@ class Detail:
             cut = values[..., : rows * CELL, : columns * CELL]
             return cut.reshape(*values.shape[:-2], rows, CELL, columns, CELL).swapaxes(-3, -2)
 
-        chosen = np.argwhere(by_cell(used).mean((-2, -1)) > 0.5)
+        chosen = np.argwhere(np.einsum("wyxij->wyx", by_cell(used.view(np.uint8))) > CELL**2 / 2)
         if len(chosen) < _FEWEST_CELLS:
             return None
-        chosen = chosen[np.linspace(0, len(chosen) - 1, min(len(chosen), _MOST_CELLS)).astype(int)]
+        most = np.clip(_ALL_IMAGES_CELLS // len(images), _ENOUGH_CELLS, _MOST_CELLS)
+        chosen = chosen[np.linspace(0, len(chosen) - 1, min(len(chosen), most)).astype(int)]
         cells = by_cell(images)[:, *chosen.T].reshape(len(images), len(chosen), -1)
         cosines = _COSINES.reshape(CELL**2, -1)
         coefficients = cosines.astype(np.float32) @ cells.swapaxes(1, 2)
-        noise = np.array([(cosines @ patch_covariance(lags) * cosines).sum(1) for lags in autocovariances])
-        by_set = (len(images), *_COSINES.shape[:2])
-        return cls(coefficients.reshape(*by_set, -1), noise.reshape(by_set).mean(1).clip(1e-3))
+        noise = autocovariances.reshape(len(images), -1) @ _ENERGY_BY_LAG.T
+        return cls(coefficients.reshape(len(images), *_COSINES.shape[:2], -1), noise.clip(1e-3))
 
     def mixed(self, matrix: Doubles) -> "Detail":
         """That of mixtures of the images, each taken to have unit noise."""

@@ -1,14 +1,17 @@
 """Fits a basis to the sample of some bands, and says which of them gain from it."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.engine.spectral.basis import FEW_BANDS, MAX_COMPONENTS, BandBasis
+from sparsenb.engine.spectral.basis import FEW_BANDS, MAX_COMPONENTS, BandBasis, autocovariances_of
 from sparsenb.engine.spectral.completion import fill_gaps, moments_of
 from sparsenb.engine.spectral.detail import Detail
 from sparsenb.engine.spectral.gaps import GapModel
-from sparsenb.engine.spectral.residual import measure_chance
+from sparsenb.engine.spectral.residual import Remainder, measure_chance
+from sparsenb.kernels.cpu import ops
 from sparsenb.learn.covariance import principal_axes
 from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
 
@@ -18,11 +21,13 @@ _MOST_SCENE_LOST = 0.05  # with the components beyond MAX_COMPONENTS, as a varia
 _QUIETEST = 0.01  # the variance of a component's noise, if bands are copies of each other
 _QUIET_BY_ERROR = 0.85  # the level that a slightly high sigma leaves
 _CLEAR_GAIN, _LEAST_GAIN = 0.93, 0.001  # a ratio and a difference of errors
+_WIDEST_IN_FLOAT32 = 400  # sigmas: the covariance of such a scene is rounded by far less than chance moves it
 _MULTISPECTRAL = 16  # bands, which may each show something of their own
 _HARDLY_USED = 0.25  # the share of a band's noise that reaches the components
 
 
-class Spectra(NamedTuple):
+@dataclass(frozen=True)
+class Spectra:
     """The sample of some bands, as a method would get it."""
 
     values: Floats  # (bands, windows, Y, X), with unit noise and patched holes
@@ -33,9 +38,11 @@ class Spectra(NamedTuple):
     def of(self, bands: Integers) -> "Spectra":
         return Spectra(self.values[bands], self.valid[bands], self.autocovariances[bands], self.copies)
 
-    @property
+    @cached_property
     def used(self) -> Mask:
         """The pixels with enough bands to tell their others."""
+        if self.valid.all():
+            return self.valid[0]
         counts = self.valid.sum(0)
         return 2 * counts >= counts.max()
 
@@ -52,9 +59,9 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
     pixels = np.count_nonzero(used[originals])
     if pixels < PIXELS_PER_BAND * bands:
         return None
-    centred, mean, covariance = _centred(spectra, used)
+    values, mean, covariance = _filled(spectra)
     variances, axes = principal_axes(covariance)
-    detail = Detail.of(centred[originals], used[originals], spectra.autocovariances)
+    detail = Detail.of(values[originals], used[originals], spectra.autocovariances)
     levels = np.ones(bands) if detail is None else detail.mixed(axes).levels
     scatter = (bands / pixels) ** 0.5
     noise = _noise_variances(levels * strength**2, scatter)
@@ -63,38 +70,56 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
         return None
 
     whitened = axes / np.sqrt(noise[:, None])
-    analysis = whitened[kept]
+    analysis, gains = whitened[kept], np.ones(bands, bool)
+    components = None if len(kept) == bands else _components(analysis, values, mean)
+    rotation = np.eye(len(kept))
     if detail is not None:
-        analysis = detail.mixed(analysis).sparsest_rotation() @ analysis
-        analysis = analysis[np.argsort(-detail.mixed(analysis).errors, kind="stable")]
-    gains = np.ones(bands, bool)
-    if detail is not None:
+        if components is None:
+            rotation = _sparsest(detail.mixed(analysis))
+        elif of_kept := Detail.of(  # which are few, and so can afford more cells
+            components[originals], used[originals], autocovariances_of(analysis, spectra.autocovariances)
+        ):
+            rotation = _sparsest(of_kept)
+        analysis = rotation @ analysis
         gains = _gains(detail, np.vstack([analysis, np.delete(whitened, kept, 0)]), len(kept))
     forth, back = analysis.astype(np.float32), np.linalg.pinv(analysis).astype(np.float32)
     chance = None
-    if len(kept) < bands:
-        estimate = np.tensordot(forth, centred, 1)  # from which a method takes at most unit noise
-        estimate -= np.random.default_rng(0).standard_normal(estimate.shape, np.float32)
-        centred -= np.tensordot(back, estimate, 1)
-        valid = spectra.valid & used
-        centred[~valid] = 0
-        chance = measure_chance(centred, valid, spectra.autocovariances)
+    if components is not None:
+        # A method takes at most unit noise from the components.
+        estimate = np.random.default_rng(0).standard_normal(components.shape, np.float32)
+        ops.add_mixture(rotation.astype(np.float32), components, estimate)
+        valid = spectra.valid if used.all() else spectra.valid & used
+        chance = measure_chance(Remainder(values, valid, back, estimate, mean), spectra.autocovariances)
     gap_model = GapModel.of(axes[kept], variances[kept], analysis)
     return Fit(BandBasis(mean, forth, back, gap_model, chance), gains)
 
 
-def _centred(spectra: Spectra, used: Mask) -> tuple[Floats, Floats, Doubles]:
-    """The values less their mean, with the used pixels' gaps filled; that mean; and their covariance."""
-    pixels, missing = (
-        each.reshape(len(each), -1).compress(used.ravel(), 1) for each in (spectra.values, ~spectra.valid)
-    )
-    if missing.any():
-        fill_gaps(pixels, missing, MAX_COMPONENTS)
-    mean, covariance = moments_of(pixels)
-    centred = spectra.values.copy()
-    centred[:, used] = pixels
-    centred -= mean[..., None, None]
-    return centred, mean[:, 0], covariance
+def _components(analysis: Doubles, values: Floats, mean: Floats) -> Floats:
+    components = ops.empty(len(analysis), *values.shape[1:])
+    components[...] = -(analysis @ mean)[:, None, None, None]
+    ops.add_mixture(analysis.astype(np.float32), values, components)
+    return components
+
+
+def _sparsest(detail: Detail) -> Doubles:
+    """The rotation to the sparsest mixtures, most detailed first."""
+    rotation = detail.sparsest_rotation()
+    return rotation[np.argsort(-detail.mixed(rotation).errors, kind="stable")]
+
+
+def _filled(spectra: Spectra) -> tuple[Floats, Floats, Doubles]:
+    """The values with the used pixels' gaps filled, their mean, and their covariance."""
+    values, used = spectra.values, spectra.used
+    pixels = values.reshape(len(values), -1)
+    if not spectra.valid.all():
+        pixels, missing = pixels.compress(used.ravel(), 1), ~spectra.valid[:, used]
+        if missing.any():
+            fill_gaps(pixels, missing, MAX_COMPONENTS)
+            values = values.copy()
+            values[:, used] = pixels
+    is_gentle = np.ptp(pixels, 1).max() < _WIDEST_IN_FLOAT32
+    mean, covariance = moments_of(pixels, np.float32 if is_gentle else float)
+    return values, mean[:, 0], covariance
 
 
 def _quiet_level(levels: Doubles, scatter: float) -> float:
@@ -138,6 +163,9 @@ def _leading(variances: Doubles, levels: Doubles, scatter: float) -> Integers | 
 def _gains(detail: Detail, components: Doubles, count: int) -> Mask:
     """From all the components, of which the first `count` are kept."""
     shares = np.linalg.inv(components) ** 2
-    is_clear = shares @ detail.mixed(components).errors < _CLEAR_GAIN * detail.errors - _LEAST_GAIN
     # In a cube, a band that hardly reaches the kept components loses more noise than its detail can show.
-    return is_clear | (shares[:, :count].sum(1) < _HARDLY_USED) & (len(components) > _MULTISPECTRAL)
+    is_hardly_used = (shares[:, :count].sum(1) < _HARDLY_USED) & (len(components) > _MULTISPECTRAL)
+    if is_hardly_used.all():
+        return is_hardly_used
+    errors = shares @ detail.mixed(components).errors
+    return is_hardly_used | (errors < _CLEAR_GAIN * detail.errors - _LEAST_GAIN)

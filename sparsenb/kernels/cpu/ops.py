@@ -2,6 +2,7 @@
 
 import numpy as xp
 
+from sparsenb.kernels.cpu.bands import drop_areas, drop_odd_values, refine, run_energies, smoothed
 from sparsenb.kernels.cpu.cascade import run_stage
 from sparsenb.kernels.cpu.host import OPERAND
 from sparsenb.kernels.cpu.local_check import judge_cells, map_cells, median_nearby
@@ -23,6 +24,8 @@ __all__ = [
     "apply_curve",
     "blur",
     "double",
+    "drop_areas",
+    "drop_odd_values",
     "empty",
     "empty_together",
     "even_out",
@@ -37,8 +40,11 @@ __all__ = [
     "measure_cells",
     "median_nearby",
     "packed",
+    "refine",
     "return_flux",
+    "run_energies",
     "run_stage",
+    "smoothed",
     "xp",
     "zeros",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sparsenb.kernels.cuda.bands import drop_areas, drop_odd_values, refine, run_energies, smoothed
 from sparsenb.kernels.cuda.cascade import run_stage
 from sparsenb.kernels.cuda.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cuda.motion import find_bend, find_motion
@@ -20,6 +21,8 @@ __all__ = [
     "apply_curve",
     "blur",
     "double",
+    "drop_areas",
+    "drop_odd_values",
     "even_out",
     "fill_holes",
     "find_bend",
@@ -32,8 +35,11 @@ __all__ = [
     "measure_cells",
     "median_nearby",
     "packed",
+    "refine",
     "return_flux",
+    "run_energies",
     "run_stage",
+    "smoothed",
     "xp",
 ]
 

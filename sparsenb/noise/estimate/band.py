@@ -12,9 +12,9 @@ import numpy as np
 from sparsenb.labels.bands import BandLabel
 from sparsenb.noise.channel import NO_NOISE, WHITE, ChannelNoise
 from sparsenb.noise.estimate.blocks import blocks_of
-from sparsenb.noise.estimate.cube import as_all_noise, is_cube
+from sparsenb.noise.estimate.cube import cube_noises
 from sparsenb.noise.estimate.measure import UNSURE, Estimate, measure
-from sparsenb.noise.estimate.residues import MANY_BANDS, against_next_plane, against_other_bands
+from sparsenb.noise.estimate.residues import MANY_BANDS, against_next_plane, against_other_bands, own_shares
 from sparsenb.noise.estimate.rounding import at_least_rounding
 from sparsenb.noise.estimate.sample import Sample, before_enlarging
 from sparsenb.noise.estimate.speckle import as_speckle, estimate_speckle, logarithm
@@ -51,23 +51,24 @@ def estimate_bands(bands: Sequence[Band | None], stated: str | None) -> list[Cha
 def _on_one_grid(bands: Sequence[Band], stated: str | None) -> list[Estimate]:
     """Each band's own estimate, unless what the other bands leave of it gives a surer one."""
     samples = [band.sample for band in bands]
-    residues = cache(partial(against_other_bands, samples))
+    regression = cache(partial(against_other_bands, samples))
     of_residues: list[Estimate | None] = [None] * len(bands)
-    if len(bands) >= MANY_BANDS and stated is None and is_cube(residues().samples):
-        of_residues = list(map(as_all_noise, residues().samples))
+    if len(bands) >= MANY_BANDS and stated is None:
+        of_residues = cube_noises(samples, regression())
     alone = {index: _alone(band, stated) for index, band in enumerate(bands) if of_residues[index] is None}
     is_settled = len(bands) == 1 or all(estimate.error <= _IMPROVABLE for estimate in alone.values())
     if is_settled and len(alone) == len(bands):
         return list(alone.values())
 
-    for index in alone:  # all of them, since each one's noise is in the others' residues
-        if (residue := residues().samples[index]) and (blocks := blocks_of(residue)):
+    # All of them, since each one's noise is in the others' residues.
+    for index, residue in regression().residues(samples, alone).items():
+        if blocks := blocks_of(residue):
             of_residues[index] = measure(blocks)
     variances = [
         0.0 if estimate is None else estimate.noise.variance_at(sample.quantile(0.5))
         for estimate, sample in zip(of_residues, samples, strict=True)
     ]
-    shares = residues().own_shares(np.array(variances))
+    shares = own_shares(regression().weights, np.array(variances))
 
     def surer(index: int) -> Estimate:
         left = of_residues[index]

@@ -1,6 +1,6 @@
 """Finds which bands of a sample have faults. The faults and the model of the spectra are fitted in turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from sparsenb.engine.spectral.faults.prediction import Predictor
 from sparsenb.engine.spectral.faults.screening import may_have_faults
 from sparsenb.engine.spectral.faults.verdicts import Square, faults_revealed, mean_over
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.patterns.correction import corrected_dtype
+from sparsenb.noise.estimate.scaled import Scaled
 from sparsenb.support.array_types import Doubles, Floats, Mask
 from sparsenb.support.blas import one_blas_thread
 
@@ -24,7 +24,6 @@ _MOST_VALUES = 2**21  # that are searched
 # line lessens them. The second is for one whose place sound bands can take.
 _DISTRUST, _MOST_DISTRUST = 4, 200
 _NARROWEST = 8  # pixels
-_FARTHEST = 1e6  # times the spread of a band's values
 
 
 def find_faults(samples: Mapping[int, Sample]) -> BandFaults | None:
@@ -33,10 +32,10 @@ def find_faults(samples: Mapping[int, Sample]) -> BandFaults | None:
     samples = {band: sample for band, sample in samples.items() if 2 * len(sample.values) > fullest}
     if len(samples) < FEWEST_BANDS or fullest < _PIXELS_PER_BAND * len(samples):
         return None
-    missing = np.array([~sample.valid for sample in samples.values()])
-    if min(missing.shape[2:]) < _NARROWEST:
+    compared = list(samples.values())
+    if min(compared[0].pixels.shape[1:]) < _NARROWEST:
         return None
-    values, origins, units = _scaled(list(samples.values()))
+    values, missing, origins, units = Scaled.of(compared)
     with one_blas_thread():
         if not may_have_faults(values, missing):
             return None
@@ -46,21 +45,6 @@ def find_faults(samples: Mapping[int, Sample]) -> BandFaults | None:
     scaled = faults.predictor
     in_data_units = replace(scaled, mean=origins + units * scaled.mean, unit=units * scaled.unit)
     return replace(faults, predictor=in_data_units)
-
-
-def _scaled(samples: Sequence[Sample]) -> tuple[Floats, Doubles, Doubles]:
-    """(bands, windows, Y, X) values that float32 holds well, with each band's origin and unit."""
-    few = np.sort([each.values[np.arange(32) * (len(each.values) - 1) // 31] for each in samples]).astype(
-        float
-    )
-    origins, units = few[:, 16], 2.0 ** np.frexp(few[:, 28] - few[:, 3])[1]
-    values = np.empty((len(samples), *samples[0].pixels.shape), np.float32)
-    for target, sample, origin, unit in zip(values, samples, origins, units, strict=True):
-        working = corrected_dtype(sample.pixels.dtype)
-        np.divide(np.subtract(sample.pixels, origin, dtype=working), unit, out=target, dtype=working)
-        if sample.missing is not None:
-            target[sample.missing] = 0
-    return values.clip(-_FARTHEST, _FARTHEST, out=values), origins, units
 
 
 def _squares(values: Floats, missing: Mask) -> list[Square]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparsenb.engine.spectral.faults.outliers import FAR, MEDIAN_SIZE
 from sparsenb.kernels.cells import shifted
-from sparsenb.noise.estimate.residues import Residues
+from sparsenb.noise.estimate.residues import own_shares
 from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats, Mask
 
 SEGMENTS = 4  # of a line. An error is the same in all of them, and the scene's misfit is not
@@ -85,7 +85,7 @@ class LineErrors:
             means.append(segment_sums(misfit * shape, along) / np.maximum(usual, 1e-6))
             whole.append(usual[:, 0] > np.maximum(usual.mean(2) / 8, 1e-6))
         variances = error_variances(means, whole)
-        own = Residues([], mixing).own_shares(variances)
+        own = own_shares(mixing, variances)
         variances *= (own > _LEAST_OWN) & (own * variances > _FAINTEST)
         smooth = [_smooth(each.mean(1), ok, np) for each, ok in zip(means, whole, strict=True)]
         seen = _usual(np.square(np.concatenate(smooth, 1)), np.concatenate(whole, 1))
