@@ -199,9 +199,8 @@ def _for_curve(noise: ChannelNoise, typical: float, strength: float) -> Tangent:
     unit, offset = _power_of_two(max(variance.min(), least) ** 0.5), float(signal[quiet_end])
     if abs(offset) < 2**23 * unit < 1e38:
         offset = float(np.float32(offset))
-    sigma = strength * np.sqrt(
-        np.hypot(noise.variance_at(offset + unit * _POINTS) / unit**2, least / unit**2)
-    )
+    plain_variance, plain_least = noise.variance_at(offset + unit * _POINTS) / unit**2, least / unit**2
+    sigma = strength * np.sqrt(np.sqrt(plain_variance**2 + plain_least**2))  # `hypot` takes far longer
     curve = _integral(2 * np.diff(_POINTS) / (sigma[1:] + sigma[:-1]))
     middle = (typical - offset) / unit
     return Tangent(
@@ -212,7 +211,7 @@ def _for_curve(noise: ChannelNoise, typical: float, strength: float) -> Tangent:
         curve=curve.astype(np.float32),
         slopes=(1 / sigma).astype(np.float32),
         step=_step_of(noise),
-        least_variance=strength**2 * least / unit**2,
+        least_variance=strength**2 * plain_least,
     )
 
 
