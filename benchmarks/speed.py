@@ -1,4 +1,4 @@
-"""The methods beside their peers in one run, on one thread and on two; compiling time; memory."""
+"""The methods beside their peers in one run, on one thread and on two; shapes; compiling time; memory."""
 
 import os
 import subprocess
@@ -8,7 +8,6 @@ import time
 import tracemalloc
 from functools import partial
 
-import dask.array as da
 import numpy as np
 
 from benchmarks import peers
@@ -27,10 +26,9 @@ from sparsenb import denoise
 from sparsenb.engine.settings import METHODS
 
 SIGMA = 25
-OURS = {method: partial(denoise, sigma=SIGMA, method=method) for method in METHODS}
+OURS = {method: partial(denoise, method=method) for method in METHODS}
 RIVALS = {f"bm3dcpu, step {step}": partial(peers.bm3dcpu, sigma=SIGMA, step=step) for step in (8, 4)}
 OTHERS = {name: partial(peer, sigma=SIGMA) for name, peer in peers.SLOW.items()}
-QUICK_METHODS = ("fast", "balanced", "ista")
 
 
 def speeds(noisy, denoisers, threads, repeats):
@@ -57,23 +55,43 @@ def cut_into(image, count):
     return image.reshape(count, side, count, side).swapaxes(1, 2).reshape(-1, side, side)
 
 
-def overhead_rows(noisy):
-    counts = np.random.default_rng(0).poisson(noisy.clip(0) / 4).astype("u2")
-    lazy = da.from_array(noisy, len(noisy) // 2)
-    stack, small = cut_into(noisy, 8), cut_into(noisy, len(noisy) // 50)
-    cases = {
-        "Sigma given": partial(denoise, noisy, sigma=SIGMA),
-        "Noise estimated": partial(denoise, noisy),
-        "Estimated, uint16 photon counts": partial(denoise, counts),
-        "Estimated, Dask in four chunks": lambda method: denoise(lazy, method=method).compute(
-            scheduler="sync"
-        ),
-        f"Estimated, a stack of 64 × {stack.shape[1]}²": partial(denoise, stack),
-        f"Estimated, {len(small):,} images of 50²": partial(denoise, small, axes="IYX"),
+def shapes(side):
+    """Named (noisy image, options), the first of which is a plane of this side."""
+    rng, plane, frame = np.random.default_rng(0), mosaic(side), mosaic(side // 4)
+    tints = np.stack([plane, plane**2 / 255, 200 - plane / 2 + np.roll(plane, side // 40, 0) / 6], -1)
+    fading = frame * np.linspace(1, 0.5, 60)[:, None, None]
+    drifting = np.array([np.roll(frame, plane // 3, 1) for plane in range(60)])
+    materials = cut_into(plane, 8)[rng.choice(64, 6, replace=False)]
+    spectra = 0.2 + np.sin(np.linspace(0, 1, 180)[:, None] * rng.uniform(2, 12, 6) + rng.uniform(0, 6, 6)) / 8
+    tiny = cut_into(plane, side // 50)
+
+    def noisy(clean, axes="YX", **options):
+        return add_noise(clean, SIGMA), {"axes": axes, **options}
+
+    return {
+        f"A plane of {side}²": noisy(plane),
+        "The same, σ given": noisy(plane, sigma=SIGMA),
+        "The same as uint16 photon counts": (rng.poisson(plane / 4).astype("u2"), {}),
+        f"One image of {side // 8}²": noisy(materials[0]),
+        f"{len(tiny):,} images of 50²": noisy(tiny, "IYX"),
+        f"A stack of 60 × {len(frame)}²": noisy(fading, "ZYX"),
+        "The same, drifting": noisy(drifting, "ZYX"),
+        f"RGB of {side}²": noisy(tints, "YXS"),
+        f"A cube of 180 × {side // 8}²": noisy(np.tensordot(spectra, materials, 1), "SYX"),
     }
-    for name, case in cases.items():
-        calls = {method: on_threads(1, partial(case, method=method)) for method in QUICK_METHODS}
-        yield name, *(noisy.size / 1e6 / seconds for seconds in race(calls, repeats=1).values())
+
+
+def shape_rows(side):
+    of_plane = None
+    for name, (image, options) in shapes(side).items():
+        calls = {
+            (method, threads): on_threads(threads, partial(denoise, image, method=method, **options))
+            for method, threads in (("fast", 1), ("balanced", 1), ("balanced", 2))
+        }
+        times = race(calls, repeats=3 if image.size > side**2 / 2 else 30)
+        fast, balanced, on_two = (image.size / 1e6 / seconds for seconds in times.values())
+        of_plane = of_plane or balanced
+        yield name, fast, balanced, balanced / of_plane, on_two / balanced
 
 
 def first_call(method):
@@ -118,10 +136,10 @@ def main():
     options = parser.parse_args()
     page = Page("presets", write=not options.trial)
     # A side that is a power of two makes rows collide in the cache, which slows bm3dcpu by 30%.
-    sides = (40, 100, 200) if options.trial else (500, 2000, 4000)
+    sides = (40, 200, 200) if options.trial else (500, 2000, 4000)
     small, medium, large = (add_noise(mosaic(side), SIGMA) for side in sides)
 
-    speed = speeds(medium, OURS | RIVALS, threads=(1, 2), repeats=3)
+    speed = speeds(medium, OURS | RIVALS, threads=(1, 2), repeats=5)
     held_to_avx2 = "-avx512f" in os.environ.get("NUMBA_CPU_FEATURES", "")
     header = [
         f"MP/s on {len(medium)}²",
@@ -135,7 +153,8 @@ def main():
     if options.peers_only:
         return
 
-    page.table("overheads", [f"MP/s on {len(large)}², 1 thread", *QUICK_METHODS], overhead_rows(large))
+    header = ["Million values a second, 1 thread", "fast", "balanced", "Over the plane", "2 threads over 1"]
+    page.table("shapes", header, shape_rows(len(medium)))
 
     header = ["Method", "First call with imports and compiling, s", "Working memory on 2 threads, MB"]
     methods = ["fast"] if options.trial else METHODS

@@ -17,6 +17,7 @@ from sparsenb.kernels.cpu.simd import (
     Context,
     Lowering,
     aligned_copy,
+    aligned_empty,
     emit_data,
     emit_load,
     emit_store,
@@ -26,7 +27,7 @@ from sparsenb.kernels.cpu.simd import (
 from sparsenb.support.array_types import Array, Floats
 
 LARGEST_OPERAND = 2**15 - 1
-_LARGEST_SUM = 2**31 - 1
+_LARGEST_SUM = 2**31 - 2**16  # a little short of what 32 bits hold, since it is worked out in floats
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest whole number in a float's low bits
 
 
@@ -42,15 +43,18 @@ def scaled(
 ) -> Matrix:
     """For rows whose operands are `per_unit` times their values, and no larger than `largest`."""
     depth, columns = matrix.shape
-    sizes = abs(matrix).astype(np.float64)
+    sizes = abs(matrix)
     room = _LARGEST_SUM // largest - depth  # rounding may enlarge every weight
     steps = np.maximum(sizes.max(0) / LARGEST_OPERAND, sizes.sum(0) / room) + 1e-30
     if one_unit:
         steps.fill(steps.max())
-    operands = matrix / steps
+    operands = aligned_empty(depth, columns, dtype=dtype)
     if dtype == np.int16:  # two rows are multiplied at once, so they lie interleaved
-        operands = operands.round().reshape(-1, 2, columns).swapaxes(1, 2).reshape(depth, columns)
-    return Matrix(aligned_copy(operands, dtype), aligned_copy(steps / per_unit))
+        whole, pairs = np.rint(matrix / steps), operands.reshape(-1, columns, 2)
+        pairs[..., 0], pairs[..., 1] = whole[::2], whole[1::2]
+    else:
+        np.divide(matrix, steps, out=operands)
+    return Matrix(operands, aligned_copy(steps / per_unit))
 
 
 def _integers(bits: int) -> ir.VectorType:

@@ -45,24 +45,18 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, llvm_vector(LANES))
 
 
-def empty_together(wanted: Sequence[ShapeAndType]) -> list[Array]:
-    """Arrays that start on cache lines, so that no vector load straddles two.
-
-    They share one allocation. Many smaller ones would each be paged in anew, a small page at a time.
-    """
-    lines = (-(-math.prod(shape) * np.dtype(dtype).itemsize // _CACHE_LINE) for shape, dtype in wanted)
-    *starts, end = accumulate(lines, initial=0)
-    buffer = np.empty(_CACHE_LINE * (end + 1), np.uint8)
-    first = -buffer.ctypes.data % _CACHE_LINE
-    return [
-        np.ndarray(shape, dtype, buffer, first + _CACHE_LINE * start)
-        for (shape, dtype), start in zip(wanted, starts, strict=True)
-    ]
-
-
 def aligned_empty(*shape: int, dtype: type[np.number] = np.float32) -> Array:
-    """An array that starts on a cache line."""
-    return empty_together([(shape, dtype)])[0]
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    buffer = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)
+
+
+def empty_together(wanted: Sequence[ShapeAndType]) -> list[Array]:
+    """Aligned arrays in one allocation. Many smaller ones would be paged in anew, a small page at a time."""
+    sizes = (math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in wanted)
+    *starts, end = accumulate((size + -size % _CACHE_LINE for size in sizes), initial=0)
+    buffer = aligned_empty(end, dtype=np.uint8)
+    return [np.ndarray(*each, buffer, start) for each, start in zip(wanted, starts, strict=True)]
 
 
 def aligned_zeros(*shape: int, dtype: type[np.number] = np.float32) -> Array:

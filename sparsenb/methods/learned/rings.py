@@ -51,7 +51,9 @@ def _planned(name: str, shape: Shape, slab: int, operand: type) -> tuple[list[Sh
         follows_on = index > 0 and level == levels[index - 1]
         if index:
             inputs.append(outputs[-1] if follows_on else ring(level, slab + 2 * radii[index]))
-        can_alternate = follows_on and index > 1 and not any(radii)  # single planes are read by one stage only
+        can_alternate = (
+            follows_on and index > 1 and not any(radii)
+        )  # single planes are read by one stage only
         outputs.append(inputs[-2] if can_alternate else ring(level, slab + 2 * next_radius))
     return wanted, [images, hidden, bends, inputs, outputs]
 

@@ -61,19 +61,31 @@ def fit_to_noise(name: str, autocovariance: Doubles, ops: Kernels) -> tuple[Fitt
 
 @lru_cache(maxsize=16)
 def _fit_to_noise(name: str, autocovariance: bytes, packed: Function, operand: type) -> tuple[Fitted, ...]:
-    fitted = []
+    stages, lags = load_stages(name), [np.frombuffer(autocovariance).reshape(15, 15)]
+    for _ in range(int(stages[0]["level"])):
+        lags.append(at_half_size(lags[-1]))
+    covariances, fitted = list(map(patch_covariance, lags)), []
+    for stage, unscaled in zip(stages, _unscaled(name), strict=True):
+        atoms = stage["analysis"]
+        sigma = np.sqrt(np.maximum(((atoms @ covariances[int(stage["level"])]) * atoms).sum(1), 0) + 1e-4)
+        plain = unscaled._replace(
+            analysis=aligned_copy(atoms.T / sigma),
+            synthesis=aligned_copy(unscaled.synthesis * sigma[:, None]),
+            bias=aligned_copy(stage["bias"] + (np.log(sigma) - np.log(sigma).mean()) @ stage["colour"]),
+        )
+        fitted.append(Fitted(plain, packed(plain, operand)))
+    return tuple(fitted)
+
+
+@cache
+def _unscaled(name: str) -> list[StageWeights]:
+    """Each stage's weights, before they are fitted to any noise."""
+    unscaled = []
     for stage in load_stages(name):
-        lags, atoms = np.frombuffer(autocovariance).reshape(15, 15), stage["analysis"]
-        for _ in range(int(stage["level"])):
-            lags = at_half_size(lags)
-        sigma = np.sqrt(np.maximum(((atoms @ patch_covariance(lags)) * atoms).sum(1), 0) + 1e-4)
         parts = stage | {
-            "analysis": atoms.T / sigma,
-            "synthesis": stage["synthesis"][:, _QUARTERS] * sigma[:, None],
-            "bias": stage["bias"] + (np.log(sigma) - np.log(sigma).mean()) @ stage["colour"],
+            "synthesis": stage["synthesis"][:, _QUARTERS],
             "taps": stage.get("taps", np.zeros(0)),
             "trust": np.reshape(stage.get("trust", 0), 1),
         }
-        plain = StageWeights(*(aligned_copy(parts[field]) for field in StageWeights._fields))
-        fitted.append(Fitted(plain, packed(plain, operand)))
-    return tuple(fitted)
+        unscaled.append(StageWeights(*(aligned_copy(parts[field]) for field in StageWeights._fields)))
+    return unscaled
