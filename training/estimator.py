@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from sparsenb.noise.estimate import bounds, colour, curve, networks
-from sparsenb.noise.estimate.blocks import COSINES, blocks_of
+from sparsenb.noise.estimate.blocks import blocks_of
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.support.weights import FORMAT_VERSION
 from training.detectors import measured_autocovariance
@@ -23,8 +23,9 @@ _NO_POWER = 0.01  # of the noise's variance: errors at frequencies as weak as th
 _HALF_SIZE = np.array(
     [[max(2 - abs(2 * half - lag), 0) + (half == 0) * (lag == 1) for lag in range(8)] for half in range(8)]
 )
-_FULL_SIZE = colour.variance_by_lag(COSINES)
+_FULL_SIZE = colour.COSINES_BY_LAG
 _SPECTRA_OF_LAGS = np.r_[_FULL_SIZE, _FULL_SIZE[:2] @ _HALF_SIZE / 2]
+_NO_SPECTRA = {"energy": None, "centre_energy": None, "polynomial_energy": None}  # to spare memory
 
 
 class Network(nn.Module):
@@ -131,8 +132,8 @@ def colour_loss(log_power, truth):
 
 def log_variance(noise, spectrum):
     """For each bin, the factor on `spectrum` that suits the true noise where that spectrum has its power."""
-    ratios = noise.bin_means(noise.energy[1:]) / spectrum[1:, None]
-    independent = np.diff(noise.bins) / max(noise.overlap / 2, 1)
+    ratios = noise.bin_means(noise.details.energy.T[1:]) / spectrum[1:, None]
+    independent = noise.bin_sizes / max(noise.overlap / 2, 1)
     bias = -1 / independent  # of the logarithm of a chi-square's mean
     return np.average(np.log(ratios + 1e-30), 0, spectrum[1:] ** 0.75) - bias
 
@@ -143,9 +144,9 @@ def true_log_variance(exposure, sample, spectrum):
     found = log_variance(blocks, spectrum)
     if sample.missing is not None and (whole := blocks_of(replace(noise, missing=None))):
         # Patched holes distort the noise's spectrum, so take its mean level from before they were made.
-        found += np.average(log_variance(whole, spectrum), 0, np.diff(whole.bins))
+        found += np.average(log_variance(whole, spectrum), 0, whole.bin_sizes)
         found += 2 * np.log(whole.unit / blocks.unit) - np.average(
-            log_variance(blocks, spectrum), 0, np.diff(blocks.bins)
+            log_variance(blocks, spectrum), 0, blocks.bin_sizes
         )
     return found
 
@@ -161,9 +162,7 @@ def variance_rows(count):
         features.append(evidence.features)
         truth.append(np.maximum(true - np.log(evidence.bound), -12))
         loudest = 2 * np.log(np.quantile(np.ravel(exposure.level)[::17], 0.97))
-        regional.append(
-            (replace(blocks, deviations=None, energy=None, centre_energy=None), evidence, loudest)
-        )
+        regional.append((replace(blocks, details=blocks.details._replace(**_NO_SPECTRA)), evidence, loudest))
     sizes = list(map(len, truth))
     return {"features": np.concatenate(features), "truth": np.concatenate(truth), "sizes": sizes}, regional
 

@@ -84,9 +84,8 @@ def _fill_in(pixels: Array, never_fill: tuple[float, ...], xp: ArrayModule) -> A
 
     def seeds(flat: Mask) -> Any:
         """The first of each 2×2 flat cells that share a value."""
-        first = corner[:, :-1, :-1]
-        same = (first == corner[:, 1:, :-1]) & (first == corner[:, :-1, 1:]) & (first == corner[:, 1:, 1:])
-        return same & flat[:, :-1, :-1] & flat[:, 1:, :-1] & flat[:, :-1, 1:] & flat[:, 1:, 1:]
+        pairs = flat[:, :-1] & flat[:, 1:] & (corner[:, :-1] == corner[:, 1:])
+        return pairs[..., :-1] & pairs[..., 1:] & (corner[:, :-1, :-1] == corner[:, :-1, 1:])
 
     corner = pixels[:, :rows:CELL, :columns:CELL].copy()
     flat = xp.ones(corner.shape, bool)
@@ -116,16 +115,16 @@ def _fill_in(pixels: Array, never_fill: tuple[float, ...], xp: ArrayModule) -> A
 def guess_rule(windows: np.ndarray, masks: np.ndarray, rule: MissingRule) -> MissingRule:
     """Extend `rule` from a (windows, Y, X) sample: tell fill from true zeros, and name its value."""
     declared = rule.find(windows, masks, np)
-    valid = np.ones(windows.shape, bool) if declared is None else ~declared
-    present = windows if declared is None else windows[valid]
+    present = windows if declared is None else windows[~declared]
     if not present.size:
         return MissingRule(rule.values, True)
     fill, never_fill, values = _fill_in(windows, (), np), [], list(rule.values)
     for extreme in {present.min().item(), present.max().item()}:
         there = windows == extreme
-        borders = np.count_nonzero(there[..., 1:] != there[..., :-1])
-        others = present.size - np.count_nonzero(there)
-        if borders > _SCATTERED * others:
+        count = np.count_nonzero(there)
+        others = present.size - count
+        many = _SCATTERED * others
+        if 2 * count > many and np.count_nonzero(there[..., 1:] != there[..., :-1]) > many:  # borders
             never_fill.append(extreme)
         elif fill is not None and others and (there & fill).any():
             values.append(extreme)

@@ -13,6 +13,7 @@ from sparsenb.engine.spectral import BandBasis
 from sparsenb.engine.spectral.faults.model import BandFaults
 from sparsenb.geometry.tiling import Window
 from sparsenb.noise import ChannelNoise, NoiseModel
+from sparsenb.noise.channel import smoothness_of
 from sparsenb.noise.local_check import LocalCheck, local_check_for
 from sparsenb.noise.pixel_maps import PixelMaps
 from sparsenb.noise.stabiliser import Stabiliser, stabiliser_for
@@ -58,8 +59,7 @@ class BandPlan:
     def _strength(self, job: Job) -> float:
         if not self.noise.measured:  # a model that was given, or a cautious estimate
             return job.settings.strength
-        lags = self.noise.autocovariance
-        smoothness = min(lags[7, 8], lags[8, 7])
+        smoothness = smoothness_of(self.noise.correlation)
         return job.settings.strength * float(np.interp(smoothness, *_MARGIN_BY_SMOOTHNESS))
 
 

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from sparsenb.engine.grouping import groups_among
 from sparsenb.engine.job import Job
-from sparsenb.engine.missing import MissingRule, guess_rule
 from sparsenb.engine.plan import BandPlan, Plan, ReadWindow
+from sparsenb.engine.sampled import SampledBand, by_band, corners_of, repaired, sample_bands
 from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.settings import Settings
 from sparsenb.engine.spectral.faults.finding import find_faults
@@ -20,19 +19,15 @@ from sparsenb.engine.survey import Survey, windows_to_survey
 from sparsenb.engine.tile import denoise_tile
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window, whole
-from sparsenb.kernels.devices import CPU
 from sparsenb.noise.channel import NO_NOISE, ChannelNoise
 from sparsenb.noise.estimate.band import Band, estimate_bands
 from sparsenb.noise.estimate.calm import calm_noise
-from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.noise.model import NoiseModel
 from sparsenb.noise.pixel_maps import MAPPED_LEVELS, PixelMaps
 from sparsenb.patterns.lines.measuring import Lines, lines_in
-from sparsenb.patterns.lines.removal import LineRemoval
-from sparsenb.patterns.sensor import corrected_sample
 from sparsenb.patterns.stripes.measuring import measure_stripes
-from sparsenb.support.array_types import Array, Floats, Integers
+from sparsenb.support.array_types import Array, Floats
 
 _NOT_CHOSEN = "it was left out when the noise was measured"
 _NOT_CALM = "the calm region shows no noise, so the whole image was measured"
@@ -40,7 +35,8 @@ _NOT_CALM = "the calm region shows no noise, so the whole image was measured"
 
 def windows_to_plan(job: Job) -> list[Window]:
     """Those of the sample, and then those of any calm region."""
-    return sample_windows(job.layout) + (job.settings.calm.windows(job.layout) if job.settings.calm else [])
+    calm = job.settings.calm
+    return [*sample_windows(job.layout), *(calm.windows(job.layout) if calm else ())]
 
 
 def make_plan(job: Job, read_window: ReadWindow, map_over: Callable[..., Iterable[Array]] = map) -> Plan:
@@ -91,7 +87,7 @@ def plan_from_sample(
     channel_indices = [range(channel * count, (channel + 1) * count) for channel in range(channels)]
     places = sample_windows(job.layout)
     with np.errstate(all="ignore"):
-        sampled = _sample_bands(job, windows[: len(places)], places)
+        sampled = sample_bands(job, windows[: len(places)], places)
         sampled = [
             band.with_maps(job.stated_maps(index) or (fixed_patterns or {}).get(index))
             for index, band in enumerate(sampled)
@@ -100,7 +96,7 @@ def plan_from_sample(
         for channel, indices in enumerate(channel_indices):
             if found := _faults_among(job, sampled, indices):
                 faults[channel] = found
-                sampled[indices.start : indices.stop] = _repaired(found, [sampled[i] for i in indices])
+                sampled[indices.start : indices.stop] = repaired(found, [sampled[i] for i in indices])
         sampled = [band.with_lines(_lines_in(job, index, band)) for index, band in enumerate(sampled)]
         noises = [noise for indices in channel_indices for noise in _noises(job, sampled, indices)]
         if job.settings.calm:
@@ -111,74 +107,7 @@ def plan_from_sample(
     return Plan(job, bands, groups, faults)
 
 
-class _SampledBand(NamedTuple):
-    sample: Sample
-    following: list[Sample]  # the next plane, in a stack
-    rule: MissingRule
-    classes: bool
-    ceiling: float | None
-    maps: PixelMaps | None = None
-    lines: LineRemoval | None = None
-    faults: tuple[str, ...] = ()
-
-    def with_maps(self, maps: PixelMaps | None) -> "_SampledBand":
-        return self._changed(self._replace(maps=maps).corrected)._replace(maps=maps)
-
-    def with_lines(self, found: tuple[Lines, ...]) -> "_SampledBand":
-        if not found:
-            return self
-        lines = LineRemoval(found, self.sample.quantile(0.5), self.ceiling)
-        return self._changed(lines.from_sample)._replace(lines=lines)
-
-    def _changed(self, change: Callable[[Sample], Sample]) -> "_SampledBand":
-        return self._replace(sample=change(self.sample), following=list(map(change, self.following)))
-
-    def corrected(self, sample: Sample) -> Sample:
-        sample = sample if self.maps is None else corrected_sample(sample, self.maps, self.ceiling)
-        return sample if self.lines is None else self.lines.from_sample(sample)
-
-
-def _by_band(job: Job, windows: Sequence[Array]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-    """Each band's (planes, windows, Y, X) pixels, and their masks, which may be None for each plane."""
-
-    def by_band(arrays: Iterable[np.ndarray]) -> np.ndarray:
-        views = map(job.layout.view, arrays)
-        return np.stack([view.reshape(-1, *view.shape[-3:]) for view in views], 2)
-
-    masked = any(isinstance(window, np.ma.MaskedArray) for window in windows)
-    pixels = by_band(map(np.ma.getdata if masked else CPU.put, windows))
-    masks = by_band(map(np.ma.getmaskarray, windows)) if masked else np.full(pixels.shape[:2], None)
-    return zip(pixels, masks, strict=True)
-
-
-def _corners(job: Job, places: Sequence[Window]) -> Integers:
-    y, x = map(job.axes.index, "YX")
-    return np.array([(window[y].start, window[x].start) for window in places])
-
-
-def _sample_bands(job: Job, windows: Sequence[Array], places: Sequence[Window]) -> list[_SampledBand]:
-    """Sort the windows by band, and find what is missing in each."""
-    corners = _corners(job, places)
-
-    def sample_band(index: int, planes: np.ndarray, hidden: np.ndarray) -> _SampledBand:
-        nodata = job.nodata(index)
-        declared = MissingRule(() if nodata is None else (nodata,))
-        rule = guess_rule(planes[0], hidden[0], declared) if job.settings.guess_fill else declared
-        first, *following = (
-            Sample(plane, rule.find(plane, mask, np), corners)
-            for plane, mask in zip(planes, hidden, strict=True)
-        )
-        if job.is_named(index) or job.label(index).measured or not job.is_chosen(index):
-            return _SampledBand(first, following, rule, False, first.ceiling)
-        with_fill = first  # a class covers areas with one value, just as fill does
-        if first.missing is not None:
-            with_fill = Sample(planes[0], declared.find(planes[0], hidden[0], np), corners)
-        return _SampledBand(first, following, rule, holds_classes(with_fill), first.ceiling)
-
-    return [sample_band(index, *band) for index, band in enumerate(_by_band(job, windows))]
-
-
-def _faults_among(job: Job, sampled: Sequence[_SampledBand], indices: range) -> BandFaults | None:
+def _faults_among(job: Job, sampled: Sequence[SampledBand], indices: range) -> BandFaults | None:
     """Of one channel. Bands with maps have their faults in those, and speckle's tail is no impulse."""
     if not (job.may_have_faults and job.settings.strength):
         return None
@@ -191,33 +120,19 @@ def _faults_among(job: Job, sampled: Sequence[_SampledBand], indices: range) -> 
     return find_faults({index - indices.start: sampled[index].sample for index in compared})
 
 
-def _repaired(faults: BandFaults, bands: Sequence[_SampledBand]) -> list[_SampledBand]:
-    planes = zip(*([band.sample, *band.following] for band in bands), strict=True)
-    by_band = zip(*(repaired_samples(faults, samples) for samples in planes), strict=True)
-    return [
-        band._replace(
-            sample=first,
-            following=following,
-            ceiling=first.ceiling if faults.kinds_in(index) else band.ceiling,  # impulses may pile up there
-            faults=faults.kinds_in(index),
-        )
-        for index, (band, (first, *following)) in enumerate(zip(bands, by_band, strict=True))
-    ]
-
-
-def _lines_in(job: Job, index: int, band: _SampledBand) -> tuple[Lines, ...]:
+def _lines_in(job: Job, index: int, band: SampledBand) -> tuple[Lines, ...]:
     stated = job.stated_noise(index)
     if "lines" not in job.settings.patterns or not job.is_chosen(index) or band.classes:
         return ()
     return lines_in(band.sample, stated.lines if isinstance(stated, ChannelNoise) else {})
 
 
-def _is_estimated(job: Job, sampled: Sequence[_SampledBand], index: int) -> bool:
+def _is_estimated(job: Job, sampled: Sequence[SampledBand], index: int) -> bool:
     is_given = isinstance(job.stated_noise(index), ChannelNoise)
     return job.is_chosen(index) and not sampled[index].classes and not is_given
 
 
-def _noises(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[ChannelNoise]:
+def _noises(job: Job, sampled: Sequence[SampledBand], indices: range) -> list[ChannelNoise]:
     """The noise of one channel's bands. Those of which the same is stated are estimated together."""
     noises = {index: job.stated_noise(index) for index in indices}
     wanted = [index for index in indices if _is_estimated(job, sampled, index)]
@@ -233,16 +148,16 @@ def _noises(job: Job, sampled: Sequence[_SampledBand], indices: range) -> list[C
 
 def _measured_on_calm(
     job: Job,
-    sampled: Sequence[_SampledBand],
+    sampled: Sequence[SampledBand],
     found: Sequence[ChannelNoise],
     faults: Mapping[int, BandFaults],
     windows: Sequence[Array],
 ) -> list[ChannelNoise]:
     """A band that shows no noise there, as a dead one of a cube does, keeps what was `found`."""
     calm = job.settings.calm
-    corners, outside = _corners(job, calm.windows(job.layout)), calm.outside(job.layout)
+    corners, outside = corners_of(job, calm.windows(job.layout)), calm.outside(job.layout)
     samples, count = [], job.layout.size_of("S")
-    for index, (planes, hidden) in enumerate(_by_band(job, windows)):
+    for index, (planes, hidden) in enumerate(by_band(job, windows)):
         mask = hidden[0] if outside is None else outside if hidden[0] is None else outside | hidden[0]
         rule = sampled[index].rule.under(found[index], job.nodata(index))
         samples.append(Sample(planes[0], rule.find(planes[0], mask, np), corners))
@@ -259,7 +174,7 @@ def _measured_on_calm(
     return [measured.get(index, noise) or replace(noise, note=_NOT_CALM) for index, noise in enumerate(found)]
 
 
-def _plan_band(job: Job, index: int, band: _SampledBand, noise: ChannelNoise) -> BandPlan:
+def _plan_band(job: Job, index: int, band: SampledBand, noise: ChannelNoise) -> BandPlan:
     sample, rule, ceiling = band.sample, band.rule, band.ceiling
     if noise.kind == "speckle":
         rule = rule.under(noise, job.nodata(index))

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -27,7 +29,8 @@ _GLIMPSED_SIDES, _GLIMPSE_PIXELS = (128, 1024), 2**21
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def sample_windows(layout: Layout) -> list[Window]:
+@lru_cache(maxsize=16)
+def sample_windows(layout: Layout) -> tuple[Window, ...]:
     """Windows of one shape, spread over the image. Each has all channels and bands of a plane, and in a stack
     also of the next plane.
     """
@@ -45,13 +48,18 @@ def sample_windows(layout: Layout) -> list[Window]:
     corners = _lattice(height, width, tall, wide, most)
     count = min(most // len(corners), math.prod(images)) * len(corners)
     windows = []
-    for index in range(count):
-        image = np.unravel_index((2 * index + 1) * math.prod(images) // (2 * count), images)
-        *outer, plane = (slice(int(at), int(at) + 1) for at in image)
+    for index, image in enumerate(_spread(count, images)):
+        *outer, plane = (slice(at, at + 1) for at in image)
         top, left = corners[index % len(corners)]
         box = slice(plane.start, plane.start + depth), slice(top, top + tall), slice(left, left + wide)
         windows.append(layout.from_canonical((*outer, slice(0, channels), slice(0, bands), *box)))
-    return windows
+    return tuple(windows)
+
+
+def _spread(count: int, shape: Sequence[int]) -> list[list[int]]:
+    """So many indices into `shape`, evenly spread."""
+    flat = (2 * np.arange(count) + 1) * math.prod(shape) // (2 * count)
+    return np.transpose(np.unravel_index(flat, shape)).tolist()
 
 
 def _lattice(height: int, width: int, tall: int, wide: int, most: int) -> list[tuple[int, int]]:
@@ -103,9 +111,8 @@ def _runs(layout: Layout, frames: int, longest: int, box: Window, most: int = _M
     count = min(frames // length, math.prod(slots), most)
     spans = dict(enumerate(whole(layout.shape))) | dict(zip(map(layout.axes.index, "YX"), box, strict=True))
     windows = []
-    for index in range(count):
-        place = np.unravel_index((2 * index + 1) * math.prod(slots) // (2 * count), slots)
-        for axis, at in zip(sizes, map(int, place), strict=True):
+    for place in _spread(count, slots):
+        for axis, at in zip(sizes, place, strict=True):
             step = length if axis == along else 1
             spans[axis] = slice(at * step, (at + 1) * step)
         windows.append(tuple(spans.values()))

@@ -57,7 +57,7 @@ class _Tally(NamedTuple):
         sums = FrameSums.empty(pixels.shape[1:]) if self.sums is None else self.sums.copy()
         missing, of_run = self.band.missing.find(pixels, mask, np), None
         for at, raw in enumerate(pixels):
-            frame = np.subtract(raw, self.band.typical, dtype=float if raw.itemsize > 2 else np.float32)
+            frame = np.subtract(raw, self.band.typical, dtype=np.promote_types(raw.dtype, np.float32))
             frame = np.multiply(frame, 1 / self.unit, out=frame).astype(np.float32, copy=False)
             if missing is not None:
                 frame[missing[at]] = np.nan

@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +20,8 @@ DECIBEL = math.log(10) / 10
 LINES = ("row_offsets", "column_offsets", "row_gains", "column_gains")
 _MOST_DECIBELS = 1000  # far beyond any radar, and its power is still finite
 _MOST_RADAR_LOOKS = 64  # fainter noise in proportion to the signal is not what people call speckle
+_PLACE_IN_QUADRANT = np.add.outer(8 * abs(np.arange(-7, 8)), abs(np.arange(-7, 8)))
+_LAG_IN_PATCH = np.ravel_multi_index([at[:, None] - at + 7 for at in np.divmod(np.arange(64), 8)], (15, 15))
 
 
 def needs(condition: object, requirement: str) -> None:
@@ -29,26 +34,51 @@ def finite_numbers(values: object, name: str, ndim: int = 1) -> Doubles:
         numbers = np.array(values, float, ndmin=ndim)
     except (TypeError, ValueError, OverflowError):
         numbers = np.array(np.nan)
-    needs(numbers.ndim == ndim and np.isfinite(numbers).all(), f"finite numbers for {name}")
+    needs(numbers.ndim == ndim and all(map(math.isfinite, numbers.flat)), f"finite numbers for {name}")
     return numbers
+
+
+def _finite_number(value: Any, name: str) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    needs(math.isfinite(number), f"finite numbers for {name}")
+    return number
 
 
 def autocovariance_of(correlation: ArrayLike) -> Doubles:
     """The 15×15 table of lags, with lag 0 at the centre, from its quadrant of non-negative lags."""
-    quadrant = np.asarray(correlation, float)
-    quadrant = np.pad(quadrant, [(0, 8 - side) for side in quadrant.shape])
-    return np.pad(quadrant, [(7, 0), (7, 0)], "reflect")
+    given, quadrant = np.asarray(correlation, float), np.zeros((8, 8))
+    quadrant[: len(given), : given.shape[1]] = given
+    return quadrant.take(_PLACE_IN_QUADRANT)
+
+
+def smoothness_of(correlation: Correlation) -> float:
+    """How far neighbours correlate along the axis along which they do so less."""
+    lags = autocovariance_of(correlation)
+    return float(min(lags[7, 8], lags[8, 7]))
 
 
 def patch_covariance(autocovariance: Doubles) -> Doubles:
     """The covariance between the 64 pixels of an 8×8 patch."""
-    down, across = (place[:, None] - place + 7 for place in np.divmod(np.arange(64), 8))
-    return autocovariance[down, across]
+    return autocovariance.take(_LAG_IN_PATCH)
 
 
 def least_patch_variance(correlation: ArrayLike) -> float:
     """The variance of the quietest pattern in an 8×8 patch, which no real noise has below zero."""
     return float(np.linalg.eigvalsh(patch_covariance(autocovariance_of(correlation)))[0])
+
+
+@lru_cache(maxsize=64)  # every `replace` of a model checks its correlation again
+def _checked_correlation(lags: Correlation) -> Correlation:
+    needs(0 < len(lags) <= 8 and 0 < len(lags[0]) <= 8, "correlations of 0 to 7 pixels")
+    needs(lags[0][0] == 1, "a correlation of 1 at lag 0")
+    try:  # whether the `least_patch_variance` is above -0.05, in a tenth of the time
+        np.linalg.cholesky(patch_covariance(autocovariance_of(lags)) + 0.05 * np.eye(64))
+    except np.linalg.LinAlgError:
+        needs(False, "a positive definite correlation")
+    return lags
 
 
 @dataclass(frozen=True)
@@ -107,69 +137,47 @@ class ChannelNoise:
     column_gains: float = 0.0
 
     def __post_init__(self) -> None:
-        signal, variance, levels, replication = (
-            finite_numbers(getattr(self, name), name)
-            for name in ("signal", "variance", "levels", "replication")
-        )
-        if self.looks is None:
-            needs(len(signal) == len(variance) > 0, "one variance for each signal")
-            needs(
-                (np.diff(signal) > 0).all() and variance.min() >= 0, "rising signals and no negative variance"
-            )
-        else:
-            needs(
-                finite_numbers(self.looks, "looks", 0) >= 0.1 and not len(signal),
-                "at least 0.1 looks, and no curve",
-            )
-        optional = {name: getattr(self, name) for name in ("most_variance", "plausible_sigma")}
-        for name, value in optional.items():
-            needs(value is None or finite_numbers(value, name, 0) > 0, f"a positive {name}")
-        lines = {name: float(finite_numbers(getattr(self, name), name, 0)) for name in LINES}
-        for name, sigma in lines.items():
-            needs(sigma == 0 or 1e-150 < sigma < 1e150, f"{name} of 0, or of 1e-150 to 1e150")
-        least = finite_numbers(self.least_variance, "least_variance", 0)
-        needs(0 <= least <= (self.most_variance or np.inf), "a least_variance from 0 to most_variance")
-        measured = finite_numbers(self.measured, "measured")
-        needs(
-            len(measured) == 0 or (len(measured) == 2 and measured[0] <= measured[1]),
-            "two rising measured signals",
-        )
-        floor = finite_numbers(self.floor, "floor", 0)
-        needs(floor >= 0, "a floor of 0 or more, as power and not in dB")
-        needs(self.looks is not None or not floor, "looks to go with its floor")
+        plain: dict[str, Any] = {}
+        for name in ("signal", "variance", "levels", "replication", "measured"):
+            plain[name] = tuple(finite_numbers(getattr(self, name), name).tolist())
+        for name in ("least_variance", "floor", *LINES):
+            plain[name] = _finite_number(getattr(self, name), name)
+        for name in ("looks", "most_variance", "plausible_sigma"):
+            plain[name] = None if (value := getattr(self, name)) is None else _finite_number(value, name)
+        lags = finite_numbers(self.correlation, "correlation", 2).tolist()
+        plain["correlation"] = _checked_correlation(tuple(map(tuple, lags)))
+        plain["replication"] = tuple(map(int, plain["replication"]))
         needs(self.clipped in (False, True), "true or false for clipped")
+        vars(self).update(plain, note=str(self.note), clipped=bool(self.clipped))
+        self._check_curve()
+        self._check_places()
+
+    def _check_curve(self) -> None:
+        if self.looks is None:
+            needs(len(self.signal) == len(self.variance) > 0, "one variance for each signal")
+            is_rising = all(lower < higher for lower, higher in pairwise(self.signal))
+            needs(is_rising and min(self.variance) >= 0, "rising signals and no negative variance")
+        else:
+            needs(self.looks >= 0.1 and not self.signal, "at least 0.1 looks, and no curve")
+        needs(self.most_variance is None or self.most_variance > 0, "a positive most_variance")
+        needs(self.plausible_sigma is None or self.plausible_sigma > 0, "a positive plausible_sigma")
+        most = self.most_variance or math.inf
+        needs(0 <= self.least_variance <= most, "a least_variance from 0 to most_variance")
+        needs(self.floor >= 0, "a floor of 0 or more, as power and not in dB")
+        needs(self.looks is not None or not self.floor, "looks to go with its floor")
         needs(self.scale in SPECKLE_SCALES, f"a scale among {SPECKLE_SCALES}")
-        correlation = finite_numbers(self.correlation, "correlation", 2)
-        needs(correlation.size > 0 and max(correlation.shape) <= 8, "correlations of 0 to 7 pixels")
-        needs(correlation[0, 0] == 1, "a correlation of 1 at lag 0")
-        needs(
-            correlation.size == 1 or least_patch_variance(correlation) > -0.05,
-            "a positive definite correlation",
-        )
-        needs(
-            len(levels) == 0 or (len(levels) == 2 and 0 < levels[0] <= levels[1]),
-            "two rising positive levels",
-        )
-        copies = len(replication) == 4 and replication[:2].min() >= 1 and replication[:2].max() <= MAX_COPIES
-        needs(len(replication) == 0 or copies, f"copies of 1 to {MAX_COPIES} pixels a side, and a corner")
-        needs(not (len(levels) and len(replication)), "levels or replication, not both")
-        plain = {
-            "signal": tuple(signal.tolist()),
-            "variance": tuple(variance.tolist()),
-            **{name: None if value is None else float(value) for name, value in optional.items()},
-            "looks": None if self.looks is None else float(self.looks),
-            "correlation": tuple(map(tuple, correlation.tolist())),
-            "levels": tuple(levels.tolist()),
-            "replication": tuple(replication.astype(int).tolist()),
-            "note": str(self.note),
-            "least_variance": float(self.least_variance),
-            "measured": tuple(measured.tolist()),
-            "floor": float(floor),
-            "clipped": bool(self.clipped),
-            **lines,
-        }
-        for name, value in plain.items():
-            object.__setattr__(self, name, value)
+
+    def _check_places(self) -> None:
+        for name, sigma in self.lines.items():
+            needs(1e-150 < sigma < 1e150, f"{name} of 0, or of 1e-150 to 1e150")
+        if measured := self.measured:
+            needs(len(measured) == 2 and measured[0] <= measured[1], "two rising measured signals")
+        if levels := self.levels:
+            needs(len(levels) == 2 and 0 < levels[0] <= levels[1], "two rising positive levels")
+        if copies := self.replication:
+            is_whole = len(copies) == 4 and min(copies[:2]) >= 1 and max(copies[:2]) <= MAX_COPIES
+            needs(is_whole, f"copies of 1 to {MAX_COPIES} pixels a side, and a corner")
+            needs(not levels, "levels or replication, not both")
 
     @property
     def kind(self) -> str:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsenb.kernels.cpu.statistics import add_frame
 from sparsenb.support.array_types import Floats
 
 
@@ -25,17 +26,8 @@ class FrameSums:
         return replace(self, count=self.count.copy(), mean=self.mean.copy(), squares=self.squares.copy())
 
     def add(self, frame: Floats) -> None:
-        """By Welford's rule, which loses no precision to a large mean."""
-        count, mean, squares = self.count, self.mean, self.squares
-        step, known = frame - mean, np.isfinite(frame)
-        count += known
-        if known.all():
-            moved = step / count
-        else:
-            step[~known] = 0
-            moved = step / np.maximum(count, 1)
-        mean += moved
-        squares += np.multiply(step, np.subtract(step, moved, out=moved), out=step)
+        count, mean, squares = (sums.reshape(-1) for sums in (self.count, self.mean, self.squares))
+        add_frame(np.ascontiguousarray(frame, np.float32).reshape(count.shape), count, mean, squares)
 
     @property
     def variance(self) -> Floats:

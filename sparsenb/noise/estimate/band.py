@@ -18,6 +18,7 @@ from sparsenb.noise.estimate.residues import MANY_BANDS, against_next_plane, aga
 from sparsenb.noise.estimate.rounding import at_least_rounding
 from sparsenb.noise.estimate.sample import Sample, before_enlarging
 from sparsenb.noise.estimate.speckle import as_speckle, estimate_speckle, logarithm
+from sparsenb.support.quantiles import median
 
 _TOO_SMALL = Estimate(replace(NO_NOISE, note="too few usable pixels to measure noise"), math.inf, False)
 _IMPROVABLE = UNSURE / 2
@@ -91,9 +92,10 @@ def _alone(band: Band, stated: str | None) -> Estimate:
         in_logs = measure(logs)
         if in_logs.noise.kind == "gaussian" and in_logs.error < UNSURE:
             return Estimate(as_speckle(in_logs.noise, "intensity"), 0.0, False)
-    for plane in band.following:
+    is_plain = found.error <= _IMPROVABLE and found.noise.correlation == WHITE
+    for plane in () if is_plain else band.following:
         left = blocks_of(against_next_plane(sample, plane))
-        share = np.median(left.energy.sum(0)) / np.median(blocks.energy.sum(0)) if left else 1
+        share = median(left.details.variance) / median(blocks.details.variance) if left else 1
         # White grain that stays put is the noise of planes that were repeated or interpolated.
         if left and 0 < share < _PLAINLY_SCENE and found.noise.correlation != WHITE:
             found = measure(left)

@@ -16,14 +16,13 @@ _TO_NEIGHBOURING_LEVELS, _SOON_UNDONE = 0.6, 0.1
 
 def holds_classes(sample: Sample) -> bool:
     """Whether the values are a few whole numbers in patches, and not the steps of a coarse measurement."""
-    few = sample.sorted_few
-    if not len(few) or (few != few.round()).any():
+    if sample.quantile(0.9) % 1:  # most floats leave here
         return False
-    values, counts = np.unique(few, return_counts=True)
-    if not 1 < len(values) <= _MANY_CLASSES:
+    values, counts = sample.histogram
+    if not 1 < len(values) <= _MANY_CLASSES or (values != values.round()).any():
         return False
     # Sparse counts are mostly zeros, so leave the commonest value out.
-    chosen = sample.valid & (sample.pixels != values[counts.argmax()])
+    chosen = sample.valid & (sample.pixels != sample.pixels.dtype.type(values[counts.argmax()]))
     if not _repeats(sample, chosen, 1, 0.6 if len(values) <= _FEW_CLASSES else 0.85):
         return False
     # An enlarged image repeats its pixels too, but only over a short gap, and its histogram is smooth.
@@ -35,7 +34,8 @@ def _repeats(sample: Sample, chosen: Mask, gap: int, share: float) -> bool:
     """Whether more than this share of the chosen pixels equal the one at a gap, along both axes."""
     pixels = sample.pixels
     return all(
-        np.count_nonzero((pixels[here] == pixels[there]) & chosen[here]) > share * chosen[here].sum()
+        np.count_nonzero((pixels[here] == pixels[there]) & chosen[here])
+        > share * np.count_nonzero(chosen[here])
         for here, there in ((np.s_[:, gap:], np.s_[:, :-gap]), (np.s_[..., gap:], np.s_[..., :-gap]))
     )
 

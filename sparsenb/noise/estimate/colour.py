@@ -5,18 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparsenb.kernels.cpu.blocks import COSINES, TINY
+from sparsenb.kernels.cpu.statistics import cuts_of, part_spectra, ranked, weighed
 from sparsenb.noise.channel import WHITE, Correlation
-from sparsenb.noise.estimate.blocks import (
-    CENTRE_FREQUENCY,
-    COSINES,
-    FREQUENCY,
-    TINY,
-    Blocks,
-    group_means,
-    mixed,
-)
+from sparsenb.noise.estimate.blocks import CENTRE_FREQUENCY, FREQUENCY, Blocks, group_means
 from sparsenb.noise.estimate.networks import judge
-from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
+from sparsenb.support.array_types import Doubles, Floats, Integers
+from sparsenb.support.quantiles import median
 
 _SHARES = (0.03, 0.12, 0.4, 0.9)  # of the blocks, from the flattest on
 _FLATTEST_SHARES = (0.015, 0.06, 0.25)
@@ -44,7 +39,17 @@ class Spectra(NamedTuple):
     def features(self, turned: bool = False) -> Doubles:
         """If `turned`, those of the same blocks with Y and X exchanged."""
         tables = (table.swapaxes(1, 2) if turned else table for table in self.tables)
-        return np.r_[*(table.ravel() / 2 for table in tables), self.others].clip(-6, 6)
+        return np.concatenate([np.concatenate(list(tables), None) / 2, self.others]).clip(-6, 6)
+
+
+def _bands(frequency: Integers) -> Doubles:
+    """Weights for the mean of the coarse even frequencies, of the coarse odd ones, and of any fine ones."""
+    is_coarse = (frequency > 0) & (frequency <= _COARSE)
+    bands = is_coarse & (frequency % 2 == 0), is_coarse & (frequency % 2 == 1), frequency >= _FINE
+    return np.array([band / band.sum() for band in bands if band.any()])
+
+
+_BANDS, _CENTRE_BANDS = _bands(FREQUENCY), _bands(CENTRE_FREQUENCY)
 
 
 class _Ranking:
@@ -52,69 +57,73 @@ class _Ranking:
     are ranked by the odd ones, and the odd by the even.
     """
 
-    def __init__(self, energy: Floats, frequency: Integers) -> None:
-        self._energy = energy
-        self._halves = (frequency > 0) & (frequency % 2 == 0), frequency % 2 == 1
-        self._typical = np.median(energy[:, :: energy.shape[1] // 300 + 1], 1)
-        self._typical += 1e-4 * self._typical[1:].mean() + 1e-9 * energy[1:].mean() + TINY
-        self.judges = [self.whitened(half & (frequency <= _COARSE)) for half in self._halves]
+    def __init__(self, energy: Floats, frequency: Integers, bands: Doubles, variance: float) -> None:
+        self._energy, self._is_odd = energy, frequency % 2 == 1
+        self._typical = median(energy[:: len(energy) // 300 + 1].T.copy())
+        self._typical += 1e-4 * self._typical[1:].mean() + 1e-9 * variance + TINY
+        self.whitened = weighed(bands / self._typical, energy)
+        self.whitened += 1e-9
 
-    def whitened(self, band: Mask) -> Floats:
-        return mixed([band / self._typical / band.sum()], self._energy)[0] + np.float32(1e-9)
-
-    def by_flatness(self, scale: Floats | float, shares: tuple[float, ...]) -> Doubles:
-        """(parts, frequencies): mean energies over `scale`."""
-        count, blocks = self._energy.shape
-        parts = np.empty((len(shares), count))
-        for half, ranks in zip(self._halves, self.judges[::-1], strict=True):
-            means = group_means(self._energy[half] / scale, ranks / scale, [0, blocks], shares)
-            parts[:, half] = means[:, 0, :-1].T + 1e-5 * self._typical[half]
-        parts[:, 0] = parts[:, [1, math.isqrt(count)]].mean(1)
+    def by_flatness(self, factors: Floats, shares: tuple[float, ...]) -> Doubles:
+        """(parts, frequencies): the means of the blocks' energies times their `factors`."""
+        cuts = cuts_of(np.array([0, len(factors)]), shares)[:-1]
+        by_even, by_odd = (
+            part_spectra(self._energy, factors, ranked(ranks), cuts) for ranks in self.whitened[:2] * factors
+        )
+        parts = (np.where(self._is_odd, by_even, by_odd) + 1e-5 * self._typical).astype(float)
+        parts[:, 0] = (parts[:, 1] + parts[:, math.isqrt(len(self._typical))]) / 2
         return parts
 
 
-def _pooled_logs(energies: Doubles, pooling: Doubles) -> Doubles:
-    side = pooling.shape[1]
-    return np.einsum("ay,pyx,bx->pab", pooling, np.log(energies).reshape(-1, side, side), pooling)
+def _logs(energies: Doubles) -> Doubles:
+    side = math.isqrt(energies.shape[1])
+    return np.log(energies).reshape(-1, side, side)
 
 
 def spectra_of(blocks: Blocks, radar: bool) -> Spectra:
     """Noise is equally strong in every block, and texture comes and goes: so compare flat and busy blocks."""
-    whole, centres = _Ranking(blocks.energy, FREQUENCY), _Ranking(blocks.centre_energy, CENTRE_FREQUENCY)
-    coarse, fine = whole.judges[0] + whole.judges[1], whole.whitened(FREQUENCY >= _FINE)
-    of_bins = group_means(np.log(fine)[None], coarse, blocks.bins, [0.25])[0, :, 0]
-    rough, smoothest = np.exp(blocks.along_brightness(of_bins)), float(np.exp(of_bins.min()))
+    details, variance = blocks.details, float(blocks.details.variance.mean())
+    whole = _Ranking(details.energy, FREQUENCY, _BANDS, variance)
+    centres = _Ranking(details.centre_energy, CENTRE_FREQUENCY, _CENTRE_BANDS, variance)
+    even, odd, fine = whole.whitened
+    coarse = even + odd
+    of_bins = group_means(np.log(fine)[None], coarse, (0.25,), blocks.bins)[0, :, 0]
+    rough = np.exp(blocks.along_brightness(of_bins))
+    over_rough = np.reciprocal(rough)
+    over_smoothest = np.full(len(blocks), math.exp(-of_bins.min()), np.float32)
 
     # Flat for its brightness suits noise that follows the signal. Flattest of all finds water among land.
-    by_flatness = whole.by_flatness(rough, _SHARES)
+    by_flatness = whole.by_flatness(over_rough, _SHARES)
     tables = [
-        _pooled_logs(by_flatness, _POOLED),
-        _pooled_logs(whole.by_flatness(smoothest, _FLATTEST_SHARES), _PAIRED),
-        _pooled_logs(centres.by_flatness(rough, _SHARES[:-1]), np.eye(4)),
-        _pooled_logs(centres.by_flatness(smoothest, _FLATTEST_SHARES), np.eye(4)),
+        _POOLED @ _logs(by_flatness) @ _POOLED.T,
+        _PAIRED @ _logs(whole.by_flatness(over_smoothest, _FLATTEST_SHARES)) @ _PAIRED.T,
+        _logs(centres.by_flatness(over_rough, _SHARES[:-1])),
+        _logs(centres.by_flatness(over_smoothest, _FLATTEST_SHARES)),
     ]
-    flat = np.argsort(coarse / rough)[: 2 * len(blocks) // 5]
+    fine, coarse = fine * over_rough, coarse * over_rough
+    flat = ranked(coarse)[: 2 * len(blocks) // 5]
     others = [
-        4 * blocks.skewness(flat),
-        4 * np.median(blocks.spikiness[flat]),
-        2 * np.log(fine[flat] / rough[flat]).std(),
-        2 * np.log(coarse[flat] / rough[flat]).std(),
-        np.ptp(of_bins) / 2,
-        np.log(len(blocks) / 1000),
-        np.log(blocks.overlap) / 2,
+        4 * median(details.skewness[flat[:: len(flat) // 1000 + 1]]),  # it ignores edges and bright targets
+        4 * median(details.spikiness[flat]),
+        *2 * np.log([fine[flat], coarse[flat]]).std(1),
+        (of_bins.max() - of_bins.min()) / 2,
+        math.log(len(blocks) / 1000),
+        math.log(blocks.overlap) / 2,
         radar,
         blocks.cancelled,
         4 * blocks.holes,
     ]
-    return Spectra(rough, by_flatness, [table - tables[0][1].mean() for table in tables], np.array(others))
+    level = tables[0][1].mean()
+    return Spectra(rough, by_flatness, [table - level for table in tables], np.array(others))
 
 
 def estimate_correlation(spectra: Spectra) -> Correlation:
     """`ChannelNoise.correlation`. The network is asked both ways round, so that it favours neither axis."""
-    upright, turned = judge("colour", np.array([spectra.features(), spectra.features(turned=True)]))
-    log_power = (upright.reshape(len(_KNOTS), -1) + turned.reshape(len(_KNOTS), -1).T) / 2
+    outputs = judge("colour", np.array([spectra.features(), spectra.features(turned=True)]))
+    upright, turned = outputs.reshape(2, len(_KNOTS), -1)
+    log_power = (upright + turned.T) / 2
     power = np.exp(log_power - log_power.max())
-    lags = np.einsum("ya,ab,xb->yx", LAGS_OF_POWER, power, LAGS_OF_POWER)
+    lags = LAGS_OF_POWER @ power @ LAGS_OF_POWER.T
     lags /= lags[0, 0]
     return WHITE if abs(lags.ravel()[1:]).max() < _NEGLIGIBLE else tuple(map(tuple, lags.round(4).tolist()))
 
@@ -126,7 +135,10 @@ def variance_by_lag(basis: Doubles) -> Doubles:
     return one_way * np.where(np.arange(8), 2, 1)
 
 
-def spectrum_of(correlation: Correlation, basis: Doubles = COSINES) -> Doubles:
-    """The variance of each product of two rows of `basis`, in noise of unit variance."""
-    along = variance_by_lag(basis)[:, : len(correlation)]
-    return np.einsum("ay,yx,bx->ab", along, np.array(correlation), along).ravel().clip(1e-4)
+COSINES_BY_LAG = variance_by_lag(COSINES)
+
+
+def spectrum_of(correlation: Correlation, by_lag: Doubles = COSINES_BY_LAG) -> Doubles:
+    """The variance of each product of two rows of a basis, in noise of unit variance."""
+    along = by_lag[:, : len(correlation)]
+    return np.maximum(along @ np.array(correlation) @ along.T, 1e-4).ravel()

@@ -36,11 +36,6 @@ class _Cells(NamedTuple):
     lags: Doubles  # (bands, 2): how neighbours correlate along Y and X
 
 
-class _Scale(NamedTuple):
-    offset: float
-    unit: float
-
-
 def cube_noises(samples: Sequence[Sample], regression: Regression) -> list[Estimate | None]:
     """Each band's residue, taken as all noise. None where it cannot be, and for all if they are no cube."""
     estimates: list[Estimate | None] = [None] * len(samples)
@@ -57,8 +52,9 @@ def cube_noises(samples: Sequence[Sample], regression: Regression) -> list[Estim
     is_noise = regression.predicted & (cells.lags.max(1) < _SMOOTHEST)
     for band, points in enumerate(_points_of(cells)):
         if is_noise[band] and len(points.signal):
-            scale, correlation = _Scale(origins[band], units[band]), _correlation(*cells.lags[band].tolist())
-            estimates[band] = Estimate(noise_along(curve.fit_curve(points), scale, correlation), 0.0, False)  # type: ignore[arg-type]
+            fitted, correlation = curve.fit_curve(points), _correlation(*cells.lags[band].tolist())
+            noise = noise_along(fitted, origins[band], units[band], correlation=correlation)
+            estimates[band] = Estimate(noise, 0.0, False)
     return estimates
 
 

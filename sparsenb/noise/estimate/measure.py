@@ -1,14 +1,14 @@
 """The noise that one set of blocks shows, and how sure that is."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsenb.noise.channel import ChannelNoise, Correlation, autocovariance_of
+from sparsenb.noise.channel import ChannelNoise, smoothness_of
 from sparsenb.noise.estimate import bounds, colour, curve
 from sparsenb.noise.estimate.blocks import Blocks
 from sparsenb.noise.local_check import SURELY_HIGHER
+from sparsenb.support.quantiles import median, quantile
 
 _HIDDEN = "texture hides the noise, so this is a cautious estimate"
 UNSURE = 0.25  # the relative error in variance from which an estimate is called cautious
@@ -30,9 +30,9 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     correlation = colour.estimate_correlation(spectra)
     evidence = bounds.evidence_of(blocks, spectra, correlation, radar)
     points = bounds.estimate_points(blocks, evidence)
-    error = float(np.quantile(points.error, 0.2))
+    error = quantile(points.error, 0.2)
     sure = error < UNSURE
-    if error > _MAYBE_SCENE and not radar and _is_smooth(correlation) and evidence.is_uneven:
+    if error > _MAYBE_SCENE and not radar and smoothness_of(correlation) > _SMOOTH and evidence.is_uneven:
         # Such detail is all noise or all scene, as in a town. Taking it by mistake is the greater harm.
         sure = False
         points = points._replace(variance=np.minimum(points.variance, _IN_DOUBT * points.bound))
@@ -45,9 +45,12 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
         bounds.regional_features(blocks, evidence, fitted.at(blocks.mean), points)
     )
     # Where texture outweighs the noise, louder detail at a brightness that the sample lacks is texture too.
-    may_rise = sure and np.median(points.variance / points.bound) > _MOSTLY_NOISE
-    noise = replace(
-        noise_along(fitted, blocks, correlation),
+    may_rise = sure and median(points.variance / points.bound) > _MOSTLY_NOISE
+    noise = noise_along(
+        fitted,
+        blocks.offset,
+        blocks.unit,
+        correlation=correlation,
         # The local check raises the level only as far as a place bears out, so leave it room.
         levels=(_LEAST_LEVEL, 2 * loudest**0.5 if loudest > SURELY_HIGHER else 1),
         measured=tuple(blocks.offset + blocks.unit * points.signal[[0, -1]]) if may_rise else (),
@@ -57,19 +60,15 @@ def measure(blocks: Blocks, radar: bool = False) -> Estimate:
     return Estimate(noise, error, curve.is_proportional(shaped, fitted, -blocks.offset / blocks.unit))
 
 
-def _is_smooth(correlation: Correlation) -> bool:
-    lags = autocovariance_of(correlation)
-    return bool(min(lags[7, 8], lags[8, 7]) > _SMOOTH)
-
-
-def noise_along(fitted: curve.Curve, blocks: Blocks, correlation: Correlation) -> ChannelNoise:
-    """A curve in the data's units, which a quieter place may lower."""
-    signal, first = np.unique(blocks.offset + blocks.unit * fitted.signal, return_index=True)
-    variance = fitted.variance[first] * blocks.unit**2
+def noise_along(fitted: curve.Curve, offset: float, unit: float, **others: Any) -> ChannelNoise:
+    """A curve in the data's units, with `others` of the model's fields. A quieter place may lower it."""
+    signal, variance = offset + unit * fitted.signal, fitted.variance * unit**2
+    is_new = np.concatenate([[True], signal[1:] > signal[:-1]])  # a large offset may round knots together
+    signal, variance = signal[is_new], variance[is_new]
+    others.setdefault("levels", (_LEAST_LEVEL, 1))
     return ChannelNoise(
-        tuple(signal),
-        tuple(variance),
-        least_variance=variance.min() if len(variance) > 1 else 0,
-        correlation=correlation,
-        levels=(_LEAST_LEVEL, 1),
+        tuple(signal.tolist()),
+        tuple(variance.tolist()),
+        least_variance=min(variance) if len(variance) > 1 else 0,
+        **others,
     )

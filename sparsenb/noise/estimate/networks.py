@@ -2,38 +2,55 @@
 
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.support.array_types import Doubles
+from sparsenb.kernels.cpu.simd import LANES, aligned_copy
+from sparsenb.kernels.cpu.statistics import product
+from sparsenb.support.array_types import Doubles, Floats
 from sparsenb.support.weights import read_weights
 
 PATH = Path(__file__).with_name("networks.npz")
 
 
+class Layer(NamedTuple):
+    weight: Floats  # (inputs, outputs), with zeros up to a whole number of vectors
+    bias: Floats
+
+    def __call__(self, values: Floats) -> Floats:
+        return product(values, self.weight)[:, : len(self.bias)] + self.bias
+
+
 @cache
-def layers_of(name: str, path: Path = PATH) -> list[tuple[Doubles, Doubles]]:
+def layers_of(name: str, path: Path = PATH) -> tuple[Layer, Layer, Layer | None, Layer]:
+    """The first, the second, any part of that for what rows share, and the last."""
     arrays = read_weights(path)
-    return [(arrays[f"{name}/{layer}/weight"], arrays[f"{name}/{layer}/bias"]) for layer in range(3)]
+    first, second, last = ([arrays[f"{name}/{at}/{part}"] for part in ("weight", "bias")] for at in range(3))
+    own, shared = np.split(second[0], [len(first[0])], 1)
+    of_shared = _layer(shared, np.zeros(len(shared))) if shared.size else None
+    return _layer(*first), _layer(own, second[1]), of_shared, _layer(*last)
 
 
-def judge(name: str, features: Doubles, path: Path = PATH, together: bool = False) -> Doubles:
-    """A network's outputs for (..., features). Its last layer sees the features too.
+def _layer(weight: Doubles, bias: Doubles) -> Layer:
+    padded = np.pad(weight.T, [(0, 0), (0, -len(weight) % LANES)])
+    return Layer(aligned_copy(padded), bias.astype(np.float32))
 
-    Rows that are judged `together` also see the mean and the greatest of one another's first hidden values.
+
+def judge(name: str, features: Doubles, path: Path = PATH) -> Doubles:
+    """A network's outputs for (rows, features). Its last layer sees the features too.
+
+    In some networks, rows also see the mean and the greatest of one another's first hidden values.
     """
-    first, second, last = layers_of(name, path)
-    hidden = _silu(_linear(first, features))
-    if together:
-        shared = np.r_[hidden.mean(0), hidden.max(0)]
-        hidden = np.column_stack([hidden, np.tile(shared, (len(hidden), 1))])
-    return _linear(last, np.concatenate([_silu(_linear(second, hidden)), features], -1))
+    first, second, of_shared, last = layers_of(name, path)
+    inputs = features.astype(np.float32, order="C")
+    hidden = _silu(first(inputs))
+    sums = second(hidden)
+    if of_shared is not None:
+        sums += of_shared(np.concatenate([hidden.sum(0) / len(hidden), hidden.max(0)])[None])
+    return last(np.concatenate([_silu(sums), inputs], 1)).astype(float)
 
 
-def _silu(values: Doubles) -> Doubles:
-    return values * (1 + np.tanh(values / 2)) / 2
-
-
-def _linear(layer: tuple[Doubles, Doubles], values: Doubles) -> Doubles:
-    weight, bias = layer
-    return np.einsum("oi,...i->...o", weight, values) + bias  # BLAS's bits would follow the thread count
+def _silu(values: Floats) -> Floats:
+    half = values * np.float32(0.5)
+    return half + half * np.tanh(half)

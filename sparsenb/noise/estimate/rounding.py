@@ -10,7 +10,7 @@ _FEWEST_LEVELS, _PIXELS_PER_LEVEL = 6, 10
 
 def rounding_variance(sample: Sample) -> float:
     """0 unless most values lie one step from the next, as a drawing's few shades do not."""
-    gaps = np.diff(np.unique(sample.sorted_few))
+    gaps = np.diff(sample.histogram[0])
     if not _FEWEST_LEVELS <= len(gaps) + 1 <= len(sample.sorted_few) / _PIXELS_PER_LEVEL:
         return 0.0
     step = float(np.median(gaps))

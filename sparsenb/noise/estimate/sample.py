@@ -38,7 +38,24 @@ class Sample:
 
     @cached_property
     def sorted_few(self) -> NDArray[np.float64]:
-        return np.sort(self.values[:: len(self.values) // _ENOUGH | 1].astype(float))
+        few = self.values[:: len(self.values) // _ENOUGH | 1]
+        few = few.astype(np.float32 if np.can_cast(few.dtype, np.float32) else float)  # which sorts faster
+        few.sort()
+        return few.astype(float, copy=False)
+
+    @cached_property
+    def histogram(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """The distinct values among the `sorted_few`, and how often each occurs."""
+        few = self.sorted_few
+        is_edge = np.ones(len(few) + 1, bool)
+        is_edge[1:-1] = few[1:] != few[:-1]
+        (edges,) = is_edge.nonzero()
+        return few[edges[:-1]], edges[1:] - edges[:-1]
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest of the `values`, of which there must be some."""
+        return float(self.values.min()), float(self.values.max())
 
     @property
     def ceiling(self) -> float | None:
@@ -57,9 +74,22 @@ class Sample:
             else 1.0
         )
 
+    @property
+    def spread(self) -> float:
+        """The range of most values, or of the `sorted_few` if most are the same."""
+        return self.quantile(0.9) - self.quantile(0.1) or self.quantile(1) - self.quantile(0)
+
     def quantile(self, share: float) -> float:
         """One of the valid pixels, or 0 if there is none."""
         return float(self.sorted_few[int(share * (len(self.sorted_few) - 1))]) if len(self.values) else 0.0
+
+
+def scaled(pixels: NDArray[Any], origin: float, unit: float, farthest: float) -> NDArray[np.float32]:
+    """`(pixels - origin) / unit` in C order, clipped at `farthest` either way. `unit` is a power of two."""
+    is_single = np.can_cast(pixels.dtype, np.float32) and 1e-20 < unit < 1e20
+    values = np.subtract(pixels, origin, dtype=np.float32 if is_single else float, order="C")
+    values *= values.dtype.type(1 / unit)
+    return values.clip(-farthest, farthest, out=values).astype(np.float32, copy=False)
 
 
 def before_enlarging(sample: Sample) -> tuple[Sample, tuple[int, ...]]:
@@ -82,10 +112,11 @@ def _copies_along(sample: Sample, axis: int) -> tuple[int, int]:
 
     def changes_in(lines: slice) -> NDArray[np.bool_]:
         values, known = pixels[:, lines], valid[:, lines]
-        return (values[..., 1:] != values[..., :-1]) & known[..., 1:] & known[..., :-1]
+        changes = values[..., 1:] != values[..., :-1]
+        return changes if sample.missing is None else changes & known[..., 1:] & known[..., :-1]
 
     changes = changes_in(np.s_[:-3:7])
-    if changes.sum() >= 0.6 * valid[:, :-3:7].sum():  # nearly every image leaves here
+    if np.count_nonzero(changes) >= 0.6 * np.count_nonzero(valid[:, :-3:7]):  # nearly every image leaves here
         return 1, 0
     window, line, place = np.nonzero(changes)
     starts = sample.corners[window, axis - 1] + place + 1

@@ -14,9 +14,10 @@ from sparsenb.noise.estimate.blocks import Blocks, blocks_of
 from sparsenb.noise.estimate.measure import measure
 from sparsenb.noise.estimate.networks import judge
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.noise.estimate.speckle_evidence import Cells, features_of, fit_floor, power_of
+from sparsenb.noise.estimate.speckle_evidence import Cells, features_of, fit_floor, means_of, power_of
 from sparsenb.noise.logarithm import log_power
 from sparsenb.support.array_types import Mask
+from sparsenb.support.quantiles import median, quantile
 
 WEIGHTS = Path(__file__).with_name("speckle.npz")  # `python -m training.speckle` fits them
 _SURE = 3.0  # the log odds from which pixels count as speckle
@@ -55,7 +56,8 @@ def _likeliest_scale(sample: Sample, blocks: Blocks, label: BandLabel, certain: 
     linear, decibels = _within_reach(blocks)
     if not is_radar:  # radar has many levels, and its decibels are not whole numbers
         values = sample.sorted_few
-        if np.count_nonzero(np.diff(values[len(values) // 2 : -len(values) // 10])) < _FEWEST_LEVELS:
+        upper = values[len(values) // 2 : -len(values) // 10]
+        if np.count_nonzero(upper[1:] != upper[:-1]) < _FEWEST_LEVELS:
             return None
         decibels = decibels and bool((values[::37] % 1).any())
     if certain and not (linear or decibels):
@@ -75,10 +77,10 @@ def _within_reach(blocks: Blocks) -> tuple[bool, bool]:
     """Whether speckle could spread so much as a linear value, and in dB. Most other images end here."""
     few = np.s_[:: len(blocks) // 200 + 1]
     mean = blocks.offset + blocks.unit * blocks.mean[few].astype(float)
-    spread = blocks.unit * blocks.deviations[:, few].std(0, dtype=float)
-    linear = mean[-1] > 0 and np.mean(spread < _LEAST_RELATIVE_SPREAD * abs(mean)) < 0.15
+    spread = blocks.unit * np.sqrt(blocks.details.variance[few], dtype=float)
+    linear = mean[-1] > 0 and np.count_nonzero(spread < _LEAST_RELATIVE_SPREAD * abs(mean)) < 0.15 * len(mean)
     least, most = _SPREAD_IN_DECIBELS
-    decibels = abs(blocks.offset) < _LOUDEST_DECIBELS and least < np.quantile(spread, 0.15) < most
+    decibels = abs(blocks.offset) < _LOUDEST_DECIBELS and least < quantile(spread, 0.15) < most
     return bool(linear), bool(decibels)
 
 
@@ -86,7 +88,7 @@ def _log_odds(sample: Sample, decibels: bool) -> tuple[float, float]:
     """Of speckle as intensity and as amplitude, each against anything else."""
     if (features := features_of(sample, decibels)) is None:
         return -_NAMED_RADAR, -_NAMED_RADAR
-    other, intensity, amplitude = judge("speckle", features, path=WEIGHTS).tolist()
+    other, intensity, amplitude = judge("speckle", features[None], WEIGHTS)[0].tolist()
     return intensity - other, amplitude - other - _LIKE_PHOTONS
 
 
@@ -117,7 +119,7 @@ def _noise_of(logs: Blocks) -> ChannelNoise:
     If a tenth of the ground is even, those hold nothing but speckle, and less of it than usual.
     """
     found = measure(logs, radar=True)
-    (variance,), calmest = found.noise.variance, np.quantile(logs.deviations.var(0), 0.05) * logs.unit**2
+    (variance,), calmest = found.noise.variance, quantile(logs.details.variance, 0.05) * logs.unit**2
     raised = float(np.clip(calmest, variance, variance * math.exp(3 * found.error)))
     return replace(found.noise, variance=(raised,))
 
@@ -134,8 +136,8 @@ def _floor_of(power: Sample) -> float:
     if (cells := Cells.of(power, "intensity", _CELLS_FOR_FLOOR)) is None:
         return 0.0
     # Exact zeros are the darkest speckle, rounded down. At one look, that is their share of the mean.
-    means, zeros = cells.power.mean(0), (cells.power == 0).mean(0)
-    return cells.unit * max(fit_floor(cells).power, float(np.median(means * zeros)))
+    means, zeros = means_of(cells.power), means_of(cells.power == 0)
+    return cells.unit * max(fit_floor(cells).power, float(median(means * zeros)))
 
 
 def _from_power(power: float, scale: str) -> float:

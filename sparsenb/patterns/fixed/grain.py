@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsenb.kernels.cells import CELL, cell_view
-from sparsenb.noise.estimate.blocks import COSINES, FREQUENCY, mixed
+from sparsenb.kernels.cpu.blocks import COSINES
+from sparsenb.kernels.cpu.simd import aligned_copy
+from sparsenb.kernels.cpu.statistics import product
+from sparsenb.noise.estimate.blocks import FREQUENCY
 from sparsenb.support.array_types import Array, Doubles, Floats, Integers, Mask
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 32, 2048
@@ -21,7 +24,7 @@ _MOST_BINS, _SMALLEST_BIN = 8, 64  # of like brightness; in blocks
 # Frequencies along one axis alone are left out, since offsets of rows and columns lie there.
 _OFF_AXES = np.flatnonzero(np.outer(*[np.arange(CELL) > 0] * 2))
 _BY_FREQUENCY = _OFF_AXES[np.argsort(FREQUENCY[_OFF_AXES], kind="stable")]
-_BASIS = np.kron(COSINES, COSINES)[_BY_FREQUENCY]
+_BASIS = aligned_copy(np.kron(COSINES, COSINES)[np.resize(_BY_FREQUENCY, CELL**2)].T)  # in whole vectors
 _COARSE, _MIDDLE, _FINEST, _FINE = np.s_[:15], np.s_[15:34], np.s_[34:], np.s_[15:]
 _MEDIANS_ERROR = 1.25 / 15**0.5  # of the finest frequencies, over that of one
 
@@ -74,11 +77,11 @@ class _Bins(NamedTuple):
 
 
 def blocks_in(frame: Floats) -> Floats:
-    """(64, blocks) pixels, from places all over the frame that follow from its shape."""
+    """(blocks, 64) pixels, from places all over the frame that follow from its shape."""
     rows, columns = (side // CELL for side in frame.shape)
     chosen = np.linspace(0, rows * columns - 1, min(rows * columns, _MOST_BLOCKS)).astype(int)
     (cells,) = cell_view(frame[None, : rows * CELL, : columns * CELL])
-    return cells[chosen // columns, :, chosen % columns].reshape(-1, CELL**2).T
+    return cells[chosen // columns, :, chosen % columns].reshape(-1, CELL**2)
 
 
 def grain_in(runs: Sequence[Floats], run_length: int, doubt: float = 0.0) -> Grain | None:
@@ -130,14 +133,16 @@ def _spectra_of(runs: Sequence[Floats]) -> _Spectra | None:
     pixels = np.array([run for run in runs if not np.isnan(run).all()])
     if (count := len(pixels)) < _FEWEST_RUNS:
         return None
-    is_noisy = (pixels[0] != pixels[-1]).any(0)  # and not part of a drawing, or of copies of one frame
-    pixels = pixels.compress(is_noisy & np.isfinite(pixels).all((0, 1)), 2)
-    if pixels.shape[2] < _FEWEST_BLOCKS:
+    is_noisy = (pixels[0] != pixels[-1]).any(1)  # and not part of a drawing, or of copies of one frame
+    levels = pixels.mean(2, dtype=float)
+    usable = is_noisy & np.isfinite(levels).all(0)
+    if np.count_nonzero(usable) < _FEWEST_BLOCKS:
         return None
-    of_runs = np.array([mixed(_BASIS, run - run[0]) for run in pixels])
+    waves = np.array([product(run - run[:, :1], _BASIS).T[: len(_BY_FREQUENCY)] for run in pixels])
+    of_runs = waves.compress(usable, 2)
     mean = of_runs.mean(0)
     changing = np.square(of_runs - mean).sum(0) / (count * (count - 1))
-    return _Spectra(pixels.mean(1, dtype=float), of_runs, np.square(mean), changing)
+    return _Spectra(levels[:, usable], of_runs, np.square(mean), changing)
 
 
 def _by_brightness(brightness: Doubles) -> list[Integers]:

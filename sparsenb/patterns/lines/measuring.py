@@ -54,7 +54,7 @@ _REAL, _COMPLEX = _Law(0.455, 9, 0.973), _Law(0.693, 6, 0.985)
 def lines_in(sample: Sample, stated: Mapping[str, float]) -> tuple[Lines, ...]:
     """Those that are `stated`, as by `ChannelNoise.lines`, or else those that are beyond doubt."""
     given = tuple(Lines(*each) for each in stated.items())
-    unit = sample.quantile(0.9) - sample.quantile(0.1) or sample.quantile(1) - sample.quantile(0)
+    unit = sample.spread
     if min(sample.pixels.shape[1:]) < tiles.SHORTEST or not 1e-140 < unit < 1e140:
         return given
     if given:

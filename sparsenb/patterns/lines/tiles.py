@@ -1,5 +1,8 @@
 """A sample as tiles, whose upper and lower halves share their columns' offsets, and not their noise."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
 
 from sparsenb.noise.estimate.sample import Sample
@@ -39,9 +42,7 @@ def strip_means(sample: Sample, along: int, strips: int = _STRIPS, most: int | N
     count, length, breadth = sample.pixels.swapaxes(1, along).shape
     down, across = max(length // _SIDE, 1), max(breadth // _SIDE, 1)
     depth, width = length // down // strips, breadth // across // _SEGMENT * _SEGMENT
-    total = count * down * across
-    chosen = min(most or total, total)
-    window, row, column = np.unravel_index(_spread(chosen, total), (count, down, across))
+    window, row, column = _spread((count, down, across), most)
 
     def tiles(values: np.ndarray) -> np.ndarray:
         whole = values.swapaxes(1, along)[:, : down * strips * depth, : across * width]
@@ -54,8 +55,11 @@ def strip_means(sample: Sample, along: int, strips: int = _STRIPS, most: int | N
     return (np.where(valid, pixels, 0).sum(2, dtype=float) / valid.sum(2)).swapaxes(0, 1)
 
 
-def _spread(count: int, total: int) -> Integers:
-    return (2 * np.arange(count) + 1) * total // (2 * count)
+@lru_cache(maxsize=16)  # every band asks for the same
+def _spread(grid: tuple[int, ...], most: int | None) -> tuple[Integers, ...]:
+    total = math.prod(grid)
+    count = min(most or total, total)
+    return np.unravel_index((2 * np.arange(count) + 1) * total // (2 * count), grid)
 
 
 def places_across(sample: Sample, along: int) -> int:
