@@ -15,7 +15,7 @@ from sparsenb.files.part import Part
 from sparsenb.files.pools import Threads
 from sparsenb.files.stacks import reader
 from sparsenb.geometry.tiling import shape_of, tile_count
-from sparsenb.io.pixels import Shape
+from sparsenb.support.array_types import Shape
 
 
 @dataclass(frozen=True)

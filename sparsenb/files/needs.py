@@ -9,8 +9,8 @@ from sparsenb.files.conversion import Conversion
 from sparsenb.files.part import Part
 from sparsenb.files.pools import Pool
 from sparsenb.geometry.tiling import divisions, round_up
-from sparsenb.io.pixels import Shape
 from sparsenb.io.writer import Writer
+from sparsenb.support.array_types import Shape
 
 _SMALLEST_TASK_BYTES = 2**25  # which also covers a tile of a pyramid
 _REMOTE_PLANNERS = 4

@@ -19,8 +19,9 @@ from sparsenb.files.values import stored_as
 from sparsenb.geometry.tiling import whole
 from sparsenb.io.model import Image
 from sparsenb.io.output_path import OutputPath
-from sparsenb.io.pixels import Array, Pixels, Shape, in_memory
+from sparsenb.io.pixels import Array, Pixels, in_memory
 from sparsenb.io.writer import Writer, level_shape
+from sparsenb.support.array_types import Shape
 
 SMALL_BYTES = 2**24  # an image that is quick to decode again and again
 

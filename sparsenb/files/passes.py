@@ -17,7 +17,8 @@ from sparsenb.files.values import halved, stored_as
 from sparsenb.geometry.tiling import Window, shape_of, tiles, within
 from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
-from sparsenb.io.pixels import Array, Shape, forget_chunks
+from sparsenb.io.pixels import Array, forget_chunks
+from sparsenb.support.array_types import Shape
 
 
 class Pass(Protocol):

@@ -10,11 +10,12 @@ from sparsenb.files.tile_store import TileStore
 from sparsenb.geometry.tiling import round_up
 from sparsenb.io.dither import CARRY_LENGTH, Dither
 from sparsenb.io.model import Image
-from sparsenb.io.pixels import Array, Shape
+from sparsenb.io.pixels import Array
 from sparsenb.io.writer import Writer, level_shape
+from sparsenb.support.array_types import Shape
 
-_HALVED_BYTES = 2**22
-_SMALLEST_SHARD_BYTES = 2**23
+_HALVED_BYTES = 2**21
+_SMALLEST_SHARD = 2**20  # samples
 
 
 class Level(NamedTuple):
@@ -31,7 +32,7 @@ def levels_of(image: Image, writer: Writer, tile: Shape) -> list[Level]:
     levels = [Level(tile, tile, is_in_step=True)]
     for level in range(1, writer.resolutions(image)):
         half = _half_tile(levels[-1].tile, level_shape(image, level - 1), image.axes, tuple(unit))
-        is_small_shard = level > 1 or math.prod(half or ()) * image.dtype.itemsize < _SMALLEST_SHARD_BYTES
+        is_small_shard = level > 1 or math.prod(half or ()) < _SMALLEST_SHARD
         if half and levels[-1].is_in_step and not (writer.is_sharded and is_small_shard):
             levels.append(Level(half, half, is_in_step=True))
             continue

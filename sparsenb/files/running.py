@@ -25,8 +25,8 @@ from sparsenb.files.tile_store import VANISHED
 from sparsenb.files.workspace import Workspace, workspace_root
 from sparsenb.io.location import PathLike
 from sparsenb.io.output_path import OutputPath
-from sparsenb.io.pixels import Shape
 from sparsenb.io.reading import forget_sources
+from sparsenb.support.array_types import Shape
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,9 @@ import numpy as np
 from sparsenb.errors import SparsenbError
 from sparsenb.geometry.tiling import Window, tiles, whole
 from sparsenb.io.output_path import OutputPath
-from sparsenb.io.pixels import Array, Pixels, Shape, gridded, raw
+from sparsenb.io.pixels import Array, Pixels, gridded, raw
 from sparsenb.io.writer import Target
+from sparsenb.support.array_types import Shape
 
 VANISHED = "some of the output's files vanished during the run: run the same command again"
 

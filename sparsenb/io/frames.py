@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sparsenb.io.pixels import Array, Pixels, Shape, chunked
-from sparsenb.support.array_types import Mask
+from sparsenb.io.pixels import Array, Pixels, chunked
+from sparsenb.support.array_types import Mask, Shape
 
 
 class Handle:

@@ -10,10 +10,11 @@ import xarray
 from sparsenb.geometry.tiling import shape_of
 from sparsenb.io.grid_mapping import GRID_MAPPING, geo_coordinates
 from sparsenb.io.model import Feature, Image
-from sparsenb.io.pixels import Array, Pixels, Shape
+from sparsenb.io.pixels import Array, Pixels
 from sparsenb.labels.attributes import range_attributes
 from sparsenb.labels.validity import held
 from sparsenb.labels.xarrays import ALPHA
+from sparsenb.support.array_types import Shape
 
 
 class Sliceable:

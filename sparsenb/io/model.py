@@ -14,9 +14,10 @@ import numpy as np
 from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.location import Location
-from sparsenb.io.pixels import Array, Pixels, Shape, broadcast_window
+from sparsenb.io.pixels import Array, Pixels, broadcast_window
 from sparsenb.labels.bands import BandLabel, band_labels
 from sparsenb.labels.validity import NETCDF_FILL, Validity, held
+from sparsenb.support.array_types import Shape
 
 UNNAMED = "?"
 PREVIEW = "a preview"

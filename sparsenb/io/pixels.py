@@ -5,18 +5,19 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from io import BufferedIOBase
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from sparsenb.errors import InputError
-from sparsenb.geometry.tiling import Window, shape_of, tiles, whole, within
+from sparsenb.geometry.tiling import Window, shape_of, shared, tiles, whole, within
 from sparsenb.io.location import Location
 from sparsenb.io.remote.threads import AT_ONCE, concurrently
+from sparsenb.support.array_types import Shape
 
-Shape = tuple[int, ...]
-Array = NDArray[Any]
+Array = NDArray[Any]  # NumPy's alone: files are never read onto a GPU
 
 BLOCK_BYTES = 2**24
 
@@ -139,10 +140,8 @@ def in_memory(array: Array) -> Pixels:
 
 def paste(target: Array, window: Window, read: Callable[[Window], Array], place: Window) -> None:
     """Fill in what `target`, which covers `window`, shares with a piece that covers `place`."""
-    shared = tuple(
-        slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(window, place, strict=True)
-    )
-    target[within(shared, window)] = read(within(shared, place))
+    common = shared(window, place)
+    target[within(common, window)] = read(within(common, place))
 
 
 def gridded(
@@ -201,28 +200,39 @@ def raw(location: Location, offset: int, shape: Shape, dtype: DTypeLike) -> Pixe
     stored = np.dtype(dtype)
     # Gaps shorter than this cost less to read than to skip.
     gap = 2**14 if location.is_local else 2**23
+    at_once = 2**19 if location.is_local else 2**22  # with their gaps: what stays in the cache, or a request
 
-    def fill(file: IO[bytes], start: int, shape: Shape, window: Window, target: Array) -> None:
+    def read_into(file: BufferedIOBase, position: int, target: Array) -> None:
+        file.seek(position)
+        if file.readinto(target.reshape(-1).view(np.uint8).data) < target.nbytes:
+            raise InputError(f"{location.name} is truncated")
+
+    def fill(file: BufferedIOBase, start: int, shape: Shape, window: Window, target: Array) -> None:
         stride = math.prod(shape[1:]) * stored.itemsize
-        skip = stride - target[:1].nbytes > gap or stride > BLOCK_BYTES
-        count = 1 if skip else BLOCK_BYTES // 4 // stride + 1
-        for first in range(0, len(target), count):
-            position = start + (window[0].start + first) * stride
-            if skip:
-                fill(file, position, shape[1:], window[1:], target[first])
-                continue
-            part = target[first : first + count]
-            file.seek(position)
-            data = file.read(len(part) * stride)
-            if len(data) < len(part) * stride:
-                raise InputError(f"{location.name} is truncated")
-            part[...] = np.frombuffer(data, stored).reshape(-1, *shape[1:])[(slice(None), *window[1:])]
+        start += window[0].start * stride
+        unwanted = stride - target.nbytes // len(target)
+        if not unwanted:
+            read_into(file, start, target)
+        elif unwanted <= gap and stride <= BLOCK_BYTES:
+            whole_rows = np.empty((min(at_once // stride + 1, len(target)), *shape[1:]), stored)
+            for first in range(0, len(target), len(whole_rows)):
+                rows = whole_rows[: len(target) - first]
+                read_into(file, start + first * stride, rows)
+                target[first : first + len(rows)] = rows[(slice(None), *window[1:])]
+        elif target.ndim == 2:
+            start += window[1].start * stored.itemsize
+            for at, row in enumerate(target):
+                read_into(file, start + at * stride, row)
+        else:
+            for at, part in enumerate(target):
+                fill(file, start + at * stride, shape[1:], window[1:], part)
 
     def read(window: Window) -> Array:
-        target = np.empty(shape_of(window), native(stored))
-        with location.open() as file:
-            fill(file, offset, shape, window, target)
-        return target
+        target = np.empty(shape_of(window), stored)
+        if target.size:
+            with location.open() as file:
+                fill(cast(BufferedIOBase, file), offset, shape, window, target)
+        return target if stored.isnative else target.byteswap(inplace=True).view(native(stored))
 
     pixels = Pixels(shape, native(stored), (1,) * len(shape), read)
     return pixels if location.is_local else Pixels(shape, pixels.dtype, pixels.block_shape(2**18), read)

@@ -7,8 +7,8 @@ import numpy as np
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
-from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, Shape, gridded
-from sparsenb.support.array_types import Integers
+from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, gridded
+from sparsenb.support.array_types import Integers, Shape
 
 
 def _edges(size: int, smaller: int) -> Integers:

@@ -13,8 +13,9 @@ from sparsenb.errors import InputError
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.model import Image, Source
 from sparsenb.io.output_path import OutputPath
-from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels, Shape
+from sparsenb.io.pixels import BLOCK_BYTES, Array, Pixels
 from sparsenb.labels.attributes import RECORD_KEY as RECORD_KEY
+from sparsenb.support.array_types import Shape
 
 RECORD_SUFFIX = ".sparsenb.json"
 # GDAL takes these for the metadata, overviews and mask of a file in any format.

@@ -23,9 +23,10 @@ from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Image
 from sparsenb.io.output_path import OutputPath
-from sparsenb.io.pixels import Array, Pixels, Shape
+from sparsenb.io.pixels import Array, Pixels
 from sparsenb.io.writer import RECORD_KEY, Writer, level_shape
 from sparsenb.io.zarr_reading import OME_DOCUMENT, library, open_root, store_of, stored_files
+from sparsenb.support.array_types import Shape
 
 NODE_FILES = (".zarray", ".zgroup", "zarr.json")
 METADATA_FILES = (".zattrs", ".zmetadata", *NODE_FILES)  # those that make a node open come last

@@ -8,8 +8,9 @@ import numpy as np
 from sparsenb.engine.intensity import intensity
 from sparsenb.geometry.tiling import Window, tiles
 from sparsenb.io.model import UNNAMED, Image
-from sparsenb.io.pixels import Array, Pixels, Shape, native
+from sparsenb.io.pixels import Array, Pixels, native
 from sparsenb.io.reading import Reference
+from sparsenb.support.array_types import Shape
 
 ORIGIN_KEY = "sparsenb"  # in a layer's metadata
 _MOST_CHANNELS = 4

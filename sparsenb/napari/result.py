@@ -17,11 +17,12 @@ from sparsenb.errors import InputError
 from sparsenb.files.preview import Preview
 from sparsenb.geometry.tiling import Window
 from sparsenb.io.model import Image
-from sparsenb.io.pixels import Array, Pixels, Shape
+from sparsenb.io.pixels import Array, Pixels
 from sparsenb.napari.origin import pixels_of
 from sparsenb.napari.subject import Options, Subject, levels_of
 from sparsenb.napari.tiles import WHOLE_SIDE, Tiles, halvings, longest_side, plane_tile, pyramid
 from sparsenb.support import allocation
+from sparsenb.support.array_types import Shape
 
 # Levels up to this one are means of the denoised pixels. Denoising keeps local sums, so it would hardly
 # change the smaller ones, which are the input's.

@@ -14,8 +14,9 @@ from sparsenb.files.values import halved
 from sparsenb.geometry.tiling import Window, round_up, shape_of
 from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
-from sparsenb.io.pixels import Array, Pixels, Shape, paste
+from sparsenb.io.pixels import Array, Pixels, paste
 from sparsenb.io.writer import level_shape
+from sparsenb.support.array_types import Shape
 
 WHOLE_SIDE = 3200  # a camera's frame is shown whole, and anything wider through a pyramid
 _SMALLEST_LEVEL_SIDE = 1024

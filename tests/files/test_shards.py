@@ -31,12 +31,12 @@ def files_in(folder):
     return [path for path in Path(folder).rglob("*") if path.is_file() and path.name != "zarr.json"]
 
 
-@pytest.mark.parametrize("least_bytes", [0, 2**23])
-def test_shards_hold_the_same_pyramid_as_chunks(monkeypatch, least_bytes):
+@pytest.mark.parametrize("least_samples", [0, 2**20])
+def test_shards_hold_the_same_pyramid_as_chunks(monkeypatch, least_samples):
     np.save("in.npy", noisy(21, 9001))
     sparsenb.denoise_file("in.npy", "small.ome.zarr", dtype="same", **QUICK)
     monkeypatch.setattr("sparsenb.io.zarr_writing.SHARDED_SAMPLES", 0)
-    monkeypatch.setattr("sparsenb.files.pyramid._SMALLEST_SHARD_BYTES", least_bytes)
+    monkeypatch.setattr("sparsenb.files.pyramid._SMALLEST_SHARD", least_samples)
     monkeypatch.setattr("sparsenb.files.pyramid._HALVED_BYTES", 1)
     sparsenb.denoise_file("in.npy", "large.ome.zarr", dtype="same", **QUICK)
     yaozarrs.validate_zarr_store("large.ome.zarr")

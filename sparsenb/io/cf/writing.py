@@ -16,13 +16,12 @@ from sparsenb.io.cf.reading import ZARR_FILL, Groups, netcdf4_library, variable_
 from sparsenb.io.formats.hdf5.writing import GuardedFile
 from sparsenb.io.labelled import as_dataarray, lazy_array
 from sparsenb.io.model import Feature, Image, Source
-from sparsenb.io.pixels import Shape
 from sparsenb.io.writer import DATASETS, RECORD_KEY, Pyramid, Writer
 from sparsenb.labels.attributes import MARKER_KEYS, Attributes
 from sparsenb.labels.roles import is_enumeration
 from sparsenb.labels.validity import NETCDF_FILL, held
 from sparsenb.labels.xarrays import stored_dtype
-from sparsenb.support.array_types import AnyArray, is_dask
+from sparsenb.support.array_types import AnyArray, Shape, is_dask
 
 _KEPT_ENCODING = ("coordinates", "zlib", "char_dim_name")
 

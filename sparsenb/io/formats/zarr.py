@@ -15,13 +15,13 @@ from sparsenb.io import containers, zarr_reading
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Family, Feature, Image, Source
-from sparsenb.io.pixels import Shape
 from sparsenb.io.registry import Format, Match, Output, Probe, register
 from sparsenb.io.writer import DATASETS, Pyramid, Writer
 from sparsenb.io.zarr_reading import library, open_root, record_of
 from sparsenb.io.zarr_writing import StoreWriter, copy_store, create, seal
 from sparsenb.labels.roles import Variable, is_array, roles
 from sparsenb.labels.validity import held
+from sparsenb.support.array_types import Shape
 
 if TYPE_CHECKING:
     from zarr import Array, Group

@@ -8,8 +8,8 @@ import numpy as np
 
 from sparsenb.errors import InputError, require
 from sparsenb.io.model import Calibration
-from sparsenb.io.pixels import Shape
 from sparsenb.io.units import calibration
+from sparsenb.support.array_types import Shape
 from sparsenb.version import __version__
 
 HEADER_BYTES = 1024

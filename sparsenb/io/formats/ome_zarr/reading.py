@@ -15,9 +15,9 @@ from sparsenb.io.formats.zarr import missing_fill
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Family, Image, Source
-from sparsenb.io.pixels import Pixels, Shape
+from sparsenb.io.pixels import Pixels
 from sparsenb.io.units import calibration
-from sparsenb.support.array_types import Doubles
+from sparsenb.support.array_types import Doubles, Shape
 
 if TYPE_CHECKING:
     from zarr import Array, Group

@@ -16,10 +16,11 @@ from sparsenb.geometry.tiling import tiles
 from sparsenb.io import ome_xml, zarr_reading, zarr_writing
 from sparsenb.io.formats.ome_zarr.reading import SERIES_KEY, STORE, Json, Place
 from sparsenb.io.model import Calibration, Feature, Image
-from sparsenb.io.pixels import Pixels, Shape
+from sparsenb.io.pixels import Pixels
 from sparsenb.io.resampling import reduced
 from sparsenb.io.units import symbol
 from sparsenb.io.writer import Pyramid, level_shape, resolutions_down_to
+from sparsenb.support.array_types import Shape
 
 _TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
 

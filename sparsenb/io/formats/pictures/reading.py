@@ -21,9 +21,10 @@ from sparsenb.io.display import COLOR_TABLE, ORIENTATION, is_ramp, ramp_color
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.model import PALETTE, Image, Source
-from sparsenb.io.pixels import Array, Shape, chunked
+from sparsenb.io.pixels import Array, chunked
 from sparsenb.io.units import calibration
 from sparsenb.io.writer import RECORD_KEY
+from sparsenb.support.array_types import Shape
 
 Chunk = tuple[bytes, bytes]  # its kind and its data
 

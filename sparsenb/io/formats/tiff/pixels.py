@@ -15,8 +15,8 @@ from tifffile import TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from sparsenb.errors import InputError
 from sparsenb.io.location import Location
-from sparsenb.io.pixels import Array, Pixels, Shape, check_length, chunked, in_memory, raw, stacked
-from sparsenb.support.array_types import Mask
+from sparsenb.io.pixels import Array, Pixels, check_length, chunked, in_memory, raw, stacked
+from sparsenb.support.array_types import Mask, Shape
 
 MOST_PLANES = 10**7
 
