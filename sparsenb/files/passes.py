@@ -13,8 +13,8 @@ from sparsenb.engine.tile import denoise_tile, window_to_read
 from sparsenb.engine.variables import stacked_pixels
 from sparsenb.files.inputs import Input
 from sparsenb.files.tile_store import TileStore
-from sparsenb.files.values import halved, stored_as
-from sparsenb.geometry.tiling import Window, shape_of, tiles, within
+from sparsenb.files.values import halved, stored_as, window_to_halve
+from sparsenb.geometry.tiling import Window, shape_of, split, within
 from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, forget_chunks
@@ -57,15 +57,9 @@ class Halve:
 
     def __call__(self, core: Window) -> None:
         values, larger = np.empty(shape_of(core), self.store.dtype), self.larger.pixels()
-        for place in tiles(values.shape, self.piece):
-            piece = tuple(
-                slice(a.start + b.start, a.start + b.stop) for a, b in zip(core, place, strict=True)
-            )
-            window = tuple(
-                slice(2 * part.start, min(2 * part.stop, size)) if letter in "YX" else part
-                for letter, part, size in zip(self.axes, piece, larger.shape, strict=True)
-            )
-            values[place] = self._halved(larger.read(window), piece)
+        for piece in split(core, self.piece, (1,) * len(core)):
+            window = window_to_halve(piece, self.axes, larger.shape)
+            values[within(piece, core)] = self._halved(larger.read(window), piece)
         self.store.save(core, values)
 
     def _halved(self, values: Array, core: Window) -> Array:

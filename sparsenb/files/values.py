@@ -11,6 +11,7 @@ from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, broadcast_window
 from sparsenb.labels.validity import Validity, limits
+from sparsenb.support.array_types import Shape
 
 _AT_ONCE_BYTES = 2**19  # so that the temporary arrays of rounding stay in the cache
 
@@ -87,6 +88,14 @@ def _limits(dtype: np.dtype) -> Array:
     if dtype.kind != "f":
         high = math.floor(math.nextafter(high + 1, 0))  # a 64-bit one would round upwards
     return np.array([low, high], np.float64)
+
+
+def window_to_halve(core: Window, axes: str, larger: Shape) -> Window:
+    """What shrinks to `core`, in the level before it."""
+    return tuple(
+        slice(2 * part.start, min(2 * part.stop, size)) if letter in "YX" else part
+        for letter, part, size in zip(axes, core, larger, strict=True)
+    )
 
 
 def halved(

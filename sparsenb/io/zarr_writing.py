@@ -19,6 +19,7 @@ import numpy as np
 
 from sparsenb.geometry.tiling import Window, round_up, shape_of, whole
 from sparsenb.io import containers
+from sparsenb.io.coroutines import run_here
 from sparsenb.io.location import Location
 from sparsenb.io.logs import ignoring
 from sparsenb.io.model import Image
@@ -110,7 +111,8 @@ class ZarrTarget:
             assert part.start % side == 0 and (part.stop % side == 0 or part.stop == size), "not whole files"
         # Testing every chunk for being empty costs more than writing it, which compresses to almost nothing.
         array = array.with_config({"write_empty_chunks": True})
-        array[place] = np.moveaxis(values, kept, range(len(kept))).reshape(shape_of(place))
+        stored = np.moveaxis(values, kept, range(len(kept))).reshape(shape_of(place))
+        run_here(array.async_array.setitem(place, stored))
         self.folder.write_all({key: buffer.as_numpy_array().data for key, buffer in encoded.items()})
 
     def pixels(self) -> Pixels:

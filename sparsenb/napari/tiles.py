@@ -1,6 +1,5 @@
 """Pixels that are computed a tile at a time, and the pyramids that napari needs to show a part of them."""
 
-import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 from cachetools import LRUCache
 
-from sparsenb.files.values import halved
-from sparsenb.geometry.tiling import Window, round_up, shape_of
+from sparsenb.files.values import halved, window_to_halve
+from sparsenb.geometry.tiling import Window, grow, round_up, shape_of, split
 from sparsenb.io.dither import Dither
 from sparsenb.io.model import Image
 from sparsenb.io.pixels import Array, Pixels, paste
@@ -40,14 +39,8 @@ class Tiles:
         return replace(self._source, read=self._read)
 
     def cores_under(self, window: Window) -> Iterator[Window]:
-        spans = (
-            [
-                slice(start, min(start + side, size))
-                for start in range(part.start // side * side, part.stop, side)
-            ]
-            for part, side, size in zip(window, self._source.chunks, self._source.shape, strict=True)
-        )
-        return itertools.product(*spans)
+        chunks = self._source.chunks
+        return split(grow(window, (0,) * len(window), chunks, self._source.shape), chunks, chunks)
 
     def kept(self, core: Window) -> Array | None:
         with self._looking:
@@ -101,10 +94,7 @@ def halvings(image: Image, tiles: Tiles, down_to: int = _SMALLEST_LEVEL_SIDE) ->
 
 def _halved(larger: Image) -> Tiles:
     def read(core: Window) -> Array:
-        window = tuple(
-            slice(2 * part.start, min(2 * part.stop, size)) if letter in "YX" else part
-            for letter, part, size in zip(larger.axes, core, larger.shape, strict=True)
-        )
+        window = window_to_halve(core, larger.axes, larger.shape)
         return halved(larger.pixels.read(window), core, larger.axes, larger.nodata, None, Dither.of(larger))
 
     height, width = (-(-larger.pixels.chunks[larger.axes.index(letter)] // 2) for letter in "YX")

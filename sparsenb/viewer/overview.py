@@ -68,9 +68,7 @@ class Overview:
         for done, tile in enumerate(tiles, 1):
             part = self._recent.get((tuple(bands), step), tile, partial(self._reduce, level, bands, step))
             own = self._cells(tile, step)
-            common = tuple(
-                slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(own, cells, strict=True)
-            )
+            common = tiling.shared(own, cells)
             arrays: Iterable[tuple[Array, Array]] = zip(whole, part, strict=True)
             for target, source in arrays:
                 target[..., *tiling.within(common, cells)] = source[..., *tiling.within(common, own)]

@@ -1,6 +1,8 @@
 """Large Zarr outputs keep each tile in one file."""
 
+import asyncio
 import math
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from sparsenb.files.options import RunOptions
 from sparsenb.files.pools import Threads
 from sparsenb.files.pyramid import levels_of
 from sparsenb.geometry.tiling import tile_count
+from sparsenb.io.coroutines import run_here
 from sparsenb.io.output_path import OutputPath
 from sparsenb.io.writer import level_shape
 from tests.files.helpers import noisy
@@ -49,6 +52,19 @@ def test_shards_hold_the_same_pyramid_as_chunks(monkeypatch, least_samples):
             {"driver": "zarr3", "kvstore": f"file://{Path.cwd()}/large.ome.zarr/{level}"}
         )
         assert_array_equal(other_reader.result().read().result(), array)
+
+
+def test_a_coroutine_and_its_work_run_in_the_caller_s_thread_unless_that_has_a_loop():
+    async def note_thread():
+        threads.append(await asyncio.to_thread(threading.current_thread))
+
+    async def notebook():
+        run_here(note_thread())
+
+    threads = []
+    run_here(note_thread())
+    asyncio.run(notebook())
+    assert threads[0] is threading.current_thread() is not threads[1]
 
 
 @pytest.mark.parametrize("kind", ["array", "dataset", "ome"])
