@@ -10,7 +10,7 @@ from sparsenb.engine.missing import MissingRule, guess_rule
 from sparsenb.engine.spectral.faults.model import BandFaults
 from sparsenb.engine.spectral.faults.repairs import repaired_samples
 from sparsenb.geometry.tiling import Window
-from sparsenb.kernels.devices import CPU
+from sparsenb.kernels.devices import CPU, home_of
 from sparsenb.noise.estimate.classes import holds_classes
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.noise.pixel_maps import PixelMaps
@@ -51,17 +51,18 @@ class SampledBand(NamedTuple):
 
 def by_band(job: Job, windows: Sequence[Array]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
     """Each band's (planes, windows, Y, X) pixels, and their masks, which may be None for each plane."""
+    device = home_of(windows[0])  # they are stacked there, so that a GPU is waited for once
 
     def stacked(arrays: Iterable[np.ndarray]) -> np.ndarray:
         views = list(map(job.layout.view, arrays))
         *bands, height, width = views[0].shape
-        result = np.empty((*bands, len(views), height, width), views[0].dtype.newbyteorder("="))
+        result = device.arrays.empty((*bands, len(views), height, width), views[0].dtype.newbyteorder("="))
         for index, view in enumerate(views):
             result[..., index, :, :] = view
-        return result.reshape(-1, *result.shape[-4:])
+        return CPU.put(result).reshape(-1, *result.shape[-4:])
 
     masked = any(isinstance(window, np.ma.MaskedArray) for window in windows)
-    pixels = stacked(map(np.ma.getdata if masked else CPU.put, windows))
+    pixels = stacked(map(np.ma.getdata if masked else device.put, windows))
     masks = stacked(map(np.ma.getmaskarray, windows)) if masked else np.full(pixels.shape[:2], None)
     return zip(pixels, masks, strict=True)
 

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from sparsenb.geometry.axes import Layout
+from sparsenb.geometry.spread import spread_over
 from sparsenb.geometry.tiling import Window, whole
 from sparsenb.kernels.cells import CELL
 
@@ -48,18 +48,12 @@ def sample_windows(layout: Layout) -> tuple[Window, ...]:
     corners = _lattice(height, width, tall, wide, most)
     count = min(most // len(corners), math.prod(images)) * len(corners)
     windows = []
-    for index, image in enumerate(_spread(count, images)):
+    for index, image in enumerate(np.transpose(spread_over(images, count)).tolist()):
         *outer, plane = (slice(at, at + 1) for at in image)
         top, left = corners[index % len(corners)]
         box = slice(plane.start, plane.start + depth), slice(top, top + tall), slice(left, left + wide)
         windows.append(layout.from_canonical((*outer, slice(0, channels), slice(0, bands), *box)))
     return tuple(windows)
-
-
-def _spread(count: int, shape: Sequence[int]) -> list[list[int]]:
-    """So many indices into `shape`, evenly spread."""
-    flat = (2 * np.arange(count) + 1) * math.prod(shape) // (2 * count)
-    return np.transpose(np.unravel_index(flat, shape)).tolist()
 
 
 def _lattice(height: int, width: int, tall: int, wide: int, most: int) -> list[tuple[int, int]]:
@@ -111,7 +105,7 @@ def _runs(layout: Layout, frames: int, longest: int, box: Window, most: int = _M
     count = min(frames // length, math.prod(slots), most)
     spans = dict(enumerate(whole(layout.shape))) | dict(zip(map(layout.axes.index, "YX"), box, strict=True))
     windows = []
-    for place in _spread(count, slots):
+    for place in np.transpose(spread_over(tuple(slots), count)).tolist():
         for axis, at in zip(sizes, place, strict=True):
             step = length if axis == along else 1
             spans[axis] = slice(at * step, (at + 1) * step)

@@ -1,12 +1,10 @@
 """A sample as tiles, whose upper and lower halves share their columns' offsets, and not their noise."""
 
-import math
-from functools import lru_cache
-
 import numpy as np
 
+from sparsenb.geometry.spread import spread_over
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.support.array_types import Doubles, Integers
+from sparsenb.support.array_types import Doubles
 
 SHORTEST = 24  # side of a tile
 _SIDE = 96
@@ -42,7 +40,8 @@ def strip_means(sample: Sample, along: int, strips: int = _STRIPS, most: int | N
     count, length, breadth = sample.pixels.swapaxes(1, along).shape
     down, across = max(length // _SIDE, 1), max(breadth // _SIDE, 1)
     depth, width = length // down // strips, breadth // across // _SEGMENT * _SEGMENT
-    window, row, column = _spread((count, down, across), most)
+    total = count * down * across
+    window, row, column = spread_over((count, down, across), min(most or total, total))
 
     def tiles(values: np.ndarray) -> np.ndarray:
         whole = values.swapaxes(1, along)[:, : down * strips * depth, : across * width]
@@ -53,13 +52,6 @@ def strip_means(sample: Sample, along: int, strips: int = _STRIPS, most: int | N
         return np.einsum("tsyx->stx", pixels.astype(float)) / depth
     valid = tiles(sample.valid)
     return (np.where(valid, pixels, 0).sum(2, dtype=float) / valid.sum(2)).swapaxes(0, 1)
-
-
-@lru_cache(maxsize=16)  # every band asks for the same
-def _spread(grid: tuple[int, ...], most: int | None) -> tuple[Integers, ...]:
-    total = math.prod(grid)
-    count = min(most or total, total)
-    return np.unravel_index((2 * np.arange(count) + 1) * total // (2 * count), grid)
 
 
 def places_across(sample: Sample, along: int) -> int:
