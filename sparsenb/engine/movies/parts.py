@@ -51,10 +51,11 @@ class StillParts:
         self.window = tiling.grow(mapped, (0, PATCH_REACH, PATCH_REACH), (1, SQUARE, SQUARE), shape)
         self._denoised = denoised
         self._weights: dict[int, dict[range, Floats]] = {}
+        self._stillness: dict[int, Floats] = {}
         self.release()
 
     def release(self) -> None:
-        """Let go of all but the weights."""
+        """Let go of all but the weights and their sums."""
         self._halved: dict[range, Floats] = {}
         self._differences: dict[tuple[range, range], shaking.Difference] = {}
         self._of_spans: dict[range, Part] = {}
@@ -95,7 +96,10 @@ class StillParts:
 
     def stillness(self, stretch: int) -> Floats:
         """The spans' shares together."""
-        return sum(self.weights(stretch).values(), self._ops.zeros(*cell_grid(tiling.shape_of(self.window))))
+        if stretch not in self._stillness:
+            none = self._ops.zeros(*cell_grid(tiling.shape_of(self.window)))
+            self._stillness[stretch] = sum(self.weights(stretch).values(), none)
+        return self._stillness[stretch]
 
     def _choose_spans(self, stretch: int) -> dict[range, Floats]:
         ops, run, own = self._ops, self._spans.run, range(stretch, stretch + 1)

@@ -1,5 +1,6 @@
 """The steps around a method that only a movie has, for one band of one block."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -114,18 +115,21 @@ class Still:
 
     def _fading(self, window: Window) -> Floats:
         """It fades towards a stretch that has none. A jump would mislead the method on both sides."""
-        xp, shares = self._ops.xp, []
-        for frame in numbers_in(window):
-            parts, stretch = self._place_of(frame)
-            own = _stillness(window, parts, stretch)
-            frames = self._spans.runs.frames_of(range(stretch, stretch + 1))
-            share = xp.ones(own.shape, np.float32)
-            for beyond in (frames.start - 1, frames.stop):
-                if frame in frames and (nearness := 1 - abs(frame - beyond) / _FADING) > 0:
-                    drop = own - _stillness(window, *self._place_of(beyond))
-                    share *= 1 - nearness * drop.clip(0, None)
-            shares.append(share)
-        return xp.concatenate(shares)
+        stretches = itertools.groupby(numbers_in(window), self._place_of)
+        shares = [self._fading_in(window, place, list(frames)) for place, frames in stretches]
+        return self._ops.xp.concatenate(shares)
+
+    def _fading_in(self, window: Window, place: _Place, frames: list[int]) -> Floats:
+        """For frames that go with one stretch."""
+        xp, own = self._ops.xp, _stillness(window, *place)
+        stretch = self._spans.runs.frames_of(range(place.stretch, place.stretch + 1))
+        shares = xp.ones((len(frames), *own.shape[1:]), np.float32)
+        for beyond in (stretch.start - 1, stretch.stop):
+            nearness = [max(1 - abs(at - beyond) / _FADING, 0) if at in stretch else 0 for at in frames]
+            if any(nearness):
+                drop = own - _stillness(window, *self._place_of(beyond))
+                shares *= 1 - xp.asarray(nearness, np.float32)[:, None, None] * drop.clip(0, None)
+        return shares
 
 
 def _stillness(window: Window, parts: StillParts, stretch: int) -> Floats:

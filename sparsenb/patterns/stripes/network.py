@@ -86,10 +86,12 @@ def _block(name: str, radius: int, values: Floats, known: Floats, ops: Kernels) 
         start = spare + y * values.shape[2] + x
         return room[start : start + values.size].reshape(values.shape)
 
-    biases = _weights()[f"{name}.filter.bias"]
-    for own, weights, taken, bias in zip(
-        values, gate, moved(0, 0), biases, strict=True
-    ):  # one stays in cache
+    biases = xp.asarray(_weights()[f"{name}.filter.bias"])[:, None, None]
+    at_once = max(ops.SLAB_PIXELS // known.size, 1)  # channels: few for a CPU's cache, and many for a GPU
+    for first in range(0, len(values), at_once):
+        own, weights, taken, bias = (
+            each[first : first + at_once] for each in (values, gate, moved(0, 0), biases)
+        )
         own.clip(-LARGEST, LARGEST, out=taken)
         own += bias
         if radius < 2:
@@ -108,8 +110,8 @@ def _block(name: str, radius: int, values: Floats, known: Floats, ops: Kernels) 
 def _sums(values: Floats, radius: int) -> Floats:
     sums = values.copy()
     for step in range(1, radius + 1):
-        sums[step:] += values[:-step]
-        sums[:-step] += values[step:]
+        sums[:, step:] += values[:, :-step]
+        sums[:, :-step] += values[:, step:]
     return sums
 
 
