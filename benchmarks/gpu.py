@@ -1,6 +1,8 @@
-"""Run the CUDA tests on this machine's GPU, then time the GPU beside its rivals."""
+"""Count what the host asks of a GPU. If there is one, run the CUDA tests on it, and time it beside rivals."""
 
 import importlib.util
+import json
+import os
 import subprocess
 import sys
 from functools import partial
@@ -11,6 +13,17 @@ import sparsenb
 from benchmarks.common import ROOT, Page, add_noise, command_line, mean_psnr, mosaic, noisy_set, race
 from benchmarks.lasso_problems import SIGMA, objective, problems
 from sparsenb.kernels.devices import CPU, choose
+
+
+def traffic_rows(trial):
+    """The stand-in for CuPy needs a process of its own."""
+    command = [sys.executable, "-m", "tests.cuda.traffic", *["128"] * trial]
+    simulated = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    printed = subprocess.run(command, cwd=ROOT, env=simulated, stdout=subprocess.PIPE, check=True).stdout
+    for case, counts in json.loads(printed).items():
+        calls = (f"{counts[kind]:,}" for kind in ("launches", "array operations", "uploads", "waits"))
+        megabytes = (f"{counts[f'{way}loaded bytes'] / 1e6:.1f}" for way in ("up", "down"))
+        yield case, " × ".join(map(str, counts["shape"])), *calls, *megabytes
 
 
 def timed(cupy, call):
@@ -92,14 +105,19 @@ def coding_rows(cupy, count):
 
 def main():
     trial = command_line(__doc__).parse_args().trial
+    page = Page("gpu", write=not trial)
+    if not all(map(importlib.util.find_spec, ("numba_cuda", "cupy"))):
+        sys.exit('this needs numba-cuda and CuPy: pip install ".[cuda13]"')
+    header = ["uint16 input", "Shape", "Launches", "CuPy calls", "Uploads", "Waits", "MB up", "MB down"]
+    page.table("traffic", header, traffic_rows(trial))
     try:
         cupy = choose("cuda").arrays
     except sparsenb.SparsenbError as error:
-        sys.exit(str(error))
+        print(f"\nNothing is timed: {error}")
+        return
     if not trial and subprocess.run([sys.executable, "-m", "pytest", ROOT / "tests" / "cuda"]).returncode:
         sys.exit("the kernels fail their tests on this GPU, so they are not timed")
     model = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
-    page = Page("gpu", write=not trial)
     header = [
         f"One {model}",
         "Set12, dB",

@@ -10,15 +10,17 @@ import sys
 from distributed import Nanny, Scheduler, SpecCluster
 
 from sparsenb.cli import main
+from sparsenb.support.allocation import cpu_count
 
 
 def gpu_cluster(gpus):
-    """Each worker sees one GPU, and has two threads, so that one tile is read while another is denoised."""
+    """Each worker sees one GPU, and has a share of the cores to read and write tiles meanwhile."""
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    threads = max(cpu_count() // len(gpus), 2)
     workers = {
         f"gpu-{number}": {
             "cls": Nanny,
-            "options": {**local, "nthreads": 2, "env": {"CUDA_VISIBLE_DEVICES": gpu}},
+            "options": {**local, "nthreads": threads, "env": {"CUDA_VISIBLE_DEVICES": gpu}},
         }
         for number, gpu in enumerate(gpus)
     }

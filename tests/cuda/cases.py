@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from harness.band_faults import column_offsets, dead_columns, impulses
+from harness.band_faults import column_gains, column_offsets, dead_columns, impulses
+from harness.shadows import tilted
 from sparsenb import Ista, NoiseModel
 from sparsenb.dictionaries import dct
 from sparsenb.noise import ChannelNoise
@@ -54,13 +55,20 @@ _CAMERA = NoiseModel.camera(
     offset=_changed(scene(40, 64) / 9, (9, 9), np.nan),
     read_noise=(scene(40, 64) / 20) ** 2,
 )
+_UNEVEN_CAMERA = NoiseModel.camera(
+    gain=0.2, offset=scene(40, 64) / 9, read_noise=np.repeat([1, 3], 32) * np.ones((40, 1))
+)
+
+_SHADOWED = np.float32(200 * tilted((200, 160), np.random.default_rng(0)) + scene(200, 160)).clip(0, 228)
+_FRINGED = scene(200, 300) + np.float32(3 * np.sin(np.arange(300) * 1.1)) + scene(1, 300) / 2
 
 
 def _faulty_cube():
-    y, x = np.indices((80, 90))
-    light = 100 + 30 * np.sin(y / 5) * np.cos(x / 7) * np.linspace(0.5, 1, 12)[:, None, None]
+    y, x = np.indices((100, 100))
+    light = 100 + 80 * np.sin(y / 2) * np.cos(x / 37) * np.linspace(0.5, 1, 12)[:, None, None]
     draws = np.random.default_rng(0)
     cube = (light + draws.normal(size=light.shape)).astype(np.float32)
+    column_gains(cube[3:4], draws, size=0.03)
     column_offsets(cube[2:3], draws, size=2)
     dead_columns(cube[5:6], draws)
     impulses(cube[8:9], draws, share=0.02, highest=300)
@@ -68,7 +76,19 @@ def _faulty_cube():
 
 
 TOO_LARGE_TO_SIMULATE = {
-    "stripes": (_changed(scene(60, 70), (9, 9), np.nan) * (1 - scene(70) / 90), {"stripes": "Y"}),
+    "stripes": (_changed(_SHADOWED.copy(), (9, 9), np.nan), {"stripes": "Y"}),
+    "stripes in a movie, after other corrections": (
+        scene(20, 24, 30) * (1 - scene(30) / 90),
+        _noise(row_offsets=1) | {"axes": "TYX", "stripes": "Y", "hot_pixels": True},
+    ),
+    "fringes and a road": (_changed(_FRINGED, np.s_[:, 100], 90), {}),
+    "only corrections": (_changed(scene(20, 30), (3, 2), 200), {"sigma": 0, "hot_pixels": True}),
+    "saturated, uneven camera": (scene(40, 64).clip(0, 32), {"noise": _UNEVEN_CAMERA}),
+    "uneven noise, with holes": (
+        _changed(scene(60, 70) * np.float32(1 + (np.arange(60) > 30))[:, None], (3, 4), np.nan),
+        _noise(levels=(0.1, 4), signal=(0, 20), variance=(1, 4)),
+    ),
+    "uneven cube": (scene(20, 40, 50), _noise(levels=(0.1, 1), variance=(20,)) | {"axes": "SYX"}),
     "band faults": (_faulty_cube(), {"axes": "SYX"}),
     "calibrated camera": (_changed(scene(40, 64), (3, 4), np.nan), {"noise": _CAMERA}),
     "fixed pattern": (scene(8, 64, 64) + scene(9, 64, 64)[-1] / 2, {"axes": "IYX"}),

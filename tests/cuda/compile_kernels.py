@@ -42,6 +42,7 @@ def record_launches():
             sparsenb.denoise(image, sigma=2, method=method, device="cuda")
     for image, options in STEPS_AROUND_A_METHOD.values():
         sparsenb.denoise(image, method=CHEAP, device="cuda", **options)
+    sparsenb.denoise(scene(20, 9, 9), sigma=2, method="fast", axes="TYX", device="cuda")
     return launches
 
 

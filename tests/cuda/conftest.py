@@ -43,6 +43,9 @@ def quick_kernels(cupy, monkeypatch):
     """Under the simulator, the CPU's kernels stand in for the GPU's, which other tests compare them with."""
     if SIMULATED:
         strict_cupy.take_values_from_the_cpu(monkeypatch.setattr)
+        monkeypatch.setattr(
+            "sparsenb.kernels.cuda.ops.SLAB_PIXELS", 5000
+        )  # so that a stack takes a few slabs
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from tests.cuda.cases import TOO_LARGE_TO_SIMULATE, scene
 from tests.cuda.conftest import SIMULATED
 
 if SIMULATED:
-    from tests.cuda import strict_cupy
+    from tests.cuda import strict_cupy, traffic
 
 watched = pytest.mark.skipif(not SIMULATED, reason="only the stand-in for CuPy can be watched")
 OPTIONS = {"sigma": 2, "method": "fast", "device": "cuda"}
@@ -128,3 +128,28 @@ def test_another_process_uses_its_own_gpu(cupy):
     with cupy.cuda.Device(1):
         own = Settings(device="cuda")
     assert (own.gpu.number, pickle.loads(pickle.dumps(own)).gpu.number) == (1, None)
+
+
+@watched
+@pytest.mark.parametrize(
+    ("case", "most_calls", "most_uploads", "most_waits"),
+    [
+        ("A plane, σ given", 55, 1, 2),
+        ("A plane", 65, 1, 3),
+        ("A plane with uneven noise", 100, 1, 4),
+        ("A plane with line noise", 1200, 15, 12),
+        ("A plane, `stripes=`", 1400, 70, 6),
+        ("RGB", 260, 1, 7),
+        ("A stack", 180, 1, 6),
+        ("A cube", 2500, 6, 125),
+        ("A movie", 3800, 60, 120),
+    ],
+)
+def test_the_host_asks_little_of_the_gpu(case, most_calls, most_uploads, most_waits, monkeypatch):
+    strict_cupy.take_values_from_the_cpu(monkeypatch.setattr)
+    counts = traffic.traffic_of(case, largest_side=160)
+    assert 0 < counts["launches"] + counts["array operations"] <= most_calls
+    assert counts["uploads"] <= most_uploads and counts["waits"] <= most_waits
+    pixels = np.prod(counts["shape"])
+    times_up, times_down = counts["uploaded bytes"] / (2 * pixels), counts["downloaded bytes"] / (4 * pixels)
+    assert 1 <= times_up < (3 if case == "A movie" else 1.25) and 1 <= times_down < 1.2

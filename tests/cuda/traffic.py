@@ -12,35 +12,47 @@ import sparsenb
 from tests.cuda import strict_cupy
 
 
-def _photons(*shape, level=200):
-    y, x = np.indices(shape[-2:])
-    light = level * (1.2 + np.sin(y / 90) * np.sin(x / 70)) * np.ones(shape)
-    return np.random.default_rng(0).poisson(light).astype(np.uint16)
+def photons(shape, axes):
+    """Waves of light, a little brighter in each band."""
+    place = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
+    light = (200 + place.get("S", 0)) * (1.2 + np.sin(place["Y"] / 90) * np.sin(place["X"] / 70))
+    return np.random.default_rng(0).poisson(light, shape).astype(np.uint16)
 
 
-def _bands(count, side):
-    return np.stack([_photons(side, side, level=200 + band) for band in range(count)])
+def with_a_quiet_corner(image):
+    image[:99, :99] = image[:99, :99] // 4 + 180
+    return image
 
 
-CASES = {
-    "A plane of 2048², σ given": lambda: (_photons(2048, 2048), {"sigma": 15}),
-    "A plane of 2048²": lambda: (_photons(2048, 2048), {}),
-    "RGB of 1024²": lambda: (np.moveaxis(_bands(3, 1024), 0, -1).copy(), {"axes": "YXS"}),
-    "A stack of 32 × 512²": lambda: (_photons(32, 512, 512), {"axes": "ZYX"}),
-    "A cube of 60 × 256²": lambda: (_bands(60, 256), {"axes": "SYX"}),
-    "A movie of 64 × 256²": lambda: (_photons(64, 256, 256), {"axes": "TYX"}),
+def with_lines(image):
+    return image + np.random.default_rng(1).poisson(100, (len(image), 1)).astype(image.dtype)
+
+
+CASES = {  # the shape, what is done to the image, and the options
+    "A plane, σ given": ((2048, 2048), None, {"axes": "YX", "sigma": 15}),
+    "A plane": ((2048, 2048), None, {"axes": "YX"}),
+    "A plane with uneven noise": ((2048, 2048), with_a_quiet_corner, {"axes": "YX"}),
+    "A plane with line noise": ((2048, 2048), with_lines, {"axes": "YX"}),
+    "A plane, `stripes=`": ((2048, 2048), None, {"axes": "YX", "stripes": "Y"}),
+    "RGB": ((1024, 1024, 3), None, {"axes": "YXS"}),
+    "A stack": ((32, 512, 512), None, {"axes": "ZYX"}),
+    "A cube": ((60, 256, 256), None, {"axes": "SYX"}),
+    "A movie": ((64, 256, 256), None, {"axes": "TYX"}),
 }
 
 
-def traffic_of(image, options):
-    """From host to host, once the weights and tables are there."""
+def traffic_of(case, largest_side=None):
+    """From host to host, for a second call: the first leaves the weights and tables on the GPU."""
+    shape, change, options = CASES[case]
+    image = photons([min(side, largest_side or side) for side in shape], options["axes"])
+    image = change(image) if change else image
     for _ in range(2):
         strict_cupy.traffic.clear()
         sparsenb.denoise(image, device="cuda", **options)
-    return {"pixels": image.size, **strict_cupy.traffic}
+    return {"shape": image.shape, **strict_cupy.traffic}
 
 
 if __name__ == "__main__":
     strict_cupy.install()
     strict_cupy.take_values_from_the_cpu()
-    json.dump({name: traffic_of(*case()) for name, case in CASES.items()}, sys.stdout)
+    json.dump({case: traffic_of(case, *map(int, sys.argv[1:])) for case in CASES}, sys.stdout)

@@ -11,7 +11,7 @@ from typing import Any
 
 from sparsenb.kernels.cuda.runtime import arrays
 
-MOST_STREAMS = 4
+_MOST_STREAMS = 4
 _BYTES_FOR_A_STREAM = 6 << 30  # of the GPU's memory: the largest piece of work, with room to spare
 _PER_THREAD_STREAM = 2  # CUDA's handle for it, the same in every thread
 
@@ -43,7 +43,7 @@ def own_stream() -> Iterator[None]:
 def _new_streams(gpu: Any) -> LifoQueue[Any]:
     _, total_bytes = gpu.mem_info
     streams: LifoQueue[Any] = LifoQueue()
-    for _ in range(min(max(total_bytes // _BYTES_FOR_A_STREAM, 1), MOST_STREAMS)):
+    for _ in range(min(max(total_bytes // _BYTES_FOR_A_STREAM, 1), _MOST_STREAMS)):
         streams.put(arrays.cuda.Stream(non_blocking=True))
     return streams
 
