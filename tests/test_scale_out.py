@@ -21,7 +21,7 @@ from scipy import ndimage
 
 from sparsenb import ChannelNoise, NoiseModel, denoise, estimate_noise
 from sparsenb.arrays.chunked.tiles import tile_chunks
-from sparsenb.engine import footprint, sizing
+from sparsenb.engine import costs, footprint, sizing
 from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
 from sparsenb.engine.sampling import sample_windows
@@ -169,7 +169,7 @@ def test_seams_leave_no_trace_for_random_shapes_chunkings_and_dtypes(cut, drawn,
         mock.patch("sparsenb.arrays.chunked.denoising.denoise_tile", wraps=denoise_tile) as tasks,
     ):
         as_if_large(patches, **sides)
-        patches.setattr(sizing, "shares_out", lambda *_: False)
+        patches.setattr("sparsenb.arrays.chunked.tiles._BUSY_SHARE", 2)  # so that any chunk is cut
         result = denoise(da.from_array(image, chunks), **options).compute(scheduler="sync")
     for letter in cut:
         assert any(call.args[2][axes.index(letter)].start for call in tasks.call_args_list)
@@ -188,6 +188,36 @@ def test_the_memory_that_planning_is_given_is_what_it_takes(axes, shape):
     taken = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 0.3 < taken / footprint.planning_bytes(job) < 4 / 3
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape"),
+    [
+        *(("YX", (side, side)) for side in range(1000, 4001, 300)),
+        ("YXS", (2500, 2500, 3)),
+        ("ZYX", (150, 500, 500)),
+    ],
+)
+def test_two_threads_get_equal_shares_and_little_more_halo(axes, shape):
+    job = Job.create(shape, "u2", Settings(axes=axes))
+
+    def longest_share(threads):
+        shares = [0] * threads
+        for piece in sizing.pieces(job, tiling.whole(shape), threads):
+            worked_on = tiling.grow(piece, costs.costly_halo(job), job.alignment, shape)
+            shares[np.argmin(shares)] += np.prod(tiling.shape_of(worked_on))
+        return max(shares)
+
+    assert longest_share(1) / longest_share(2) > (1.85 if np.prod(shape) > 1500**2 else 1.74)
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape"), [("TZYX", (50, 100, 1024, 1024)), ("TYXS", (2000, 1080, 1920, 3))]
+)
+def test_large_movies_get_tiles_that_are_not_nearly_all_halo(axes, shape):
+    job = Job.create(shape, "u2", Settings(axes=axes))
+    for tile in (sizing.tile_shape(job, sizing.usual_task_bytes(job)), sizing.lazy_tile_shape(job, 2)):
+        assert np.prod(footprint.window_shape(job, tile)) < 7 * np.prod(tile)
 
 
 def test_thread_counts_give_the_same_bits():

@@ -18,11 +18,8 @@ _STILL_BYTES, _SPAN_BYTES = 48, 16  # of a movie: for each pixel of a plane, and
 
 def window_shape(job: Job, core: Sequence[int]) -> Shape:
     """The most that a tile of this shape reads."""
-    in_reach = (side + 2 * halo for side, halo in zip(core, job.halo, strict=True))
-    in_fields = (
-        side + 2 * more for side, more in zip(job.fields.extent(core), job.beyond_fields, strict=True)
-    )
-    return tuple(map(min, in_reach, in_fields, job.shape))
+    in_reach = map(tiling.with_halo, core, job.halo, job.shape)
+    return tuple(map(min, in_reach, job.fields.extent(core, job.beyond_fields)))
 
 
 def work_bytes(job: Job, core: Sequence[int], *, all_at_once: bool = False) -> int:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from sparsenb.engine.costs import costly_halo, soonest, times_with, work_cost
 from sparsenb.engine.footprint import lets_planes_go, window_shape, work_bytes
 from sparsenb.engine.job import Job
 from sparsenb.engine.shared_stripes import stripes_bytes
 from sparsenb.geometry import tiling
-from sparsenb.geometry.fields import FIELD
+from sparsenb.geometry.fields import FIELD, RIM
 from sparsenb.geometry.tiling import Window
 from sparsenb.kernels.devices import choose
 from sparsenb.support.array_types import Shape
@@ -22,18 +23,22 @@ from sparsenb.support.array_types import Shape
 TASK_BYTES = 416 * 2**20
 _USUAL_TASK_BYTES = 192 * 2**20
 _USUAL_READ_PER_PIXEL, _USUAL_READ_IN_A_MOVIE = 1.5, 1.2  # the frames around a tile are half denoised
+_AMPLE_PLANE = 2048**2  # pixels of a tile whose halo costs little, however wide it might be
 _PLANE_WORK_BYTES, _WORK_BYTES = 110 * 2**20, 480 * 2**20  # for a piece: of single planes, and of the rest
 # Below this many pixels, most of the work would go to the halo.
 _USEFUL_PLANE_PIXELS, _USEFUL_STACK_PIXELS = 192**2, 10 * 256**2
-_USEFUL_PLANES, _USEFUL_VOLUMES, _MOST_TIMES_USUAL = 32, 4, 3
-_SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
-_BUSY_SHARE = 0.9
-_READING_COST = 0.1  # of a pixel, over the cost of denoising it
+_USEFUL_PLANES, _USEFUL_VOLUMES, _MOST_TIMES_USUAL = 32, 4, 5
+_READING_COST, _COPYING_COST = 0.06, 0.01  # of a pixel, over the cost of denoising it
+_WORTH_A_TASK = 2**19  # elements
 _TILES_PER_THREAD = 16  # so that waiting for the last one is a small part of the run
 
-LAZY_TASK_BYTES, _LARGEST_LAZY_TILE = 2**30, 2**25  # and its elements
+_LAZY_TASK_BYTES, _LARGEST_LAZY_TILE = 2**30, 2**26  # and its elements
 _LAZY_TASK_COST = 2**15  # in pixels: what any task takes
-_SPARED_FOR_SMALLER_TILES = 0.03  # a share of the time
+_ABOUT_AS_SOON, _CLEARLY_SLOWER = 1.025, 1.1
+
+_SMALLEST_GPU_TILE = 2**24  # elements. With fewer, a GPU waits for the host's launches
+_TIMES_USUAL_FOR_A_GPU = 3
+_BYTES_ON_THE_WAY_TO_A_GPU = 2**26  # the work itself is in the GPU's memory
 
 
 class Storage(NamedTuple):
@@ -43,8 +48,10 @@ class Storage(NamedTuple):
     written: Shape | None = None
 
 
-def usual_task_bytes(job: Job, storage: Storage) -> int:
+def usual_task_bytes(job: Job, storage: Storage | None = None) -> int:
     """The most that a task gets by default: more if it would otherwise be mostly halo, as in a wide movie."""
+    if job.device != "cpu":
+        return _TIMES_USUAL_FOR_A_GPU * TASK_BYTES
     if not (job.runs or any(job.fields.is_cut)):
         return TASK_BYTES
     return min(max(task_bytes(job, _useful_field(job), storage), TASK_BYTES), _MOST_TIMES_USUAL * TASK_BYTES)
@@ -65,8 +72,9 @@ def task_bytes(job: Job, tile: Sequence[int], storage: Storage | None = None) ->
     if job.settings.stripes:
         read += stripes_bytes(job.layout.to_canonical(window_shape(job, tile), 1))
     result = math.prod(tile) * job.result_dtype.itemsize
+    work = work_bytes(job, piece_shape(job, tile)) if job.device == "cpu" else _BYTES_ON_THE_WAY_TO_A_GPU
     # The result is converted and halved once the work's memory is free.
-    return read + result + max(work_bytes(job, piece_shape(job, tile)), result, stretch)
+    return read + result + max(work, result, stretch)
 
 
 def pieces(job: Job, core: Window, threads: int = 1, *, all_at_once: bool = False) -> list[Window]:
@@ -78,8 +86,7 @@ def pieces(job: Job, core: Window, threads: int = 1, *, all_at_once: bool = Fals
 
 def piece_shape(job: Job, core: Sequence[int], threads: int = 1, *, all_at_once: bool = False) -> Shape:
     """The pieces that a core is denoised in, by this many threads."""
-    is_single_plane = not job.layout.stacked and job.layout.canonical_shape[-4] == 1
-    limit = _PLANE_WORK_BYTES if is_single_plane else _WORK_BYTES
+    limit = _PLANE_WORK_BYTES if _is_single_plane(job) else _WORK_BYTES
     limit *= choose(job.device).kernels("ops").WORK_SCALE
 
     if any(job.fields.is_cut):
@@ -89,21 +96,20 @@ def piece_shape(job: Job, core: Sequence[int], threads: int = 1, *, all_at_once:
         limit = min(limit, max(work_bytes(job, piece_shape(job, core)), 2 * math.prod(core)))
 
     def fits(piece: Shape) -> bool:
-        return _useful_size(job, piece) <= 1 or work_bytes(job, piece, all_at_once=all_at_once) <= limit
+        needed = work_bytes(job, piece, all_at_once=all_at_once) + _copied_to_a_gpu(job, piece)
+        return needed <= limit or _useful_size(job, piece) <= 1
 
-    in_one_field = tuple(map(min, core, job.fields.sides))
-    # A part of a field takes nearly as long as all of it, so planes are cut first.
-    halo = [
-        FIELD // 2 if cut else side for side, cut in zip(_costly_halo(job), job.fields.is_cut, strict=True)
-    ]
-    pieces = _fitting(fits, tiling.divisions(in_one_field, halo, _finest_steps(job)))
-    return _shared_out(core, pieces, threads, lambda piece: _work_cost(job, piece))
+    in_one_field, steps = tuple(map(min, core, job.fields.sides)), _with_all_bands(job, job.alignment)
+    # Only the planes, rows and columns of a piece are worked on at once, but a GPU holds all of it.
+    at_once = job.layout.from_canonical((True,) * 3, job.device != "cpu")
+    saving = tuple(step if saves else side for step, saves, side in zip(steps, at_once, core, strict=True))
+    largest = next(_fitting(fits, _divisions(job, in_one_field, saving)))
+    shapes = (tuple(map(min, largest, shape)) for shape in _divisions(job, in_one_field, steps))
+    return soonest(core, shapes, threads, partial(work_cost, job))
 
 
-def tile_shape(
-    job: Job, most_bytes: int, threads: int = 1, storage: Storage | None = None, within: Shape | None = None
-) -> Shape:
-    """The tile for tasks that peak below `most_bytes`, cut from the image or from a part `within` it.
+def tile_shape(job: Job, most_bytes: int, threads: int = 1, storage: Storage | None = None) -> Shape:
+    """The tile for tasks that peak below `most_bytes`.
 
     A tile never shrinks so far that the halo is nearly all of its memory and time, nor below the chunks that
     it must write. It may then need more: `task_bytes` tells.
@@ -115,58 +121,58 @@ def tile_shape(
 
     def is_worth_cutting(tile: Shape, smaller: Shape) -> bool:
         read_per_pixel = math.prod(window_shape(job, smaller)) / math.prod(smaller)
-        if read_per_pixel > (_USUAL_READ_IN_A_MOVIE if job.runs else _USUAL_READ_PER_PIXEL):
+        is_ample = (
+            _is_single_plane(job) and math.prod(job.layout.to_canonical(smaller, 1)[-2:]) >= _AMPLE_PLANE
+        )
+        if read_per_pixel > (_USUAL_READ_IN_A_MOVIE if job.runs else _USUAL_READ_PER_PIXEL) and not is_ample:
             return False
         if task_bytes(job, tile, storage) > _USUAL_TASK_BYTES:
             return True
         are_few = tiling.tile_count(job.shape, tile) < _TILES_PER_THREAD * threads
-        return are_few and math.prod(smaller) >= math.prod(piece_shape(job, tile))
+        at_once = math.prod(job.layout.to_canonical(piece_shape(job, tile), 1)[-4:])
+        return are_few and math.prod(smaller) >= max(at_once, _WORTH_A_TASK)
 
-    tiles = _fitting(fits, _tiles_to_try(job, within or job.shape, storage))
+    tiles = _keeping_busy(job, _fitting(fits, _tiles_to_try(job, storage)))
     tile = next(tiles)
     while (smaller := next(tiles, None)) and is_worth_cutting(tile, smaller):
         tile = smaller
     remaining = itertools.chain(filter(None, [tile, smaller]), tiles)
-    return _shared_out(job.shape, remaining, threads, partial(_tile_cost, job))
+    return soonest(job.shape, remaining, threads, partial(_tile_cost, job))
 
 
 def lazy_tile_shape(job: Job, threads: int) -> Shape:
-    """The tile for a Dask array: the smallest that is about as quick as any, or that the threads need."""
+    """The tile for a Dask array: the smallest with which so many threads end about as soon as with any."""
+    most_bytes = lazy_task_bytes(job)
 
     def fits(tile: Shape) -> bool:
-        is_light = math.prod(tile) <= _LARGEST_LAZY_TILE and task_bytes(job, tile) <= LAZY_TASK_BYTES
+        is_light = math.prod(tile) <= _LARGEST_LAZY_TILE and task_bytes(job, tile) <= most_bytes
         return is_light or _useful_size(job, tile) <= 1
 
     def cost(tile: Shape) -> float:
-        return _tile_cost(job, tile) + _LAZY_TASK_COST
+        return _tile_cost(job, tile, _COPYING_COST) + _LAZY_TASK_COST
 
-    def total_cost(tile: Shape) -> float:
-        return cost(tile) * math.prod(job.shape) / math.prod(tile)
-
-    tiles = _fitting(fits, _tiles_to_try(job, job.shape, None))
-    tile = next(tiles)
-    most = total_cost(tile) * (1 + _SPARED_FOR_SMALLER_TILES)
-    while (smaller := next(tiles, None)) and total_cost(smaller) <= most:
-        tile = smaller
-    return _shared_out(job.shape, itertools.chain(filter(None, [tile, smaller]), tiles), threads, cost)
+    tiles = _keeping_busy(job, _fitting(fits, _tiles_to_try(job, None)))
+    times = times_with(job.shape, tiles, threads, cost, _CLEARLY_SLOWER)
+    best = min(times.values())
+    return min((tile for tile, time in times.items() if time <= _ABOUT_AS_SOON * best), key=math.prod)
 
 
-def shares_out(count: int, threads: int) -> bool:
-    """Whether few threads are idle while the last of so many equal tasks are done."""
-    return count >= _BUSY_SHARE * tiling.round_up(count, threads)
+def lazy_task_bytes(job: Job) -> int:
+    return max(usual_task_bytes(job), _LAZY_TASK_BYTES)
 
 
-def _shared_out(
-    shape: Sequence[int], tiles: Iterator[Shape], threads: int, cost: Callable[[Shape], float]
-) -> Shape:
-    """Of ever smaller tiles, up to the first that shares out among the threads, the one that ends soonest."""
-    times = {}
-    for tile in tiles:
-        count = tiling.tile_count(shape, tile)
-        times[tile] = -(-count // threads) * cost(tile)
-        if shares_out(count, threads) or math.prod(tile) < _SMALLEST_TO_SHARE:
-            break
-    return min(times, key=times.__getitem__)
+def _keeping_busy(job: Job, tiles: Iterator[Shape]) -> Iterator[Shape]:
+    """The first, and the others for as long as they keep the device busy."""
+    smallest = 0 if job.device == "cpu" else _SMALLEST_GPU_TILE
+    yield next(tiles)
+    yield from itertools.takewhile(lambda tile: math.prod(tile) >= smallest, tiles)
+
+
+def _copied_to_a_gpu(job: Job, piece: Shape) -> int:
+    if job.device == "cpu":
+        return 0
+    read = math.prod(window_shape(job, piece)) * job.dtype.itemsize
+    return read + math.prod(piece) * job.result_dtype.itemsize
 
 
 def _fitting(fits: Callable[[Shape], bool], tiles: Iterator[Shape]) -> Iterator[Shape]:
@@ -180,14 +186,18 @@ def _fitting(fits: Callable[[Shape], bool], tiles: Iterator[Shape]) -> Iterator[
         yield tile
 
 
-def _tiles_to_try(job: Job, shape: Shape, storage: Storage | None) -> Iterator[Shape]:
+def _tiles_to_try(job: Job, storage: Storage | None) -> Iterator[Shape]:
     """Ever smaller tiles: in whole written chunks, or else in whole read ones for as long as that goes."""
+    shape = job.shape
     if any(job.fields.is_cut):  # a tile that straddles fields reads all of them
         unit = (storage and storage.written) or (1,) * len(shape)
         steps = tuple(
             math.lcm(side, FIELD) if cut else side for side, cut in zip(unit, job.fields.is_cut, strict=True)
         )
-        *larger, shape = _divisions(job, shape, _with_all_bands(job, steps))
+        # A field takes the same work in any tile, so only reading makes narrow tiles dearer.
+        sides = zip(costly_halo(job), job.fields.is_cut, strict=True)
+        halo = [_READING_COST * RIM if is_cut else side for side, is_cut in sides]
+        *larger, shape = tiling.divisions(shape, halo, _with_all_bands(job, steps))
         yield from larger
     if storage and storage.written:
         for tile in _divisions(job, shape, _with_all_bands(job, storage.written)):
@@ -209,7 +219,7 @@ def _halving_to_whole_chunks(job: Job, tile: Shape, chunk: Shape) -> Shape:
 
 
 def _divisions(job: Job, shape: Sequence[int], steps: Shape) -> Iterator[Shape]:
-    return tiling.divisions(shape, _costly_halo(job), steps)
+    return tiling.divisions(shape, costly_halo(job), steps)
 
 
 def _finest_steps(job: Job) -> Shape:
@@ -220,25 +230,15 @@ def _with_all_bands(job: Job, steps: Shape) -> Shape:
     return tuple(size if a == "S" else step for a, size, step in zip(job.axes, job.shape, steps, strict=True))
 
 
-def _costly_halo(job: Job) -> Shape:
-    """The part of the halo that costs time. The rest is only read, or worked on at a coarse scale."""
-    in_plane = job.flux_spacing + 28
-    costly = job.layout.from_canonical((3 if job.layout.stacked else 0, in_plane, in_plane), 0)
-    if job.runs:  # each piece denoises the still part once
-        return tuple(side + (letter in "TZ") for letter, side in zip(job.axes, costly, strict=True))
-    return costly
-
-
-def _work_cost(job: Job, piece: Shape) -> float:
-    """The time that a piece takes, in pixels."""
-    sides = zip(piece, _costly_halo(job), job.shape, strict=True)
-    return math.prod(min(side + 2 * halo, most) for side, halo, most in sides)
-
-
-def _tile_cost(job: Job, tile: Shape) -> float:
+def _tile_cost(job: Job, tile: Shape, reading: float = _READING_COST) -> float:
     piece = piece_shape(job, tile)
-    work = _work_cost(job, piece) * math.prod(tile) / math.prod(piece)
-    return work + _READING_COST * math.prod(window_shape(job, tile))
+    work = work_cost(job, piece) * math.prod(tile) / math.prod(piece)
+    return work + reading * math.prod(window_shape(job, tile))
+
+
+def _is_single_plane(job: Job) -> bool:
+    """Whether each plane of each band is denoised alone."""
+    return not job.layout.stacked and job.layout.size_of("S") == 1
 
 
 def _useful_field(job: Job) -> Shape:

@@ -40,11 +40,11 @@ class Fields:
         margins = [RIM + more for more in beyond or [0] * len(core)]
         return tiling.grow(core, margins, self.sides, self.shape)
 
-    def extent(self, tile: Sequence[int]) -> tuple[int, ...]:
+    def extent(self, tile: Sequence[int], beyond: Sequence[int] | None = None) -> tuple[int, ...]:
         """The most that `around` gives for any of the tiles of this shape that cover the image."""
 
-        def along(side: int, field: int, most: int) -> int:
+        def along(side: int, field: int, more: int, most: int) -> int:
             straddles = side % field and field % side
-            return min(tiling.round_up(side, field) + field * bool(straddles) + 2 * RIM, most)
+            return tiling.with_halo(tiling.round_up(side, field) + field * bool(straddles), RIM + more, most)
 
-        return tuple(map(along, tile, self.sides, self.shape))
+        return tuple(map(along, tile, self.sides, beyond or [0] * len(tile), self.shape))

@@ -27,6 +27,11 @@ def grow(window: Window, halo: Sequence[int], alignment: Sequence[int], shape: S
     )
 
 
+def with_halo(side: int, halo: int, size: int) -> int:
+    """The most that any tile of this side covers of an axis. Of two tiles, each has one neighbour."""
+    return min(side + halo * (1 if 2 * side >= size else 2), size)
+
+
 def shared(first: Window, second: Window) -> Window:
     """Where they do not overlap, it stops before it starts."""
     return tuple(

@@ -12,6 +12,7 @@ from sparsenb.geometry.fields import FIELD
 
 _LONG_ENOUGH = 3 / 4  # of a tile's side, for a chunk to stay as it is
 _NEAR = 1 / 8  # of a tile's side, for its edge to move to a chunk's
+_BUSY_SHARE = 0.9  # of the threads' time, if the last tiles leave some idle
 _OWN_CHUNKS_MAY_TAKE = 3  # times the memory of a tile that is chosen here
 
 
@@ -33,9 +34,10 @@ def tile_chunks(job: Job, chunks: Chunks, threads: int) -> Chunks:
         return tuple(filter(None, sizes)) if is_kept else _evenly(sizes, side, job.alignment[axis])
 
     joined = tuple(along(axis, may_cut=False) for axis in range(len(chunks)))
-    most_bytes = sizing.LAZY_TASK_BYTES * (_OWN_CHUNKS_MAY_TAKE if joined == chunks else 1)
-    fits = sizing.task_bytes(job, tuple(map(max, joined))) <= most_bytes
-    if fits and sizing.shares_out(math.prod(map(len, joined)), threads):
+    largest = tuple(map(max, joined))
+    most_bytes = sizing.lazy_task_bytes(job) * (_OWN_CHUNKS_MAY_TAKE if joined == chunks else 1)
+    rounds = math.prod(job.shape) / math.prod(largest) / threads
+    if sizing.task_bytes(job, largest) <= most_bytes and rounds >= _BUSY_SHARE * math.ceil(rounds):
         return joined
     return tuple(along(axis, may_cut=True) for axis in range(len(chunks)))
 
