@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 from pathlib import Path
 
 from sparsenb.version import __version__
@@ -14,9 +15,12 @@ _ONLY_FOR_SHOWING = ("cli", "report", "viewer", "plot.py")
 def build_name() -> str:
     """The version, with a digest of the code and the weights that results depend on."""
     digest = hashlib.sha256()
-    files = {path.relative_to(_PACKAGE).parts: path for path in _PACKAGE.rglob("[!.]*")}
-    for parts, path in sorted(files.items()):
-        if path.suffix in (".py", ".npz") and parts[0] not in _ONLY_FOR_SHOWING:
-            digest.update("/".join(parts).encode())
-            digest.update(path.read_bytes())
+    for folder, inner, names in os.walk(_PACKAGE):
+        parts = Path(folder).parts[len(_PACKAGE.parts) :]
+        left_out = ("__pycache__", *(() if parts else _ONLY_FOR_SHOWING))
+        inner[:] = sorted(name for name in inner if name not in left_out)
+        for name in sorted(names):
+            if name.endswith((".py", ".npz")) and not name.startswith(".") and name not in left_out:
+                digest.update("/".join((*parts, name)).encode())
+                digest.update(Path(folder, name).read_bytes())
     return f"{__version__}+{digest.hexdigest()[:12]}"
