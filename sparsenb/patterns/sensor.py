@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from sparsenb.geometry.tiling import Window
-from sparsenb.kernels.cells import CELL, cell_means, under_tents
+from sparsenb.kernels.cells import CELL, cell_means
 from sparsenb.kernels.cpu import ops as cpu_ops
 from sparsenb.noise.channel import ChannelNoise
 from sparsenb.noise.estimate.sample import Sample
@@ -65,7 +65,8 @@ class SensorCorrection:
         light, weights = (values - maps.level) * (1 / unit), (usual / own)[None]
         if slab.missing is not None:
             light[slab.missing], weights = 0, weights * ~slab.missing
-        around = under_tents(light * weights, xp) / under_tents(weights, xp)
+        weighted, weights = (each.astype(np.float32, copy=False) for each in (light * weights, weights))
+        around = slab.ops.blur(weighted, 2) / slab.ops.blur(weights, 2)
         gain, in_the_dark = max(noise.gain, 0) / unit, float(noise.variance_at(maps.level)) / unit**2
         photons = xp.maximum(gain * around + (in_the_dark - 1), _FEWEST_PHOTONS * gain**2)
         own_sigma = xp.sqrt(photons + own)
