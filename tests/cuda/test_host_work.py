@@ -14,6 +14,9 @@ from numpy.testing import assert_array_equal
 
 import sparsenb
 import sparsenb.engine.tile
+from sparsenb.engine import sizing
+from sparsenb.engine.footprint import window_shape
+from sparsenb.engine.job import Job
 from sparsenb.engine.settings import Settings
 from tests.cuda.cases import TOO_LARGE_TO_SIMULATE, scene
 from tests.cuda.conftest import SIMULATED
@@ -88,13 +91,13 @@ def test_threads_and_pieces_change_no_bit(case, request):
 def test_no_more_threads_work_at_once_than_the_gpu_has_room_for(cupy, monkeypatch):
     streams, meeting = {}, threading.Barrier(2, timeout=60)
 
-    def load(*arguments, load=sparsenb.engine.tile.denoise_channel):
+    def watched_channel(*arguments, denoise_channel=sparsenb.engine.tile.denoise_channel):
         streams[threading.get_ident()] = cupy.cuda.get_current_stream()
         meeting.wait()  # so two do work at once
-        load(*arguments)
+        denoise_channel(*arguments)
 
     strict_cupy.take_values_from_the_cpu(monkeypatch.setattr)
-    monkeypatch.setattr("sparsenb.engine.tile.denoise_channel", load)
+    monkeypatch.setattr("sparsenb.engine.tile.denoise_channel", watched_channel)
     sparsenb.denoise(scene(128, 128), **OPTIONS)
     assert len(streams) > len(set(streams.values())) == 2
 
@@ -139,7 +142,7 @@ def test_another_process_uses_its_own_gpu(cupy):
         ("A plane with uneven noise", 100, 1, 4),
         ("A plane with line noise", 1200, 15, 12),
         ("A plane, `stripes=`", 1400, 70, 6),
-        ("RGB", 260, 1, 7),
+        ("RGB", 200, 1, 7),
         ("A stack", 180, 1, 6),
         ("A cube", 2500, 6, 125),
         ("A movie", 3800, 60, 120),
@@ -147,9 +150,40 @@ def test_another_process_uses_its_own_gpu(cupy):
 )
 def test_the_host_asks_little_of_the_gpu(case, most_calls, most_uploads, most_waits, monkeypatch):
     strict_cupy.take_values_from_the_cpu(monkeypatch.setattr)
-    counts = traffic.traffic_of(case, largest_side=160)
+    counts = traffic.traffic_of(case, largest_side=320)
     assert 0 < counts["launches"] + counts["array operations"] <= most_calls
     assert counts["uploads"] <= most_uploads and counts["waits"] <= most_waits
     pixels = np.prod(counts["shape"])
     times_up, times_down = counts["uploaded bytes"] / (2 * pixels), counts["downloaded bytes"] / (4 * pixels)
     assert 1 <= times_up < (3 if case == "A movie" else 1.25) and 1 <= times_down < 1.2
+
+
+@pytest.mark.usefixtures("cupy")
+@pytest.mark.parametrize(
+    ("shape", "axes", "most_read"),
+    [
+        ((30000, 30000), "YX", 1.4),
+        ((20000, 20000, 3), "YXS", 1.6),
+        ((2000, 500, 500), "ZYX", 1.3),
+        ((500, 2000, 2000), "ZYX", 4.6),
+        ((5000, 500, 500), "TYX", 1.4),
+        ((5000, 250, 250), "IYX", 1),
+    ],
+)
+def test_tiles_are_larger_for_a_gpu(shape, axes, most_read):
+    def tile_for(device):
+        job = Job.create(shape, "u2", Settings(axes=axes, device=device))
+        storage = sizing.Storage(job.layout.from_canonical((256, 256), 1))
+        return job, sizing.tile_shape(job, sizing.usual_task_bytes(job, storage), 16, storage)
+
+    job, tile = tile_for("cuda")
+    assert np.prod(tile) >= max(2**24, np.prod(tile_for("cpu")[1]))
+    assert np.prod(sizing.lazy_tile_shape(job, 1)) >= 2**24
+    assert np.prod(window_shape(job, tile)) <= most_read * np.prod(tile)
+
+
+@pytest.mark.usefixtures("cupy")
+@pytest.mark.parametrize(("shape", "axes"), [((9000, 700, 700), "ZYX"), ((900, 3, 2000, 2000), "ICYX")])
+def test_a_piece_of_a_huge_array_fits_on_a_gpu(shape, axes):
+    job = Job.create(shape, "f8", Settings(axes=axes, device="cuda"))
+    assert 2**24 < np.prod(sizing.piece_shape(job, shape)) < (4 << 30) / 16
