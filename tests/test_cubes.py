@@ -289,6 +289,29 @@ def test_degenerate_cubes_give_finite_results(sigma):
         assert np.isfinite(together(noisy(fields(200)[:, :rows, :columns], 1), sigma=sigma)).all()
 
 
+@pytest.mark.parametrize("distinct", [1, 4])
+def test_copies_of_a_band_are_denoised_as_well_as_the_band(distinct):
+    clean = fields(12)[:distinct]
+    image = noisy(clean, 1)
+    assert rms(together(image.repeat(25, 0))[::25] - clean) < 1.1 * rms(together(image) - clean)
+
+
+@pytest.mark.parametrize(("axes", "dtype"), [("YXS", "f4"), ("ZYXS", ">u2"), ("IYXS", "f8")])
+def test_interleaved_bands_give_the_same_bits_as_planes(axes, dtype, monkeypatch):
+    monkeypatch.setattr("sparsenb.engine.interleaved._MOST_BYTES", 0)  # so that they take several turns
+    monkeypatch.setattr(ops, "SLAB_PIXELS", 2**10)
+    planes = (3,) * (len(axes) - 3)
+    image = np.ma.masked_array(
+        noisy(np.broadcast_to(20 * fields(70, (24, 40)), (*planes, 70, 24, 40)), 5).astype(dtype)
+    )
+    image[..., 30, 5, :] = np.ma.masked
+    options = {"sigma": 5, "method": "fast", "bands": [band for band in range(70) if band % 20 != 7]}
+    expected = denoise(image, axes=axes.replace("YXS", "SYX"), **options)
+    result = denoise(np.moveaxis(image, -3, -1).copy("C"), axes=axes, **options)
+    assert rms(expected.data - image.data) > 4
+    np.testing.assert_array_equal(np.moveaxis(result.data, -1, -3), expected.data)
+
+
 def test_a_cube_with_fewer_pixels_than_bands_is_still_denoised_jointly():
     clean = fields(200)[:, :12, :12]
     assert decibels_over_alone(noisy(clean, 1), clean, sigma=1).mean() < -2

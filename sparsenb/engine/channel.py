@@ -1,6 +1,7 @@
 """Denoises the bands of one channel in one piece of an image, alone or together."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from sparsenb.engine.band_pixels import BandPixels, some_planes
 from sparsenb.engine.corrections import widest_reach
 from sparsenb.engine.held import HeldPixels
+from sparsenb.engine.interleaved import BandReader, BandWriter
 from sparsenb.engine.job import Job, Regions
 from sparsenb.engine.movies.means import has_still_part
 from sparsenb.engine.movies.still import Still
@@ -42,18 +44,23 @@ def denoise_channel(
     still_of: StillOf | None,
 ) -> None:
     """`held`, `core` and `out` are (bands, planes, Y, X). `still_of` is for a movie."""
-    waiting = dict(zip(range(core[0].start, core[0].stop), out, strict=True))  # each band's part of `out`
-    count = len(held.pixels)
+    waiting, count = set(range(core[0].start, core[0].stop)), len(held.pixels)
+    reader, writer = BandReader(held), BandWriter(out)
+
+    def pixels_of(index: int, band: BandPlan, window: Window) -> BandPixels:
+        read = partial(reader.pixels_in, index, window[0])
+        return BandPixels(plan.job, band, window, *held.cut(index, window), corrections_of(index), read)
+
     for group in plan.groups[channel]:
-        if waiting.keys() & group.bands:
+        if not waiting.isdisjoint(group.bands):
             plans = [plan.bands[channel * count + index] for index in group.bands]
-            for index, band, noise in _noise_in_group(
-                plan.job, group, plans, held, core[1:], corrections_of, still_of
-            ):
+            for index, band, noise in _noise_in_group(plan.job, group, plans, pixels_of, core[1:], still_of):
                 if index in waiting:
-                    band.finish(noise, waiting.pop(index))
-    for index, target in waiting.items():
-        target[...] = held.cut(index, core[1:])[0]
+                    waiting.remove(index)
+                    band.finish(noise, writer.target(index - core[0].start))
+    for index in sorted(waiting):
+        writer.target(index - core[0].start)[...] = reader.pixels_in(index, core[1], core[1:])
+    writer.flush()
 
 
 def method_for(job: Job, noise: ChannelNoise) -> Method:
@@ -65,9 +72,8 @@ def _noise_in_group(
     job: Job,
     group: Group,
     plans: Sequence[BandPlan],
-    held: HeldPixels,
+    pixels_of: Callable[[int, BandPlan, Window], BandPixels],
     core: Window,
-    corrections_of: CorrectionsOf,
     still_of: StillOf | None,
 ) -> Iterator[tuple[int, BandSteps, Iterable[Floats]]]:
     """Each band with its noise, in consecutive parts, or none if the core has no valid pixel."""
@@ -81,7 +87,7 @@ def _noise_in_group(
             job,
             plan,
             regions,
-            BandPixels(job, plan, regions.read, *held.cut(i, regions.read), corrections_of(i)),
+            pixels_of(i, plan, regions.read),
             in_cube,
             still_of and still_of(plan, i, regions),
         )

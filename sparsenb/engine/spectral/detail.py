@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sparsenb.kernels.cells import CELL
 from sparsenb.noise.channel import patch_covariance
+from sparsenb.noise.estimate.scaled import places_of_cells
 from sparsenb.support.array_types import Array, Doubles, Floats, Mask
 
 _FEWEST_CELLS, _ENOUGH_CELLS, _MOST_CELLS = 4, 128, 512
@@ -26,7 +27,8 @@ _ENERGY_BY_LAG = np.array(
 _FINE = np.indices((4, 4)).max(0).ravel() > 1  # the sets in which a scene is weakest
 _VISIBLE = 1.5  # a set with this many times its noise's energy starts to be kept
 _ERROR_IN_NOISE = np.exp(-2 * _VISIBLE)  # the mean of max(1 - _VISIBLE / energy, 0) for chi-square of 4
-_TURNS, _WIDEST_TURN, _STEADY = 30, 0.5, 5e-5
+_BOLDNESS = 2  # times the best turn. The weights follow it, so the true best lies farther on
+_TURNS, _WIDEST_TURN, _STEADY = 15, 0.5, 5e-5
 
 
 @dataclass(frozen=True)
@@ -39,21 +41,12 @@ class Detail:
     @classmethod
     def of(cls, images: Floats, used: Mask, autocovariances: Doubles) -> Self | None:
         """Of (images, windows, Y, X) with unit noise. None if too few cells are mostly `used`."""
-        height, width = images.shape[-2:]
-        rows, columns = height // CELL, width // CELL
-
-        def by_cell(values: np.ndarray) -> np.ndarray:
-            cut = values[..., : rows * CELL, : columns * CELL]
-            return cut.reshape(*values.shape[:-2], rows, CELL, columns, CELL).swapaxes(-3, -2)
-
-        chosen = np.argwhere(np.einsum("wyxij->wyx", by_cell(used.view(np.uint8))) > CELL**2 / 2)
-        if len(chosen) < _FEWEST_CELLS:
+        most = int(np.clip(_ALL_IMAGES_CELLS // len(images), _ENOUGH_CELLS, _MOST_CELLS))
+        places = places_of_cells(used, most)
+        if places.shape[2] < _FEWEST_CELLS:
             return None
-        most = np.clip(_ALL_IMAGES_CELLS // len(images), _ENOUGH_CELLS, _MOST_CELLS)
-        chosen = chosen[np.linspace(0, len(chosen) - 1, min(len(chosen), most)).astype(int)]
-        cells = by_cell(images)[:, *chosen.T].reshape(len(images), len(chosen), -1)
-        cosines = _COSINES.reshape(CELL**2, -1)
-        coefficients = cosines.astype(np.float32) @ cells.swapaxes(1, 2)
+        cells = images.reshape(len(images), -1).take(places.reshape(CELL**2, -1), 1)
+        coefficients = _COSINES.reshape(CELL**2, -1).astype(np.float32) @ cells
         noise = autocovariances.reshape(len(images), -1) @ _ENERGY_BY_LAG.T
         return cls(coefficients.reshape(len(images), *_COSINES.shape[:2], -1), noise.clip(1e-3))
 
@@ -111,4 +104,4 @@ def _angles(coefficients: Floats, energy: Floats) -> Doubles:
     crossed = weights @ energy.T
     crossed = crossed - crossed.diagonal()[:, None]
     curvatures = np.maximum(crossed + crossed.T, 1e-6).astype(float)
-    return ((slopes.T - slopes) / curvatures).clip(-_WIDEST_TURN, _WIDEST_TURN)
+    return (_BOLDNESS * (slopes.T - slopes) / curvatures).clip(-_WIDEST_TURN, _WIDEST_TURN)

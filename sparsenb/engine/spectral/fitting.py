@@ -22,6 +22,7 @@ _QUIETEST = 0.01  # the variance of a component's noise, if bands are copies of 
 _QUIET_BY_ERROR = 0.85  # the level that a slightly high sigma leaves
 _CLEAR_GAIN, _LEAST_GAIN = 0.93, 0.001  # a ratio and a difference of errors
 _WIDEST_IN_FLOAT32 = 400  # sigmas: the covariance of such a scene is rounded by far less than chance moves it
+_TELLING_PIXELS = 512  # in which only copies of a band agree
 _MULTISPECTRAL = 16  # bands, which may each show something of their own
 _HARDLY_USED = 0.25  # the share of a band's noise that reaches the components
 
@@ -64,7 +65,7 @@ def fit_basis(spectra: Spectra, strength: float) -> Fit | None:
     detail = Detail.of(values[originals], used[originals], spectra.autocovariances)
     levels = np.ones(bands) if detail is None else detail.mixed(axes).levels
     scatter = (bands / pixels) ** 0.5
-    noise = _noise_variances(levels * strength**2, scatter)
+    noise = _noise_variances(levels * strength**2, scatter, _repeats_among(values))
     kept = _leading(variances / noise, levels / noise, scatter)
     if kept is None:
         return None
@@ -127,15 +128,24 @@ def _quiet_level(levels: Doubles, scatter: float) -> float:
     return max(np.sort(levels)[len(levels) // 10], _QUIETEST) / (1 - 1.4 * scatter)
 
 
-def _noise_variances(levels: Doubles, scatter: float) -> Doubles:
+def _repeats_among(values: Floats) -> float:
+    """How many bands there are for each that is not a copy of another."""
+    some = values.reshape(len(values), -1)[:, :: values[0].size // _TELLING_PIXELS | 1]
+    return len(values) / len({band.tobytes() for band in some})
+
+
+def _noise_variances(levels: Doubles, scatter: float, repeats: float) -> Doubles:
     """Each component's share of the noise. Where bands share theirs, some have less detail than 1 would give.
 
     What those lack goes to the others, as evenly as their `levels` allow. But a sigma that is too high leaves
     little detail too, so they rise only as far as the quiet ones fall: shared noise spreads both ways alike.
+    Only the noise of bands that are `repeats` of each other surely adds up.
     """
     count = len(levels)
     quiet = _quiet_level(levels, scatter)
-    most = max(_QUIET_BY_ERROR / quiet if count <= FEW_BANDS else (min(np.median(levels), 1) / quiet) ** 2, 1)
+    most = max(
+        _QUIET_BY_ERROR / quiet if count <= FEW_BANDS else (min(np.median(levels), 1) / quiet) ** 2, repeats
+    )
     steps = np.unique([0, *levels, count])
     top = np.interp(count, np.minimum(levels, steps[:, None]).sum(1), steps)
     variances = np.minimum(levels, np.clip(top, 1, most))

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from sparsenb.kernels import Kernels
+from sparsenb.kernels.formulas.bands import by_band
 from sparsenb.support.array_types import Doubles, Floats, Mask
 
 _SIGNAL_SHARES = (1e-3, 1 - 1e-5)  # of a component's variance: the range that float32 can solve with
@@ -41,18 +42,18 @@ class GapModel:
         return cls(*(matrix.astype(np.float32) for matrix in (loadings, inward, np.linalg.inv(inward))))
 
     def correct(self, components: Floats, gaps: Sequence[Mask | None], ops: Kernels) -> None:
-        """Change components that were summed with zeros in the gaps to those with the likeliest values."""
+        """Change contiguous components, summed with zeros in the gaps, to those with the likeliest values."""
         xp, lacking = ops.xp, {band: missing for band, missing in enumerate(gaps) if missing is not None}
         if not lacking:
             return
-        places, step = xp.nonzero(reduce(or_, lacking.values())), ops.SLAB_PIXELS // _PARTS_OF_A_SLAB
-        for start in range(0, len(places[0]), step):
-            at = tuple(along[start : start + step] for along in places)
-            absent = xp.stack([missing[at] for missing in lacking.values()])
-            found = xp.ascontiguousarray(components[:, *at])
+        places, step = xp.flatnonzero(reduce(or_, lacking.values())), ops.SLAB_PIXELS // _PARTS_OF_A_SLAB
+        spectra, masks = by_band(components), [missing.reshape(-1) for missing in lacking.values()]
+        for start in range(0, len(places), step):
+            at = places[start : start + step]
+            absent, found = xp.stack([missing[at] for missing in masks]), spectra.take(at, 1)
             more = _from_gaps(_mixed(self.inward, found, ops), self.loadings[:, list(lacking)], absent, ops)
             ops.add_mixture(self.outward, more, found)
-            components[:, *at] = found
+            spectra[:, at] = found
 
 
 def _mixed(matrix: Floats, sources: Floats, ops: Kernels) -> Floats:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsenb.kernels.cells import CELL, cell_view
+from sparsenb.kernels.cells import CELL
 from sparsenb.noise.channel import WHITE, Correlation
 from sparsenb.noise.estimate import curve
 from sparsenb.noise.estimate.measure import Estimate, noise_along
 from sparsenb.noise.estimate.residues import Regression
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.noise.estimate.scaled import Scaled
-from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
+from sparsenb.noise.estimate.scaled import Scaled, places_of_cells
+from sparsenb.support.array_types import Doubles, Floats, Mask
 from sparsenb.support.blas import one_blas_thread
 
 _EXPLAINED = 0.15  # the most of a band's variance that a cube leaves, as unrelated channels do not
@@ -23,6 +23,7 @@ _SMOOTHEST = 0.6  # a residue whose neighbours correlate by more is something th
 _NEGLIGIBLE = 0.1
 _ERROR = 0.1  # relative: the scene leaks in unevenly, so a curve must be plain to be believed
 _ENOUGH_VALUES, _ENOUGH_CELLS = 2**21, 256  # so many cells tell a sigma to 0.6%
+_IN_CACHE = 2**18  # values
 _FEWEST_CELLS = 3  # of a band, and of a range of brightness
 _MOST_BINS, _CELLS_PER_BIN = 20, 25
 
@@ -34,20 +35,25 @@ class _Cells(NamedTuple):
     variance: Floats
     pixels: Floats  # that the variance is of. 0 in a cell that cannot show noise
     lags: Doubles  # (bands, 2): how neighbours correlate along Y and X
+    unexplained: Floats  # (bands,): the variance left, as a share; in cells' means, where noise is faint
 
 
 def cube_noises(samples: Sequence[Sample], regression: Regression) -> list[Estimate | None]:
     """Each band's residue, taken as all noise. None where it cannot be, and for all if they are no cube."""
     estimates: list[Estimate | None] = [None] * len(samples)
-    places = _places_of_cells(regression.valid, max(_ENOUGH_VALUES // CELL**2 // len(samples), _ENOUGH_CELLS))
+    places = places_of_cells(regression.valid, max(_ENOUGH_VALUES // CELL**2 // len(samples), _ENOUGH_CELLS))
     if places.shape[2] < _FEWEST_CELLS or not regression.predicted.any():
         return estimates
     values, missing, origins, units = Scaled.of(samples, places)
     weights = (regression.weights * units / units[:, None]).astype(np.float32)
     with one_blas_thread():
         residues = np.tensordot(weights, values, 1)
-    cells, unexplained = _measured(values, residues, missing | ~regression.valid.take(places))
-    if not np.median(unexplained[regression.predicted]) < _EXPLAINED:
+    missing |= ~regression.valid.take(places)
+    step = max(_IN_CACHE // places.size, 1)
+    few = (np.s_[first : first + step] for first in range(0, len(samples), step))
+    parts = (_measured(values[bands], residues[bands], missing[bands]) for bands in few)
+    cells = _Cells(*map(np.concatenate, zip(*parts, strict=True)))
+    if not np.median(cells.unexplained[regression.predicted]) < _EXPLAINED:
         return estimates
     is_noise = regression.predicted & (cells.lags.max(1) < _SMOOTHEST)
     for band, points in enumerate(_points_of(cells)):
@@ -58,21 +64,8 @@ def cube_noises(samples: Sequence[Sample], regression: Regression) -> list[Estim
     return estimates
 
 
-def _places_of_cells(valid: Mask, most: int) -> Integers:
-    """The flat indices, as (8, 8, cells), of cells that are mostly valid and spread over the sample."""
-    _, height, width = valid.shape
-    whole = cell_view(valid[:, : height // CELL * CELL, : width // CELL * CELL])
-    window, row, column = np.nonzero(whole.sum((2, 4)) >= CELL**2 / 2)
-    corners = (window * height + CELL * row) * width + CELL * column
-    corners = np.sort(np.random.default_rng(0).permutation(corners)[:most])
-    return np.arange(CELL)[:, None, None] * width + np.arange(CELL)[:, None] + corners
-
-
-def _measured(values: Floats, residues: Floats, missing: Mask) -> tuple[_Cells, Doubles]:
-    """Also the share of each band's variance that is left, in cells' means so that loud noise is not.
-
-    The arrays are overwritten.
-    """
+def _measured(values: Floats, residues: Floats, missing: Mask) -> _Cells:
+    """The arrays are overwritten."""
     has_holes = bool(missing.any())
     counts = np.full(values[:, 0, 0].shape, CELL**2, np.float32)
     if has_holes:
@@ -95,7 +88,7 @@ def _measured(values: Floats, residues: Floats, missing: Mask) -> tuple[_Cells, 
             steps, pairs = steps * both, both.sum((1, 2))
         energy, count = ((each * (pixels > 0)).sum(1, float) for each in (_energies(steps), pairs))
         lags.append(1 - energy / count / (2 * usual))
-    return _Cells(brightness, variance, pixels, np.transpose(lags)), level.var(1) / brightness.var(1)
+    return _Cells(brightness, variance, pixels, np.transpose(lags), level.var(1) / brightness.var(1))
 
 
 def _energies(values: Floats) -> Floats:

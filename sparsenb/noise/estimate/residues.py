@@ -37,11 +37,10 @@ class Regression(NamedTuple):
                 target[sample.missing] = 0
         with one_blas_thread():
             residues = np.tensordot(self.weights[bands], centred, 1)
-        found = {}
-        for band, residue in zip(bands, residues, strict=True):
-            missing = ~(self.valid & samples[band].valid)
-            found[band] = replace(samples[band], missing=missing if missing.any() else None, residue=residue)
-        return found
+        return {
+            band: _with_residue(samples[band], residue, self.valid)
+            for band, residue in zip(bands, residues, strict=True)
+        }
 
 
 def own_shares(weights: Doubles, variances: Doubles) -> Doubles:
@@ -62,7 +61,12 @@ def own_shares(weights: Doubles, variances: Doubles) -> Doubles:
 
 def against_next_plane(sample: Sample, following: Sample) -> Sample:
     residue = (sample.pixels.astype(float) - following.pixels) / 2**0.5
-    return replace(sample, missing=~(sample.valid & following.valid), residue=residue)
+    return _with_residue(sample, residue, following.valid)
+
+
+def _with_residue(sample: Sample, residue: Doubles, valid: Mask) -> Sample:
+    missing = ~(valid & sample.valid)
+    return replace(sample, missing=missing if missing.any() else None, residue=residue)
 
 
 def against_other_bands(samples: Sequence[Sample]) -> Regression:

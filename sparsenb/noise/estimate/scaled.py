@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sparsenb.noise.estimate.sample import Sample
+from sparsenb.kernels.cells import CELL, cell_view
+from sparsenb.noise.estimate.sample import Sample, scaled
 from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
 
 _FARTHEST = 1e6  # times the spread of a band's values
@@ -22,21 +23,23 @@ class Scaled(NamedTuple):
         """Of all (windows, Y, X) pixels, or of those at these flat indices."""
         shape = len(samples), *(samples[0].pixels if places is None else places).shape
         origins = np.array([sample.quantile(0.5) for sample in samples])
-        units = 2.0 ** np.frexp(list(map(_spread_of, samples)))[1].clip(-1000, 1000)
-        scaled = cls(np.empty(shape, np.float32), np.zeros(shape, bool), origins, units)
-        for sample, values, missing, origin, unit in zip(samples, *scaled, strict=True):
-            pixels = sample.pixels if places is None else sample.pixels.take(places)
-            if np.can_cast(pixels.dtype, np.float32) and 1e-30 < unit < 1e30:
-                np.subtract(pixels, np.float32(origin), out=values)
-                values *= np.float32(1 / unit)
-            else:
-                values[...] = np.subtract(pixels, origin, dtype=float) / unit
-            values.clip(-_FARTHEST, _FARTHEST, out=values)
+        units = 2.0 ** np.frexp([sample.spread for sample in samples])[1].clip(-1000, 1000)
+        bands = cls(np.empty(shape, np.float32), np.zeros(shape, bool), origins, units)
+        for sample, values, missing, origin, unit in zip(samples, *bands, strict=True):
+            values[...] = scaled(
+                sample.pixels if places is None else sample.pixels.take(places), origin, unit, _FARTHEST
+            )
             if sample.missing is not None:
                 missing[...] = sample.missing if places is None else sample.missing.take(places)
                 values[missing] = 0
-        return scaled
+        return bands
 
 
-def _spread_of(sample: Sample) -> float:
-    return sample.quantile(0.9) - sample.quantile(0.1) or sample.quantile(1) - sample.quantile(0)
+def places_of_cells(valid: Mask, most: int) -> Integers:
+    """The flat indices, as (8, 8, cells), of cells that are mostly valid, spread over (windows, Y, X)."""
+    _, height, width = valid.shape
+    cells = cell_view(valid.view(np.uint8)[:, : height // CELL * CELL, : width // CELL * CELL])
+    window, row, column = np.nonzero(np.einsum("wrycx->wrc", cells) >= CELL**2 / 2)
+    corners = (window * height + CELL * row) * width + CELL * column
+    corners = corners[np.linspace(0, len(corners) - 1, min(len(corners), most)).astype(int)]
+    return np.arange(CELL)[:, None, None] * width + np.arange(CELL)[:, None] + corners

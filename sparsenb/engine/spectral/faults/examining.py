@@ -7,9 +7,10 @@ import numpy as np
 from sparsenb.engine.spectral.faults import outliers
 from sparsenb.engine.spectral.faults.model import AXES, BandFaults, Lines
 from sparsenb.kernels import Kernels
-from sparsenb.support.array_types import ArrayModule, Floats, Mask
+from sparsenb.support.array_types import Array, ArrayModule, Floats, Mask
 
 _MOST_PASSES = 7
+_ENOUGH_OF_A_LINE = 40  # pixels, to tell whether most of it is far off
 
 
 class Broken(NamedTuple):
@@ -41,7 +42,8 @@ def examine(faults: BandFaults, values: Floats, missing: Mask, ops: Kernels) -> 
         broken, known = suspected, suspected.pixels
         gaps = missing | known
         predicted = faults.predictor.predict(values, gaps, ops)
-        misfit = (values - predicted) / sigmas
+        misfit = values - predicted
+        misfit /= sigmas
         misfit[missing] = 0
         line_sizes = {along: _line_sizes(faults.lines[along], misfit, missing, along, xp) for along in AXES}
         errors = {
@@ -71,19 +73,29 @@ def examine(faults: BandFaults, values: Floats, missing: Mask, ops: Kernels) -> 
 
 def less_line_means(values: Floats, counted: Mask, along: int) -> tuple[Floats, Floats]:
     """Each line's mean, and the rest, which is 0 where it is not counted."""
-    count = counted.sum(along, np.float32, keepdims=True).clip(1, None)
-    level = (values * counted).sum(along, keepdims=True) / count
-    return level, (values - level) * counted
+    count = count_along(counted, along).astype(np.float32).clip(1, None)
+    rest = values * counted
+    level = rest.sum(along, keepdims=True) / count
+    rest -= level
+    rest *= counted
+    return level, rest
+
+
+def count_along(chosen: Mask, along: int) -> Array:
+    return chosen.view(np.uint8).sum(along, np.uint8, keepdims=True)  # a square's side fits in a byte
 
 
 def _line_sizes(lines: Lines, misfit: Floats, missing: Mask, along: int, xp: ArrayModule) -> Floats:
     """For each line, the size that half of its misfits reach, over what stripes explain."""
     if not lines.dead.any():
         return xp.zeros_like(misfit[:, :1] if along == 1 else misfit[..., :1])
-    counts = (~missing).sum(along, keepdims=True)
-    middle = xp.take_along_axis(xp.sort(abs(misfit), along), misfit.shape[along] - 1 - counts // 2, along)
+    some = np.s_[..., :: max(misfit.shape[along] // _ENOUGH_OF_A_LINE, 1)]
+    sizes = xp.ascontiguousarray(abs(misfit.swapaxes(along, 2)[some]))
+    sizes.sort()
+    counts = count_along(~missing.swapaxes(along, 2)[some], 2).astype(int)
+    middle = xp.take_along_axis(sizes, sizes.shape[2] - 1 - counts // 2, 2).swapaxes(along, 2)
     spread = np.sqrt(1 + lines.offsets.variances + lines.gains.variances)[:, None, None]
-    return middle / xp.asarray(spread) * (counts >= outliers.SHORTEST_LINE)
+    return middle / xp.asarray(spread) * (count_along(~missing, along) >= outliers.SHORTEST_LINE)
 
 
 def _take_errors(

@@ -77,7 +77,10 @@ def _search(bands: tuple[int, ...], squares: list[Square]) -> BandFaults | None:
     first_mean = mean_over([square.pixels for square in squares], [~square.gaps for square in squares])
     faults, distrust, draws = None, np.zeros(len(bands)), np.random.default_rng(0)
     for done in range(_ROUNDS):
-        spectra = [square.filled[:, there] for square, there in zip(squares, used, strict=True)]
+        spectra = [
+            square.filled.reshape(len(bands), -1).compress(there.ravel(), 1)
+            for square, there in zip(squares, used, strict=True)
+        ]
         mean, covariance = moments_of(np.concatenate(spectra, 1))
         predictor = Predictor.of(
             (mean[:, 0] if done else first_mean).astype(float), covariance + np.diag(distrust)
@@ -120,7 +123,7 @@ def _refilled(
     gaps = square.missing | findings.broken.impulses & faults.impulses[:, None, None]
     for along, lines in faults.lines.items():
         gaps = gaps | findings.broken.dead[along] & lines.dead[:, None, None]
-    filled, bands, predictor = square.pixels.copy(), np.nonzero(gaps)[0], faults.predictor
+    filled, bands, predictor = square.pixels.copy(), outliers.places_of(gaps, np)[0], faults.predictor
     for offset, gain in findings.errors.values() if destripe else ():
         filled -= (offset + gain * findings.predicted) * predictor.unit[:, None, None].astype(np.float32)
     likely = findings.predicted[gaps] + faults.sigmas[bands] * draws.standard_normal(len(bands))

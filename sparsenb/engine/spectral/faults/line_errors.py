@@ -119,8 +119,8 @@ class LineErrors:
 
 
 def _fitted(misfit: Floats, shape: Floats, xp: ArrayModule) -> tuple[Floats, Floats]:
-    weights = (shape * shape).sum(1)
-    return (misfit * shape).sum(1) / xp.maximum(weights, 1e-6), weights
+    weights = xp.einsum("bpl,bpl->bl", shape, shape)
+    return xp.einsum("bpl,bpl->bl", misfit, shape) / xp.maximum(weights, 1e-6), weights
 
 
 def _smooth(profiles: Array, counted: Mask, xp: ArrayModule) -> Array:

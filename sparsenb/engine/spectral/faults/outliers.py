@@ -22,7 +22,7 @@ def repeats_in(values: Array, missing: Mask, along: int) -> Floats:
     """For each band and line, the share of its pixels that equal the next one."""
     values, missing = values.swapaxes(along, 1), missing.swapaxes(along, 1)
     same = (values[:, 1:] == values[:, :-1]) & ~missing[:, 1:]
-    return same.sum(1, dtype=np.float32) / max(same.shape[1], 1)
+    return same.view(np.uint8).sum(1, np.uint16).astype(np.float32) / max(same.shape[1], 1)
 
 
 def is_discrete(repeats: Floats) -> Mask:
@@ -55,13 +55,20 @@ def likely_faults(
     """
     if not suspects.any():
         return xp.zeros(sizes.shape, bool)
-    others = xp.where(known, np.float32(0), sizes)
-    bar = xp.minimum(0.7 * others.max(0), 3 * xp.sqrt(xp.square(others).mean(0))).clip(FAR, None)
-    found = (sizes >= bar) & xp.asarray(suspects)[:, None, None]
-    places = xp.nonzero(found)
+    others = sizes.copy()
+    others[known] = 0
+    loudness = xp.sqrt(xp.einsum("byx,byx->yx", others, others) / len(others))
+    found = sizes >= xp.minimum(0.7 * others.max(0), 3 * loudness).clip(FAR, None)
+    found &= xp.asarray(suspects)[:, None, None]
+    places = places_of(found, xp)
     typical = neighbours_of(others, places, steps, xp)[len(steps) // 2]
     found[places] = sizes[places] > _OVER_NEIGHBOURS * typical
     return found
+
+
+def places_of(found: Mask, xp: ArrayModule) -> tuple[Array, ...]:
+    """As `nonzero`, which is far slower on several axes."""
+    return tuple(xp.unravel_index(xp.flatnonzero(found), found.shape))
 
 
 def confirmed(sizes: Floats, found: Mask, xp: ArrayModule) -> Mask:

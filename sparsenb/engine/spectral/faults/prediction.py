@@ -45,14 +45,17 @@ class Predictor:
         """Zero where missing."""
         values = xp.empty(missing.shape, np.float32)
         for target, pixels, mean, unit in zip(values, bands, self.mean, self.unit, strict=True):
-            target[...] = (pixels.astype(float) - mean) / unit
+            centred = xp.subtract(pixels, float(mean), dtype=float)
+            centred *= 1 / float(unit)
+            target[...] = centred
         values[missing] = 0
         return values.clip(-_FARTHEST, _FARTHEST, out=values)
 
     def predict(self, values: Floats, gaps: Mask, ops: Kernels) -> Floats:
         """Each value as the pixel's other bands tell it, but for those in its gaps."""
         xp, model = ops.xp, self.gap_model
-        known = xp.where(gaps, np.float32(0), values)
+        known = values.copy()
+        known[gaps] = 0
         components, predicted = ops.zeros(len(self.axes), *values.shape[1:]), ops.zeros(*values.shape)
         ops.add_mixture(self.axes, known, components)
         has_gaps = gaps.any((1, 2)).tolist()

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsenb.engine.spectral.faults import outliers
-from sparsenb.engine.spectral.faults.examining import Findings, examine, less_line_means
+from sparsenb.engine.spectral.faults.examining import Findings, count_along, examine, less_line_means
 from sparsenb.engine.spectral.faults.line_errors import LineErrors
 from sparsenb.engine.spectral.faults.model import AXES, BandFaults, Lines
 from sparsenb.engine.spectral.faults.prediction import Predictor
 from sparsenb.kernels.cpu import ops
-from sparsenb.support.array_types import Floats, Mask
+from sparsenb.support.array_types import Array, Floats, Mask
 
 _LAG = 3  # pixels, over which noise is no longer shared
 _FEWEST_PLAIN = 8
@@ -71,7 +71,8 @@ def _suspicions(
         shapes = [less_line_means(*pair, along)[1] for pair in zip(scenes, counted, strict=True)]
         offsets, gains = (LineErrors.measured(misfits, each, along, mixing) for each in (ones, shapes))
         far_lines = [
-            (3 * far.sum(along) > ok.sum(along)).any(1) for far, ok in zip(are_far, valid, strict=True)
+            (count_along(far, along) > count_along(ok, along) // 3).any((1, 2))
+            for far, ok in zip(are_far, valid, strict=True)
         ]
         lines[along] = Lines(offsets, gains, np.any(far_lines, 0))
     repeats = np.concatenate([outliers.repeats_in(square.pixels, square.missing, 1) for square in squares], 1)
@@ -81,8 +82,12 @@ def _suspicions(
 
 def mean_over(values: Sequence[Floats | Mask], counted: Sequence[Mask]) -> Floats:
     """Each band's, over all squares."""
-    totals = [(each * ok).sum((1, 2)) for each, ok in zip(values, counted, strict=True)]
-    return (np.sum(totals, 0) / np.sum([ok.sum((1, 2)) for ok in counted], 0).clip(1)).astype(np.float32)
+    totals = sum(_totals(each * ok) for each, ok in zip(values, counted, strict=True))
+    return (totals / np.maximum(sum(map(_totals, counted)), 1)).astype(np.float32)
+
+
+def _totals(values: Floats | Mask) -> Array:
+    return np.array(list(map(np.count_nonzero, values))) if values.dtype == bool else values.sum((1, 2))
 
 
 def _sigmas_of(misfits: Sequence[Floats], counted: Sequence[Mask]) -> Floats:
@@ -101,27 +106,31 @@ def _sigmas_of(misfits: Sequence[Floats], counted: Sequence[Mask]) -> Floats:
 
 def _has_dead_lines(values: Floats, findings: Findings, valid: Mask, along: int) -> Mask:
     """For each band. A line that is only brighter or darker than it should be still follows the scene."""
-    own, scene = (less_line_means(each, valid, along)[1] for each in (values, findings.predicted))
+    dead = findings.broken.dead[along]
+    has_dead, bands = outliers.stuck_in(values, ~valid, along, np).any((1, 2)), dead.any((1, 2))
+    own, scene = (
+        less_line_means(each[bands], valid[bands], along)[1] for each in (values, findings.predicted)
+    )
     energy, shared, size = (
         (a * b).sum(along, keepdims=True) for a, b in ((scene, scene), (scene, own), (own, own))
     )
     ignores_scene = (2 * shared < energy) & (size < energy)
-    is_stuck = outliers.stuck_in(values, ~valid, along, np)
-    return (findings.broken.dead[along] & ignores_scene | is_stuck).any((1, 2))
+    has_dead[bands] |= (dead[bands] & ignores_scene).any((1, 2))
+    return has_dead
 
 
 def _has_impulses(findings: Sequence[Findings], counted: Sequence[Mask]) -> Mask:
     """For each band. Impulses are far beyond its loudest noise, alone, and scattered whatever the scene."""
     count, parts = len(counted[0]), []
     for each in findings:
-        places = np.nonzero(each.broken.impulses)
+        places = outliers.places_of(each.broken.impulses, np)
         around = outliers.neighbours_of(each.misfit, places, outliers.PIXELS_AROUND, np)
         parts.append((places[0], each.misfit[places], around))
     bands, peaks, around = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
     likeness = np.sort(abs(around / peaks), 0)[-2]  # a pixel of a thin line has two like neighbours
     is_plain = (abs(peaks) > outliers.PLAIN * _loudest_sigmas(findings)[bands]) & (likeness < 1 / 4)
     plain, alone = (np.bincount(bands, chosen, count) for chosen in (is_plain, likeness < 1 / 2))
-    fewest = outliers.FEWEST_IMPULSES * np.sum([ok.sum((1, 2)) for ok in counted], 0)
+    fewest = outliers.FEWEST_IMPULSES * sum(map(_totals, counted))
     are_many = plain >= np.maximum(np.maximum(fewest, outliers.PLAIN_SHARE * alone), _FEWEST_PLAIN)
 
     are_spots = np.bincount(bands, (around / peaks)[1:-1].mean(0) * is_plain, count) > _SPILL * plain
