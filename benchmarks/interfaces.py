@@ -5,28 +5,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 import tifffile
 import xarray as xr
-from scipy import ndimage
 
 import sparsenb
-from benchmarks.common import Page, command_line, race
-from sparsenb.dictionaries import overcomplete_dct
-from sparsenb.engine.settings import METHODS
+from benchmarks.common import Page, command_line, on_threads, race
+from benchmarks.features import CORRECTIONS, DENOISE, FEATURES, counts, denoising
 from sparsenb.io.registry import outputs
-from sparsenb.report import write_report
+from sparsenb.kernels.jit import thread_count
 
-SPARSENB = Path(sys.executable).with_name("sparsenb")
+SPARSENB = [sys.executable, "-m", "sparsenb"]
 DIMS = {"Y": "y", "X": "x", "Z": "z", "T": "time", "C": "channel", "S": "band", "I": "well"}
-DENOISE = ("denoise", "in.tif", "out.tif", "--overwrite", "--quiet")
+CHUNK_SIDES = (64, 128, 256, 512, 1024, -1)
 OTHER_SHAPES = [  # at a scale of 1
     ("ZYX", (60, 500, 500)),
     ("ZYX", (16, 1500, 1500)),
@@ -37,79 +33,6 @@ OTHER_SHAPES = [  # at a scale of 1
     ("SYX", (200, 400, 400)),
     ("IYX", (4000, 60, 60)),
 ]
-
-
-def counts(shape):
-    """Photon counts of a scene that no other benchmark and no training has used. Y and X come last."""
-    rng = np.random.default_rng(11)
-    scene = abs(ndimage.gaussian_filter(rng.standard_normal((250, 250)), 5, mode="wrap")) * 900 + 8
-    scene = np.pad(scene, [(0, max(min(side, 1000) - 250, 0)) for side in shape[-2:]], "wrap")
-    planes = np.prod(shape[:-2], dtype=int)
-    drawn = rng.poisson(scene, (min(planes, 200), *scene.shape)).astype("u2")
-    sides = zip((planes, *shape[-2:]), drawn.shape, strict=True)
-    return drawn[np.ix_(*(np.arange(side) % period for side, period in sides))].reshape(shape)
-
-
-def with_holes(image):
-    return np.where(np.add.outer(*map(np.arange, image.shape)) % 400 < 30, 0, image).astype("u2")
-
-
-def mosaic_of_gains(image):
-    detail = image - ndimage.uniform_filter(np.float32(image), 5)
-    return np.float32(image + (np.arange(image.shape[1]) // 256 % 2) * 3 * detail)
-
-
-def radar(image):
-    return np.float32(image * np.random.default_rng(0).gamma(4, 1 / 4, image.shape))
-
-
-def patches(image):
-    """Each 8×8 square as a mean-free row."""
-    height, width = (side // 8 for side in image.shape)
-    rows = image[: 8 * height, : 8 * width].reshape(height, 8, width, 8).swapaxes(1, 2).reshape(-1, 64)
-    return np.float32(rows - rows.mean(1, keepdims=True))
-
-
-def mixtures(image):
-    """As many values, as rows of eight mixed sources."""
-    rng = np.random.default_rng(0)
-    return np.float32(rng.laplace(size=(image.size // 8, 8)) @ rng.normal(size=(8, 8)))
-
-
-class Feature(NamedTuple):
-    call: Callable
-    command: tuple[str, ...] = ()
-    prepare: Callable = np.asarray  # from a plane of counts to the feature's input
-    axes: str = "YX"  # empty for rows of values
-
-
-def denoising(*flags, prepare=np.asarray, axes="YX", **options):
-    command = (*DENOISE, "--axes", axes, *flags)
-    return Feature(partial(sparsenb.denoise, axes=axes, **options), command, prepare, axes)
-
-
-FEATURES = {
-    **{method: denoising("--method", method, method=method) for method in METHODS},
-    "sigma given": denoising("--sigma", "8", sigma=8),
-    "holes": denoising("--nodata", "0", prepare=with_holes, nodata=0),
-    "varying noise": denoising(prepare=mosaic_of_gains),
-    "speckle": denoising("--noise", "speckle", prepare=radar, noise="speckle"),
-    "hot pixels": denoising("--hot-pixels", hot_pixels=True),
-    "`estimate_noise`, `inspect`": Feature(sparsenb.estimate_noise, ("inspect", "in.tif")),
-    "report": Feature(partial(write_report, path="report.html", overwrite=True)),
-    "`learn_dictionary`, `learn`": Feature(
-        partial(sparsenb.learn_dictionary, patch=8), ("learn", "in.tif", "atoms.npz", "--overwrite")
-    ),
-    "`shrink`": Feature(partial(sparsenb.shrink, threshold=20), (), patches, ""),
-    "`sparse_encode`": Feature(
-        partial(sparsenb.sparse_encode, atoms=overcomplete_dct(), penalty=20), (), patches, ""
-    ),
-    "`PCA`": Feature(sparsenb.PCA(8).fit_transform, (), patches, ""),
-    "`Whitening`": Feature(sparsenb.Whitening().fit_transform, (), patches, ""),
-    "`ICA`": Feature(sparsenb.ICA().fit_transform, (), mixtures, ""),
-    "`fit_prior`": Feature(sparsenb.fit_prior, (), patches, ""),
-    "`excess_kurtosis`": Feature(sparsenb.excess_kurtosis, (), patches, ""),
-}
 
 
 def seconds(call):
@@ -127,22 +50,31 @@ def milliseconds(taken):
 
 
 def command(*arguments):
-    return partial(subprocess.run, [SPARSENB, *arguments], check=True, capture_output=True)
+    return partial(subprocess.run, [*SPARSENB, *arguments], check=True, capture_output=True)
 
 
 def through_interfaces(feature, data):
-    """Dask gets its default chunks, and the command line an uncompressed TIFF."""
+    """Dask gets its default chunks, and the command line an uncompressed file."""
     labelled = xr.DataArray(data, dims=[DIMS[letter] for letter in feature.axes] or None)
     lazy = da.from_array(data)
+    if feature.is_dataset:
+        labelled = xr.Dataset({f"B{number}": band for number, band in enumerate(labelled)})
+        lazy = labelled.chunk()
+        labelled.to_netcdf("in.nc", engine="h5netcdf")
+    elif feature.command:
+        tifffile.imwrite("in.tif", data, photometric="minisblack")
     calls = [
         lambda: feature.call(data),
         lambda: dask.compute(feature.call(lazy)),
         lambda: feature.call(labelled),
     ]
-    if feature.command:
-        tifffile.imwrite("in.tif", data, photometric="minisblack")
-        calls.append(command(*feature.command))
-    return list(map(seconds, calls))
+    return list(map(seconds, [*calls, command(*feature.command)] if feature.command else calls))
+
+
+def small_and_large(feature, shapes):
+    """A cell for each interface."""
+    times = [through_interfaces(feature, feature.prepare(counts(shape))) for shape in shapes]
+    return [" / ".join(map(milliseconds, sizes)) for sizes in zip(*times, strict=True)]
 
 
 def warm_up(feature):
@@ -153,8 +85,7 @@ def warm_up(feature):
 def plane_rows(features, sides):
     for name, feature in features.items():
         warm_up(feature)
-        times = [through_interfaces(feature, feature.prepare(counts((n, n)))) for n in sides]
-        cells = [" / ".join(map(milliseconds, sizes)) for sizes in zip(*times, strict=True)]
+        cells = small_and_large(feature, [(side, side) for side in sides])
         yield (name, *cells) if feature.command else (name, *cells, "")
 
 
@@ -162,16 +93,71 @@ def scaled(side, scale):
     return max(round(side * scale), 16)
 
 
+def scaled_shape(axes, sides, scale):
+    return [scaled(side, scale) if letter in "YX" else side for letter, side in zip(axes, sides, strict=True)]
+
+
+def described(shape):
+    return " × ".join(f"{side:,}" for side in shape)
+
+
+def drawn(axes, shape):
+    order = [axes.index(letter) for letter in sorted(axes, key="YX".find)]
+    return np.ascontiguousarray(counts([shape[axis] for axis in order]).transpose(np.argsort(order)))
+
+
+def correction_rows(scale, only):
+    for name, (feature, small, large) in CORRECTIONS.items():
+        if only in name:
+            large = np.maximum(scaled_shape(feature.axes, large, scale), small).tolist()
+            feature.call(feature.prepare(counts(small)))  # compiles
+            yield name, described(large), *small_and_large(feature, [small, large])
+
+
 def shape_rows(scale):
     for axes, sides in OTHER_SHAPES:
-        shape = [
-            scaled(side, scale) if letter in "YX" else side for letter, side in zip(axes, sides, strict=True)
-        ]
-        order = [axes.index(letter) for letter in sorted(axes, key="YX".find)]
-        data = np.ascontiguousarray(counts([shape[axis] for axis in order]).transpose(np.argsort(order)))
-        size = " × ".join(f"{side:,}" for side in shape)
+        data = drawn(axes, scaled_shape(axes, sides, scale))
         times = through_interfaces(denoising(axes=axes), data)
-        yield axes, size, *(f"{data.size / 1e6 / taken:.1f}" for taken in times)
+        yield axes, described(data.shape), *(f"{data.size / 1e6 / taken:.1f}" for taken in times)
+
+
+def in_chunks(data, axes, side):
+    """A stack's chunks have 8 planes, and those of rows as many values as a plane's."""
+    if side < 0:
+        return da.from_array(data, -1)
+    sides = {"Y": side, "X": side, "Z": 8}
+    return da.from_array(data, [sides.get(letter, -1) for letter in axes] or (side**2 // data.shape[1], -1))
+
+
+def over_numpy(feature, data, threads):
+    """Dask's rate over NumPy's for each size of chunk, with the graph's building and the result's joining."""
+    arrays = {side: in_chunks(data, feature.axes, side) for side in CHUNK_SIDES}
+    calls = {side: partial(lambda lazy: feature.call(lazy).compute(), lazy) for side, lazy in arrays.items()}
+    with dask.config.set(scheduler="sync" if threads == 1 else "threads", num_workers=threads):
+        times = race({"NumPy": on_threads(threads, partial(feature.call, data)), **calls}, repeats=2)
+    return [times["NumPy"] / times[side] for side in CHUNK_SIDES]
+
+
+def chunk_rows(scale):
+    plane = counts([scaled(3000, scale)] * 2)
+    encoding = FEATURES["`sparse_encode`"]
+    cases = {
+        "balanced": (FEATURES["balanced"], plane),
+        "fast": (FEATURES["fast"], plane),
+        "a stack": (denoising(axes="ZYX"), counts([24, *[scaled(600, scale)] * 2])),
+        "RGB": (denoising(axes="YXS"), drawn("YXS", [*[scaled(1700, scale)] * 2, 3])),
+        "`sparse_encode`": (encoding, encoding.prepare(plane)),
+    }
+    for name, (feature, data) in cases.items():
+        for threads in sorted({1, thread_count()}):
+            yield name, described(data.shape), threads, *over_numpy(feature, data, threads)
+    floors = (seconds(in_chunks(plane, "YX", side).astype("f4").compute) for side in CHUNK_SIDES)
+    yield (
+        "Milliseconds for Dask's own `astype`",
+        described(plane.shape),
+        thread_count(),
+        *map(milliseconds, floors),
+    )
 
 
 def growth_rows(scale, only):
@@ -226,7 +212,7 @@ def command_rows(files):
 def main():
     parser = command_line(__doc__)
     parser.add_argument(
-        "tables", nargs="*", help="planes, shapes, growth, formats or commands; by default all"
+        "tables", nargs="*", help="planes, corrections, shapes, chunks, growth, formats or commands"
     )
     parser.add_argument("--scale", type=float, default=1, help="a factor on the sides of the larger inputs")
     parser.add_argument("--only", default="", help="only features with this in their name; writes no page")
@@ -235,9 +221,15 @@ def main():
     features = {name: feature for name, feature in FEATURES.items() if options.only in name}
     largest = scaled(3000, scale)
     interfaces = ["NumPy", "Dask", "xarray", "Command line"]
+    chunks = [f"{side}²" if side > 0 else "One chunk" for side in CHUNK_SIDES]
     tables = {
         "planes": ([f"Milliseconds at 60² / {largest:,}²", *interfaces], plane_rows(features, (60, largest))),
+        "corrections": (
+            ["Milliseconds, small / large", "Large", *interfaces],
+            correction_rows(scale, options.only),
+        ),
         "shapes": (["Million values a second", "Shape", *interfaces], shape_rows(scale)),
+        "chunks": (["Dask over NumPy", "Shape", "Threads", *chunks], chunk_rows(scale)),
         "growth": (["Seconds", "One size", "Ten times that", "Ratio"], growth_rows(scale, options.only)),
         "formats": (["From and to", f"Seconds for {largest:,}²"], format_rows(largest)),
         "commands": (["Command", "Seconds", "Over the first"], command_rows(3 if options.trial else 100)),
