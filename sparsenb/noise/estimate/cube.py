@@ -14,7 +14,7 @@ from sparsenb.noise.estimate import curve
 from sparsenb.noise.estimate.measure import Estimate, noise_along
 from sparsenb.noise.estimate.residues import Regression
 from sparsenb.noise.estimate.sample import Sample
-from sparsenb.noise.estimate.scaled import Scaled, places_of_cells
+from sparsenb.noise.estimate.scaled import Scaled, batches_of, places_of_cells
 from sparsenb.support.array_types import Doubles, Floats, Mask
 from sparsenb.support.blas import one_blas_thread
 
@@ -23,7 +23,6 @@ _SMOOTHEST = 0.6  # a residue whose neighbours correlate by more is something th
 _NEGLIGIBLE = 0.1
 _ERROR = 0.1  # relative: the scene leaks in unevenly, so a curve must be plain to be believed
 _ENOUGH_VALUES, _ENOUGH_CELLS = 2**21, 256  # so many cells tell a sigma to 0.6%
-_IN_CACHE = 2**18  # values
 _FEWEST_CELLS = 3  # of a band, and of a range of brightness
 _MOST_BINS, _CELLS_PER_BIN = 20, 25
 
@@ -49,8 +48,7 @@ def cube_noises(samples: Sequence[Sample], regression: Regression) -> list[Estim
     with one_blas_thread():
         residues = np.tensordot(weights, values, 1)
     missing |= ~regression.valid.take(places)
-    step = max(_IN_CACHE // places.size, 1)
-    few = (np.s_[first : first + step] for first in range(0, len(samples), step))
+    few = batches_of(len(samples), places.size)
     parts = (_measured(values[bands], residues[bands], missing[bands]) for bands in few)
     cells = _Cells(*map(np.concatenate, zip(*parts, strict=True)))
     if not np.median(cells.unexplained[regression.predicted]) < _EXPLAINED:

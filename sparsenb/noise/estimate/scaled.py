@@ -5,11 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sparsenb.geometry.spread import spread_over
 from sparsenb.kernels.cells import CELL, cell_view
 from sparsenb.noise.estimate.sample import Sample, scaled
 from sparsenb.support.array_types import Doubles, Floats, Integers, Mask
 
 _FARTHEST = 1e6  # times the spread of a band's values
+_IN_CACHE = 2**18  # values
 
 
 class Scaled(NamedTuple):
@@ -35,11 +37,18 @@ class Scaled(NamedTuple):
         return bands
 
 
+def batches_of(bands: int, values_each: int) -> list[slice]:
+    """So few bands at a time that they stay in cache."""
+    step = max(_IN_CACHE // values_each, 1)
+    return [slice(first, first + step) for first in range(0, bands, step)]
+
+
 def places_of_cells(valid: Mask, most: int) -> Integers:
     """The flat indices, as (8, 8, cells), of cells that are mostly valid, spread over (windows, Y, X)."""
     _, height, width = valid.shape
     cells = cell_view(valid.view(np.uint8)[:, : height // CELL * CELL, : width // CELL * CELL])
     window, row, column = np.nonzero(np.einsum("wrycx->wrc", cells) >= CELL**2 / 2)
     corners = (window * height + CELL * row) * width + CELL * column
-    corners = corners[np.linspace(0, len(corners) - 1, min(len(corners), most)).astype(int)]
+    if len(corners) > most:
+        corners = corners[spread_over(corners.shape, most)]
     return np.arange(CELL)[:, None, None] * width + np.arange(CELL)[:, None] + corners

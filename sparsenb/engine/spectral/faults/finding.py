@@ -35,10 +35,10 @@ def find_faults(samples: Mapping[int, Sample]) -> BandFaults | None:
     compared = list(samples.values())
     if min(compared[0].pixels.shape[1:]) < _NARROWEST:
         return None
-    values, missing, origins, units = Scaled.of(compared)
     with one_blas_thread():
-        if not may_have_faults(values, missing):
+        if not may_have_faults(compared):
             return None
+        values, missing, origins, units = Scaled.of(compared)
         faults = _search(tuple(samples), _squares(values, missing))
     if faults is None:
         return None
