@@ -39,14 +39,6 @@ def nearby(values: Array, radius: int, combine: Callable[[Array, Array], Array],
     return values
 
 
-def under_tents(values: Array, xp: ArrayModule) -> Array:
-    """Each element's mean with its neighbours, by 1 2 1 along Y and X."""
-    for axis in (1, 2):
-        before, here, after = shifted(values, 1, axis, xp)
-        values = ((before + after) + (here + here)) * 0.25
-    return values
-
-
 def cell_means(values: Array, xp: ArrayModule, padding: str = "reflect") -> Array:
     """Each cell's mean, with cut cells padded. Adds in a fixed order, which `sum` does not."""
     _, height, width = values.shape
