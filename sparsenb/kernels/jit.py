@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numba
 from numba.core import caching, compiler
+from numba.core.runtime import rtsys
 
 from sparsenb.support import allocation
 
@@ -71,6 +72,12 @@ class _Cache(caching.FunctionCache):
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = CacheIndex(self._cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, sig: object, target_context: object) -> object:
+        """Numba would first import all that it can compile, which is a quarter of a command's start."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 def _entry_point(function: Function, parallel: bool) -> Compiled:

@@ -479,12 +479,13 @@ def test_the_demo_gains_and_replaces_only_its_own_picture(capsys, tmp_path):
         (["--help"], {"numpy", "numba", "dask", "tifffile"}),
         (
             ["denoise", "in.tif", "out.tif"],
-            {"distributed", "dask", "xarray", "zarr", "rasterio", "h5py"},
+            {"distributed", "dask", "scipy.linalg", "scipy.ndimage", "xarray", "zarr", "rasterio", "h5py"},
         ),
     ],
 )
 def test_a_command_imports_only_what_it_needs(arguments, unused):
     tifffile.imwrite("in.tif", noisy(30, 40))
+    sparsenb.denoise_file("in.tif", "first.tif")  # compiling imports more
     code = (
         "import json, sys, sparsenb.cli; assert not sparsenb.cli.main(); print(json.dumps(list(sys.modules)))"
     )
