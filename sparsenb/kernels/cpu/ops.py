@@ -4,6 +4,7 @@ import numpy as xp
 
 from sparsenb.kernels.cpu.bands import drop_areas, drop_odd_values, refine, run_energies, smoothed
 from sparsenb.kernels.cpu.cascade import run_stage
+from sparsenb.kernels.cpu.evening import even_out
 from sparsenb.kernels.cpu.host import OPERAND
 from sparsenb.kernels.cpu.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cpu.motion import find_bend, find_motion
@@ -14,7 +15,7 @@ from sparsenb.kernels.cpu.simd import aligned_empty as empty
 from sparsenb.kernels.cpu.simd import aligned_zeros as zeros
 from sparsenb.kernels.cpu.simd import empty_together
 from sparsenb.kernels.cpu.stage_weights import packed
-from sparsenb.kernels.cpu.variance_map import even_out, linearise, measure_cells
+from sparsenb.kernels.cpu.variance_map import linearise, measure_cells
 
 __all__ = [
     "OPERAND",

@@ -8,9 +8,7 @@ from sparsenb.kernels.cpu.simd import LANES, load
 from sparsenb.kernels.cpu.tables import Places, find_places, look_up_at, room_for_places
 from sparsenb.kernels.formulas.cascade import mirror
 from sparsenb.kernels.formulas.pixels import bounded
-from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.formulas.variance_map import (
-    AS_MODELLED,
     NEAR_LIMIT,
     PER_NEAR,
     PER_WIDE,
@@ -18,13 +16,12 @@ from sparsenb.kernels.formulas.variance_map import (
     PIXEL_LIMIT,
     Step,
     drawn_to,
-    evened,
     for_outlier,
     on_tangent,
     second_difference,
 )
 from sparsenb.kernels.jit import formula, helper, kernel
-from sparsenb.support.array_types import Array, Floats
+from sparsenb.support.array_types import Floats
 
 _ONE, _TWO, _THREE, _FOUR = np.array([1, 2, 3, 4], np.float32)
 
@@ -195,28 +192,3 @@ def _measure_cells(stable: Floats, step: Step, lines: Floats, means: Floats, ene
                     energy += squares[np.uintp(CELL * column + x)]
                 pixels = np.float32(len(rows) * count)
                 means[plane, row, column], energies[plane, row, column] = total / pixels, energy / pixels
-
-
-def even_out(
-    stable: Floats, maps: Floats, terrain: Array, step: Step, per_energy: float
-) -> tuple[Floats, Floats]:
-    """Each pixel `evened`, and its level. `maps` is (planes, 5, rows, columns)."""
-    even, levels = stable.copy(), np.ones_like(stable)
-    _even_out(stable, maps, terrain, step, np.float32(per_energy), even, levels)
-    return even, levels
-
-
-@kernel
-def _even_out(
-    stable: Floats, maps: Floats, terrain: Array, step: Step, per_energy: Number, even: Floats, levels: Floats
-) -> None:
-    _, height, width = stable.shape
-    for plane, row, column in np.ndindex(terrain.shape):
-        kind = terrain[plane, row, column]
-        if kind != AS_MODELLED:
-            image, its_maps = stable[plane], maps[plane]
-            for y in range(CELL * row, min(CELL * (row + 1), height)):
-                for x in range(CELL * column, min(CELL * (column + 1), width)):
-                    even[plane, y, x], levels[plane, y, x] = evened(
-                        image, its_maps, kind, y, x, step, per_energy
-                    )

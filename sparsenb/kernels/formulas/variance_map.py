@@ -6,7 +6,7 @@ import numpy as np
 
 from sparsenb.kernels.cells import CELL
 from sparsenb.kernels.formulas.cascade import mirror
-from sparsenb.kernels.formulas.pixels import look_up
+from sparsenb.kernels.formulas.pixels import between, look_up
 from sparsenb.kernels.formulas.shrinkage import Number
 from sparsenb.kernels.jit import formula
 from sparsenb.support.array_types import Floats
@@ -78,7 +78,7 @@ def fine_detail(plane: Floats, y: int, x: int, step: Step) -> Number:
 
 
 @formula
-def _between_centres(pixel: int, cells: int) -> tuple:
+def between_centres(pixel: int, cells: int) -> tuple:
     """The cells on either side of a pixel, and how far it lies towards the second."""
     past_centre = pixel - CELL // 2
     first = past_centre // CELL
@@ -89,11 +89,10 @@ def _between_centres(pixel: int, cells: int) -> tuple:
 @formula
 def interpolated(cells: Floats, y: int, x: int) -> Number:
     """One value for each cell, at a pixel."""
-    top, bottom, down = _between_centres(y, cells.shape[0])
-    left, right, across = _between_centres(x, cells.shape[1])
-    upper = cells[top, left] + across * (cells[top, right] - cells[top, left])
-    lower = cells[bottom, left] + across * (cells[bottom, right] - cells[bottom, left])
-    return upper + down * (lower - upper)
+    top, bottom, down = between_centres(y, cells.shape[0])
+    left, right, across = between_centres(x, cells.shape[1])
+    upper = between(cells[top, left], cells[top, right], across)
+    return between(upper, between(cells[bottom, left], cells[bottom, right], across), down)
 
 
 @formula
@@ -128,21 +127,27 @@ def _around(plane: Floats, y: int, x: int, step: Step) -> tuple:
 
 
 @formula
-def evened(
-    plane: Floats, maps: Floats, terrain: int, y: int, x: int, step: Step, per_energy: Number
-) -> tuple:
+def at_level(pixel: Number, variance: Number, background: Number, lift: Number) -> tuple:
     """A pixel with its detail divided by the local noise level, and that level.
 
     Dividing its background too would turn every change in level into an edge.
     """
+    level = np.float32(math.sqrt(variance))
+    return pixel + lift + (pixel - background) * (_ONE / level - _ONE), level
+
+
+@formula
+def evened(
+    plane: Floats, maps: Floats, terrain: int, y: int, x: int, step: Step, per_energy: Number
+) -> tuple:
+    """`at_level`, by the maps as they hold on the pixel's own side of any seam or edge."""
     pixel = plane[y, x]
     if terrain == EDGE:
         variance, background, lift = _from_own_side(maps, y, x, pixel)
     else:
         variance, background = interpolated(maps[VARIANCE], y, x), interpolated(maps[BACKGROUND], y, x)
         lift = interpolated(maps[LIFT], y, x)
-    level = np.float32(math.sqrt(variance))
-    even = pixel + lift + (pixel - background) * (_ONE / level - _ONE)
+    even, level = at_level(pixel, variance, background, lift)
     if terrain != SEAM:
         return even, level
     # Its own surroundings say which side it is on. That is a rough measure, which would shake the scene,
