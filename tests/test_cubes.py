@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from sparsenb import NoiseModel, denoise
+from sparsenb import NoiseModel, denoise, estimate_noise
 from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
 from sparsenb.engine.settings import Settings
@@ -116,6 +116,17 @@ def test_a_sigma_that_is_a_little_low_leaves_no_raw_pixels_and_a_small_one_is_ob
     image = noisy(clean, 1)
     assert np.sqrt(((together(image, sigma=0.8) - clean) ** 2).mean(0)).max() < 0.75
     assert rms(together(image[:, :48, :48], sigma=0.2) - image[:, :48, :48]) < 0.2
+
+
+@pytest.mark.parametrize("missing_share", [0, 0.1])
+def test_each_bands_noise_is_measured_at_each_brightness(missing_share):
+    clean, gains = 100 * (fields(40) + 10) * np.linspace(0.1, 1, SIDE), np.geomspace(1, 3, 40)[:, None, None]
+    image = np.where(
+        rng(1).random((SIDE, SIDE)) < missing_share, np.nan, gains * rng().poisson(clean / gains)
+    )
+    for noise, band, gain in zip(estimate_noise(image, axes="SYX").channels, clean, gains.flat, strict=True):
+        signals = np.quantile(band, [0.2, 0.8])
+        np.testing.assert_allclose(noise.sigma_at(signals), (gain * signals) ** 0.5, rtol=0.1)
 
 
 def test_a_bright_cube_of_photons_with_dark_water_gains_from_its_bands():

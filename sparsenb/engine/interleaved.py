@@ -19,9 +19,10 @@ _IN_CACHE = 256 << 10  # bytes
 
 
 def _is_interleaved(values: Array) -> bool:
-    return isinstance(values, np.ndarray) and abs(values.strides[3]) >= max(
-        _WIDE_PIXEL, 2 * abs(values.strides[0])
-    )
+    if not isinstance(values, np.ndarray):  # a GPU's threads read them side by side
+        return False
+    between_bands, _, _, between_pixels = map(abs, values.strides)
+    return between_pixels >= max(_WIDE_PIXEL, 2 * between_bands)
 
 
 def _copy(source: np.ndarray, target: np.ndarray) -> None:

@@ -131,7 +131,8 @@ def _quiet_level(levels: Doubles, scatter: float) -> float:
 def _repeats_among(values: Floats) -> float:
     """How many bands there are for each that is not a copy of another."""
     some = values.reshape(len(values), -1)[:, :: values[0].size // _TELLING_PIXELS | 1]
-    return len(values) / len({band.tobytes() for band in some})
+    varying = [band.tobytes() for band in some[np.ptp(some, 1) > 0]]  # the others have no noise to share
+    return len(varying) / len(set(varying)) if varying else 1
 
 
 def _noise_variances(levels: Doubles, scatter: float, repeats: float) -> Doubles:

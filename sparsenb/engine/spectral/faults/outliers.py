@@ -22,7 +22,7 @@ def repeats_in(values: Array, missing: Mask, along: int) -> Floats:
     """For each band and line, the share of its pixels that equal the next one."""
     values, missing = values.swapaxes(along, 1), missing.swapaxes(along, 1)
     same = (values[:, 1:] == values[:, :-1]) & ~missing[:, 1:]
-    return same.view(np.uint8).sum(1, np.uint16).astype(np.float32) / max(same.shape[1], 1)
+    return same.view(np.uint8).sum(1, np.uint32).astype(np.float32) / max(same.shape[1], 1)
 
 
 def is_discrete(repeats: Floats) -> Mask:
