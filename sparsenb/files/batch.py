@@ -29,8 +29,7 @@ from sparsenb.io.writing import format_for, name_in_folder, writer_for
 
 logger = logging.getLogger(__name__)
 
-
-_MOST_KEPT = 2048  # sources, each of which takes some tens of kilobytes
+_MOST_KEPT = 1024  # sources, each of which takes some tens of kilobytes
 
 
 class _Entry(NamedTuple):
@@ -135,7 +134,7 @@ def _checked_entries(
         except (InputError, StorageError) as error:
             entries.append(_Entry(file, error))
             continue
-        is_kept = len(entries) < _MOST_KEPT and _is_cheap_to_keep(source)
+        is_kept = options.memory is None and len(entries) < _MOST_KEPT and _is_cheap_to_keep(source)
         entries.append(_Entry(file, output, (Reference.of(file, source), source) if is_kept else None))
         written += [output, *companions_of(output, kind), workspace_root(output)]
     guard.check(*written)
