@@ -36,6 +36,7 @@ from tests.scenes import noisy, rng
 @pytest.fixture(autouse=True)
 def _small_images_are_cut_too(monkeypatch):
     as_if_large(monkeypatch, Y=600, X=600)
+    monkeypatch.setattr("sparsenb.geometry.fields._WIDEST_UNCUT_IF_LIGHT", 768)
 
 
 def blobs_on_a_ramp(shape):

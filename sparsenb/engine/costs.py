@@ -1,5 +1,6 @@
 """About how long a piece or a tile takes, in pixels, and which of several shapes ends soonest."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence
 
@@ -12,6 +13,7 @@ _COSTLY_IN_PLANE, _COSTLY_ACROSS_PLANES = 1 / 3, 1 / 2
 _STILL_PART = 0.4  # frames or volumes on each side that take as long as the still part of a piece
 _SMALLEST_TO_SHARE = 2**16  # elements that are worth a thread
 _NO_GAIN = 0.98
+_MANY_ROUNDS = 8
 
 
 def costly_halo(job: Job) -> tuple[float, ...]:
@@ -49,8 +51,22 @@ def times_with(
     """
     times = {}
     for tile in tiles:
-        count, each = tiling.tile_count(shape, tile), cost(tile)
-        times[tile] = -(-count // threads) * each
-        if count / threads * each >= until * min(times.values()) or math.prod(tile) < _SMALLEST_TO_SHARE:
+        each = cost(tile)
+        times[tile] = _rounds(shape, tile, threads) * each
+        if_never_idle = math.prod(shape) / math.prod(tile) / threads * each
+        if if_never_idle >= until * min(times.values()) or math.prod(tile) < _SMALLEST_TO_SHARE:
             break
     return times
+
+
+def _rounds(shape: Sequence[int], tile: Shape, threads: int) -> float:
+    """The time in whole tiles, if the smaller ones at the edges come last."""
+    count = tiling.tile_count(shape, tile)
+    if count > _MANY_ROUNDS * threads:
+        return -(-count // threads) * math.prod(shape) / math.prod(tile) / count
+    ends = [0.0] * threads
+    for size in sorted(
+        (math.prod(tiling.shape_of(part)) for part in tiling.tiles(shape, tile)), reverse=True
+    ):
+        heapq.heapreplace(ends, ends[0] + size)
+    return max(ends) / math.prod(tile)

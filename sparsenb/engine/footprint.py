@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from sparsenb.engine.job import Job
 from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.spectral.basis import BANDS_AT_ONCE, FEW_BANDS, MAX_COMPONENTS
-from sparsenb.engine.spectral.residual import RUN
 from sparsenb.engine.survey import survey_bytes
 from sparsenb.geometry import tiling
+from sparsenb.kernels.formulas.bands import RUN
 from sparsenb.noise.local_check import LOCAL_REACH
 from sparsenb.support.array_types import Shape
 

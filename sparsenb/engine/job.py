@@ -189,7 +189,8 @@ class Job:
     def fields(self) -> Fields:
         """The whole image is one, unless it is a wide stack."""
         is_stack = self.layout.stacked and self.method.is_general
-        return Fields.of(self.shape, self.axes if is_stack else "I" * len(self.axes))
+        is_light = self.layout.size_of("S") == 1 and not self.runs
+        return Fields.of(self.shape, self.axes if is_stack else "I" * len(self.axes), is_light=is_light)
 
     @cached_property
     def reach(self) -> Reach:

@@ -100,10 +100,10 @@ def piece_shape(job: Job, core: Sequence[int], threads: int = 1, *, all_at_once:
         return needed <= limit or _useful_size(job, piece) <= 1
 
     in_one_field, steps = tuple(map(min, core, job.fields.sides)), _with_all_bands(job, job.alignment)
-    # Only the planes, rows and columns of a piece are worked on at once, but a GPU holds all of it.
-    at_once = job.layout.from_canonical((True,) * 3, job.device != "cpu")
-    saving = tuple(step if saves else side for step, saves, side in zip(steps, at_once, core, strict=True))
-    largest = next(_fitting(fits, _divisions(job, in_one_field, saving)))
+    largest = next(_fitting(fits, _divisions(job, in_one_field, steps)))
+    for axis, side in enumerate(in_one_field):  # some cuts save hardly any memory, as along a stack
+        if largest[axis] < side and fits(uncut := (*largest[:axis], side, *largest[axis + 1 :])):
+            largest = uncut
     shapes = (tuple(map(min, largest, shape)) for shape in _divisions(job, in_one_field, steps))
     return soonest(core, shapes, threads, partial(work_cost, job))
 
@@ -121,9 +121,7 @@ def tile_shape(job: Job, most_bytes: int, threads: int = 1, storage: Storage | N
 
     def is_worth_cutting(tile: Shape, smaller: Shape) -> bool:
         read_per_pixel = math.prod(window_shape(job, smaller)) / math.prod(smaller)
-        is_ample = (
-            _is_single_plane(job) and math.prod(job.layout.to_canonical(smaller, 1)[-2:]) >= _AMPLE_PLANE
-        )
+        is_ample = _is_single_plane(job) and _plane_pixels(job, smaller) >= _AMPLE_PLANE
         if read_per_pixel > (_USUAL_READ_IN_A_MOVIE if job.runs else _USUAL_READ_PER_PIXEL) and not is_ample:
             return False
         if task_bytes(job, tile, storage) > _USUAL_TASK_BYTES:
@@ -145,8 +143,9 @@ def lazy_tile_shape(job: Job, threads: int) -> Shape:
     most_bytes = lazy_task_bytes(job)
 
     def fits(tile: Shape) -> bool:
-        is_light = math.prod(tile) <= _LARGEST_LAZY_TILE and task_bytes(job, tile) <= most_bytes
-        return is_light or _useful_size(job, tile) <= 1
+        # Larger tiles would save little, and leave a cluster's workers without any.
+        is_small = math.prod(tile) <= _LARGEST_LAZY_TILE and _plane_pixels(job, tile) <= _AMPLE_PLANE
+        return (is_small and task_bytes(job, tile) <= most_bytes) or _useful_size(job, tile) <= 1
 
     def cost(tile: Shape) -> float:
         return _tile_cost(job, tile, _COPYING_COST) + _LAZY_TASK_COST
@@ -189,24 +188,26 @@ def _fitting(fits: Callable[[Shape], bool], tiles: Iterator[Shape]) -> Iterator[
 def _tiles_to_try(job: Job, storage: Storage | None) -> Iterator[Shape]:
     """Ever smaller tiles: in whole written chunks, or else in whole read ones for as long as that goes."""
     shape = job.shape
-    if any(job.fields.is_cut):  # a tile that straddles fields reads all of them
-        unit = (storage and storage.written) or (1,) * len(shape)
-        steps = tuple(
-            math.lcm(side, FIELD) if cut else side for side, cut in zip(unit, job.fields.is_cut, strict=True)
-        )
-        # A field takes the same work in any tile, so only reading makes narrow tiles dearer.
-        sides = zip(costly_halo(job), job.fields.is_cut, strict=True)
-        halo = [_READING_COST * RIM if is_cut else side for side, is_cut in sides]
-        *larger, shape = tiling.divisions(shape, halo, _with_all_bands(job, steps))
+    if any(job.fields.is_cut):
+        *larger, shape = _in_whole_fields(job, (storage and storage.written) or (1,) * len(shape))
         yield from larger
     if storage and storage.written:
         for tile in _divisions(job, shape, _with_all_bands(job, storage.written)):
             yield _halving_to_whole_chunks(job, tile, storage.written)
         return
-    if storage and 1 < math.prod(storage.read) <= 2**22 and max(storage.read) <= 1024:
+    widest = FIELD if job.layout.stacked else 1024  # wider chunks would leave a stack's tile few planes
+    if storage and 1 < math.prod(storage.read) <= 2**22 and max(storage.read) <= widest:
         *larger, shape = _divisions(job, shape, _with_all_bands(job, storage.read))
         yield from larger
     yield from _divisions(job, shape, _finest_steps(job))
+
+
+def _in_whole_fields(job: Job, unit: Shape) -> Iterator[Shape]:
+    """A tile that straddles fields reads all of them. Each takes the same work in any tile."""
+    steps, halo = list(unit), list(costly_halo(job))
+    for axis in itertools.compress(range(len(unit)), job.fields.is_cut):
+        steps[axis], halo[axis] = math.lcm(unit[axis], FIELD), _READING_COST * RIM
+    return tiling.divisions(job.shape, halo, _with_all_bands(job, steps))
 
 
 def _halving_to_whole_chunks(job: Job, tile: Shape, chunk: Shape) -> Shape:
@@ -226,7 +227,7 @@ def _finest_steps(job: Job) -> Shape:
     return _with_all_bands(job, job.layout.from_canonical((32, 32), 1))
 
 
-def _with_all_bands(job: Job, steps: Shape) -> Shape:
+def _with_all_bands(job: Job, steps: Sequence[int]) -> Shape:
     return tuple(size if a == "S" else step for a, size, step in zip(job.axes, job.shape, steps, strict=True))
 
 
@@ -250,6 +251,10 @@ def _useful_field(job: Job) -> Shape:
         side if letter in "SYX" else min(side, depths.get(letter, 1))
         for letter, side in zip(job.axes, job.fields.sides, strict=True)
     )
+
+
+def _plane_pixels(job: Job, tile: Shape) -> int:
+    return math.prod(job.layout.to_canonical(tile, 1)[-2:])
 
 
 def _useful_size(job: Job, tile: Sequence[int]) -> float:

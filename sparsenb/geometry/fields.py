@@ -12,7 +12,7 @@ from sparsenb.geometry import tiling
 from sparsenb.geometry.tiling import Window
 
 FIELD, RIM = 512, 96
-_WIDEST_UNCUT = 768
+_WIDEST_UNCUT, _WIDEST_UNCUT_IF_LIGHT = 768, 1280
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,10 @@ class Fields:
     is_cut: tuple[bool, ...]  # for each axis
 
     @classmethod
-    def of(cls, shape: Sequence[int], axes: str) -> Self:
-        """`axes` names those that may be cut as Y and X."""
-        is_cut = (letter in "YX" and side > _WIDEST_UNCUT for letter, side in zip(axes, shape, strict=True))
+    def of(cls, shape: Sequence[int], axes: str, *, is_light: bool = False) -> Self:
+        """`axes` names those that may be cut as Y and X. A light stack takes little memory for its width."""
+        widest = _WIDEST_UNCUT_IF_LIGHT if is_light else _WIDEST_UNCUT
+        is_cut = (letter in "YX" and side > widest for letter, side in zip(axes, shape, strict=True))
         return cls(tuple(shape), tuple(is_cut))
 
     @property

@@ -11,8 +11,8 @@ from sparsenb.geometry import tiling
 from sparsenb.geometry.fields import FIELD
 
 _LONG_ENOUGH = 3 / 4  # of a tile's side, for a chunk to stay as it is
-_NEAR = 1 / 8  # of a tile's side, for its edge to move to a chunk's
-_BUSY_SHARE = 0.9  # of the threads' time, if the last tiles leave some idle
+_NEAR = 1 / 16  # of a tile's side, for its edge to move to a chunk's
+_BUSY_SHARE = 0.93  # of the threads' time, if the last tiles leave some idle
 _OWN_CHUNKS_MAY_TAKE = 3  # times the memory of a tile that is chosen here
 
 
