@@ -73,6 +73,20 @@ def test_a_chunk_takes_one_task_and_a_tile_few(chunk):
         assert len(denoise(lazy).dask) - len(lazy.dask) < lazy.npartitions + 20
 
 
+def test_the_planes_of_a_long_wide_movie_take_few_tasks_each():
+    lazy = da.zeros((2000, 2048, 2048), dtype="u2", chunks=(1, -1, -1))
+    assert len(denoise(lazy, axes="TYX").dask) < 20 * lazy.npartitions
+
+
+def test_rechunking_in_stages_gives_the_same_bits(monkeypatch):
+    as_if_large(monkeypatch, X=16)
+    monkeypatch.setattr(graph, "_FEW_TASKS", 0)
+    stack = rng().normal(size=(24, 16, 160))
+    lazy = denoise(da.from_array(stack, (1, -1, -1)), method="fast")
+    assert any("rechunk" in name for name in lazy.dask.layers)
+    np.testing.assert_array_equal(lazy, denoise(stack, method="fast"))
+
+
 def test_one_chunk_is_not_cut_for_one_thread():
     lazy = da.zeros((2000, 2000), chunks=-1)
     with dask.config.set(scheduler="sync"):

@@ -8,7 +8,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 
-from sparsenb.arrays.chunked.graph import Index, Layer, rechunked, windows_of
+from sparsenb.arrays.chunked.graph import Index, Layer, cross_often, rechunked, windows_of
 from sparsenb.arrays.chunked.mosaic import Mosaic
 from sparsenb.arrays.chunked.reloading import loaded_after
 from sparsenb.arrays.chunked.tiles import tile_chunks
@@ -27,7 +27,8 @@ def denoise_array(job: Job, array: da.Array, plan: Delayed) -> da.Array:
     chunks = tile_chunks(job, array.chunks, allocation.dask_threads() if job.device == "cpu" else 1)
     token = dask.base.tokenize(plan.key, array.name, chunks)
     name, planned = f"sparsenb-denoise-{token}", TaskRef(plan.key)
-    layer = Layer(name, loaded_after(array, plan))
+    source = loaded_after(array, plan)
+    layer = Layer(name, source.rechunk(chunks) if cross_often(source.chunks, chunks) else source)
     tiles = {
         index: (planned, layer.mosaic(job.window(core)), core) for index, core in windows_of(chunks).items()
     }

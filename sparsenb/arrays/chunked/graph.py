@@ -27,6 +27,7 @@ Index = tuple[int, ...]  # of a chunk
 
 _SMALL_BYTES = 2**27  # one of Dask's default chunks
 _MOST_HANDED_OVER = 3  # times the window that a task may read
+_MOST_PARTS_PER_CHUNK, _FEW_TASKS = 4, 5000
 
 
 def is_small(array: da.Array) -> bool:
@@ -90,10 +91,24 @@ class Layer:
         return HighLevelGraph.from_collections(self._name, self._tasks, collections)
 
 
+def cross_often(old: Chunks, new: Chunks) -> bool:
+    """Whether a task for each part that they share would swamp a scheduler, as from planes to deep tiles.
+
+    Dask's own rechunking then goes in stages, with more copies and far fewer tasks.
+    """
+    parts = math.prod(
+        len({*edges_of(one), *edges_of(other)}) - 1 for one, other in zip(old, new, strict=True)
+    )
+    chunks = math.prod(map(len, old)) + math.prod(map(len, new))
+    return parts > max(_MOST_PARTS_PER_CHUNK * chunks, _FEW_TASKS)
+
+
 def rechunked(array: da.Array, chunks: Chunks, name: str) -> da.Array:
     """One task for each new chunk, which is a view if it lies in one of the old."""
     if chunks == array.chunks:
         return array
+    if cross_often(array.chunks, chunks):
+        return array.rechunk(chunks)
     layer = Layer(name, array, cut=operator.getitem)
     sources = [
         [overlaps(edges_of(old), slice(*ends)) for ends in itertools.pairwise(edges_of(new))]
