@@ -24,7 +24,8 @@ _NEGLIGIBLE = 0.1
 _ERROR = 0.1  # relative: the scene leaks in unevenly, so a curve must be plain to be believed
 _ENOUGH_VALUES, _ENOUGH_CELLS = 2**21, 256  # so many cells tell a sigma to 0.6%
 _FEWEST_CELLS = 3  # of a band, and of a range of brightness
-_MOST_BINS, _CELLS_PER_BIN = 20, 25
+_MOST_BINS = 20
+_CELLS_PER_BIN, _MEASURED_PER_BIN = 25, 12  # in the sample, and at least so many of them measured
 
 
 class _Cells(NamedTuple):
@@ -54,7 +55,9 @@ def cube_noises(samples: Sequence[Sample], regression: Regression) -> list[Estim
     if not np.median(cells.unexplained[regression.predicted]) < _EXPLAINED:
         return estimates
     is_noise = regression.predicted & (cells.lags.max(1) < _SMOOTHEST)
-    for band, points in enumerate(_points_of(cells)):
+    measured_share = places.size / np.count_nonzero(regression.valid)
+    per_bin = np.clip(round(_CELLS_PER_BIN * measured_share), _MEASURED_PER_BIN, _CELLS_PER_BIN)
+    for band, points in enumerate(_points_of(cells, per_bin)):
         if is_noise[band] and len(points.signal):
             fitted, correlation = curve.fit_curve(points), _correlation(*cells.lags[band].tolist())
             noise = noise_along(fitted, origins[band], units[band], correlation=correlation)
@@ -103,7 +106,7 @@ def _shows_noise(values: Floats, counts: Floats) -> Mask:
     )
 
 
-def _points_of(cells: _Cells) -> Iterator[curve.Points]:
+def _points_of(cells: _Cells, per_bin: int) -> Iterator[curve.Points]:
     """For each band. Bins lie between equal counts and equal widths, so rare bright parts get their own."""
     usable = cells.pixels > 0
     counts = usable.sum(1, keepdims=True)
@@ -115,7 +118,7 @@ def _points_of(cells: _Cells) -> Iterator[curve.Points]:
     span = np.take_along_axis(brightness, counts - 1, 1) - brightness[:, :1]
     by_width = (brightness - brightness[:, :1]) / span.clip(1e-30)
     place = (np.arange(order.shape[1]) / counts.clip(1) + by_width) / 2
-    bins = (place.clip(0, 0.999) * np.minimum(counts // _CELLS_PER_BIN + 1, _MOST_BINS)).astype(int)
+    bins = (place.clip(0, 0.999) * np.minimum(counts // per_bin + 1, _MOST_BINS)).astype(int)
     bins += _MOST_BINS * np.arange(len(bins))[:, None]
     sizes, totals, signals, variances = (
         np.bincount(bins.ravel(), each.ravel(), _MOST_BINS * len(bins)).reshape(len(bins), -1)
