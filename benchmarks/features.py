@@ -59,7 +59,7 @@ def moving(movie):
 
 
 def with_lines(image):
-    return np.uint16(image + np.random.default_rng(0).normal(50, 4, image.shape[1]))
+    return np.uint16(image + np.random.default_rng(0).normal(50, 10, image.shape[1]))
 
 
 def with_stripes(image):

@@ -26,7 +26,7 @@ from sparsenb.engine.job import Job
 from sparsenb.engine.planning import make_plan
 from sparsenb.engine.sampling import sample_windows
 from sparsenb.engine.settings import Settings
-from sparsenb.engine.tile import denoise_tile
+from sparsenb.engine.tile import denoise_tile, window_to_read
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout
 from tests.lazy import as_if_large
@@ -122,6 +122,23 @@ def test_any_window_has_the_bits_of_the_whole(variant, tall):
 )
 def test_the_halo_follows_the_settings(options, halo):
     assert Job.create((4000, 4000), "u2", Settings.of(**options)).halo == (halo, halo)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"noise": {0: NoiseModel.gaussian(5), 1: awkward(replication=(2, 2, 0, 0))}, "bands": [0]},
+        {"noise": {0: awkward(levels=(0.5, 2))}, "bands": [0]},
+        {"sigma": {0: 5}},
+    ],
+)
+def test_a_plan_reads_no_more_than_its_job_said(options):
+    image, core = blobs_on_a_ramp((2, 30, 900)), np.s_[0:2, 0:30, 440:450]
+    job = Job.create(
+        image.shape, image.dtype, Settings.of(axes="CYX", method="ista", patterns=False, **options)
+    )
+    window = window_to_read(make_plan(job, image.__getitem__), core)
+    assert tiling.shared(window, job.window(core)) == window
 
 
 @pytest.mark.parametrize("variant", ["stack", "awkward stack", "copied stack"])

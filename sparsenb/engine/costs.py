@@ -65,8 +65,7 @@ def _rounds(shape: Sequence[int], tile: Shape, threads: int) -> float:
     if count > _MANY_ROUNDS * threads:
         return -(-count // threads) * math.prod(shape) / math.prod(tile) / count
     ends = [0.0] * threads
-    for size in sorted(
-        (math.prod(tiling.shape_of(part)) for part in tiling.tiles(shape, tile)), reverse=True
-    ):
+    sizes = (math.prod(tiling.shape_of(part)) for part in tiling.tiles(shape, tile))
+    for size in sorted(sizes, reverse=True):
         heapq.heapreplace(ends, ends[0] + size)
     return max(ends) / math.prod(tile)

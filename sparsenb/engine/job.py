@@ -208,10 +208,14 @@ class Job:
 
     @cached_property
     def _given_noises(self) -> list[ChannelNoise] | None:
-        """Those of the bands to denoise, or None if the plan has a say in any."""
-        stated = [self.stated_noise(band) for band in range(self.band_count) if self.is_chosen(band)]
-        given = [noise for noise in stated if isinstance(noise, ChannelNoise)]
-        return None if len(given) < len(stated) or self.may_be_calibrated else given
+        """All that the plan can have, or None if it has a say in that of any band to denoise."""
+        stated = list(map(self.stated_noise, range(self.band_count)))
+        is_open = (
+            self.is_chosen(band) and not isinstance(noise, ChannelNoise) for band, noise in enumerate(stated)
+        )
+        if any(is_open) or self.may_be_calibrated:
+            return None
+        return [noise for noise in stated if isinstance(noise, ChannelNoise)]
 
     @property
     def may_be_calibrated(self) -> bool:
