@@ -16,7 +16,7 @@ from numba.cuda.typing.typeof import typeof
 import sparsenb
 from sparsenb.kernels.cuda import runtime
 from tests.cuda import strict_cupy
-from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, scene
+from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, TOO_LARGE_TO_SIMULATE, scene
 
 
 def record_launches():
@@ -43,6 +43,8 @@ def record_launches():
     for image, options in STEPS_AROUND_A_METHOD.values():
         sparsenb.denoise(image, method=CHEAP, device="cuda", **options)
     sparsenb.denoise(scene(20, 9, 9), sigma=2, method="fast", axes="TYX", device="cuda")
+    image, options = TOO_LARGE_TO_SIMULATE["lines"]
+    sparsenb.denoise(image, method=CHEAP, device="cuda", **options)
     return launches
 
 

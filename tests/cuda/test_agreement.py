@@ -11,7 +11,9 @@ from sparsenb import Global, Ista
 from sparsenb.dictionaries import dct
 from sparsenb.engine.spectral.residual import give_back_structure
 from sparsenb.kernels import devices
+from sparsenb.kernels.formulas.lines import MARGIN, SCALES
 from sparsenb.kernels.formulas.motion import CLEAR, LOST
+from sparsenb.patterns.lines.strips import strips_of
 from tests.cuda.cases import ATOMS, CHEAP, SIGNALS, STEPS_AROUND_A_METHOD, moving, scene
 from tests.test_band_structure import structured
 
@@ -144,6 +146,28 @@ def test_the_work_on_cells(cupy, shape):
 
     for found, expected in zip(results(ops, cupy.asarray), results(cpu, np.asarray), strict=True):
         assert_allclose(found.get(), expected, rtol=1e-5)
+
+
+def test_the_work_on_strips(cupy):
+    from sparsenb.kernels.cpu import ops as cpu
+    from sparsenb.kernels.cuda import ops
+
+    pixels = scene(2, 13, 7) + scene(7)[::-1]
+    pixels[1, :8, :2], pixels[0, :8, 2], pixels[0, 3, 5] = 7, np.nan, np.nan
+
+    def results(ops, put):
+        strips = strips_of(put(pixels), 0.5, ops)
+        details = ops.haar_details(*(each.reshape(-1, 7) for each in strips))
+        means, precision = put(np.zeros((2, SCALES, 2, 3, MARGIN + 7 + MARGIN), np.float32))
+        ops.run_means(details, 3, means, precision)
+        means, precision = (
+            ops.xp.ascontiguousarray(each[..., MARGIN:-MARGIN]) for each in (means, precision)
+        )
+        offsets = ops.strip_offsets(means[1], -means[0], 3, details, strips.noise)
+        return *strips, details[..., :7], means, precision, offsets, ops.running_median(offsets, 3)
+
+    for found, expected in zip(results(ops, cupy.asarray), results(cpu, np.asarray), strict=True):
+        assert_allclose(found.get(), expected, rtol=1e-4, atol=1e-5)
 
 
 def test_several_blocks_of_patches_and_flux_tents():

@@ -6,6 +6,7 @@ from sparsenb.kernels.cpu.bands import drop_areas, drop_odd_values, refine, run_
 from sparsenb.kernels.cpu.cascade import run_stage
 from sparsenb.kernels.cpu.evening import even_out
 from sparsenb.kernels.cpu.host import OPERAND
+from sparsenb.kernels.cpu.lines import haar_details, measure_strips, run_means, running_median, strip_offsets
 from sparsenb.kernels.cpu.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cpu.motion import find_bend, find_motion
 from sparsenb.kernels.cpu.neighbours import blur, hold_energy
@@ -33,19 +34,24 @@ __all__ = [
     "fill_holes",
     "find_bend",
     "find_motion",
+    "haar_details",
     "halve",
     "hold_energy",
     "judge_cells",
     "linearise",
     "map_cells",
     "measure_cells",
+    "measure_strips",
     "median_nearby",
     "packed",
     "refine",
     "return_flux",
     "run_energies",
+    "run_means",
     "run_stage",
+    "running_median",
     "smoothed",
+    "strip_offsets",
     "xp",
     "zeros",
 ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from sparsenb.kernels.cuda.bands import drop_areas, drop_odd_values, refine, run_energies, smoothed
 from sparsenb.kernels.cuda.cascade import run_stage
+from sparsenb.kernels.cuda.lines import haar_details, measure_strips, run_means, running_median, strip_offsets
 from sparsenb.kernels.cuda.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cuda.motion import find_bend, find_motion
 from sparsenb.kernels.cuda.neighbours import blur, hold_energy
@@ -27,19 +28,24 @@ __all__ = [
     "fill_holes",
     "find_bend",
     "find_motion",
+    "haar_details",
     "halve",
     "hold_energy",
     "judge_cells",
     "linearise",
     "map_cells",
     "measure_cells",
+    "measure_strips",
     "median_nearby",
     "packed",
     "refine",
     "return_flux",
     "run_energies",
+    "run_means",
     "run_stage",
+    "running_median",
     "smoothed",
+    "strip_offsets",
     "xp",
 ]
 

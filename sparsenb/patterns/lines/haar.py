@@ -5,18 +5,12 @@ from collections.abc import Sequence
 from sparsenb.support.array_types import Array, ArrayModule, Floats
 
 
-def padded(values: Array, before: int, after: int, xp: ArrayModule, fill: float = 0) -> Array:
+def padded(values: Array, before: int, after: int, xp: ArrayModule) -> Array:
     *others, width = values.shape
     result = xp.empty((*others, before + width + after), values.dtype)
-    result[..., :before] = result[..., before + width :] = fill
+    result[..., :before] = result[..., before + width :] = 0
     result[..., before : before + width] = values
     return result
-
-
-def sides(values: Array, gap: int, xp: ArrayModule, fill: float = 0) -> tuple[Array, Array]:
-    """What lies to the left and to the right of each element, `gap` apart."""
-    wide = padded(values, gap // 2, gap - gap // 2, xp, fill)
-    return wide[..., :-gap], wide[..., gap:]
 
 
 def box_sums(values: Floats, width: int, xp: ArrayModule) -> Floats:
@@ -31,7 +25,9 @@ def details_of(profile: Floats, count: int, xp: ArrayModule) -> list[Floats]:
     """The undecimated Haar transform: half the step between the means of 1, 2, 4... elements on each side."""
     details = []
     for scale in range(count):
-        left, right = sides(profile, 2**scale, xp)
+        gap = 2**scale
+        wide = padded(profile, gap // 2, gap - gap // 2, xp)
+        left, right = wide[..., :-gap], wide[..., gap:]
         profile = (left + right) / 2
         details.append((right - left) / 2)
     return details

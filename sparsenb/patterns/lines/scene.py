@@ -7,7 +7,7 @@ import numpy as np
 
 from sparsenb.kernels import Kernels
 from sparsenb.patterns.lines.haar import padded
-from sparsenb.support.array_types import ArrayModule, Floats
+from sparsenb.support.array_types import Floats
 
 _HOP = 32  # half of a window in which fringes are sought
 _FEWEST_WAVES = 3  # in a window. Slower ones stand out at their own Haar scale
@@ -58,11 +58,10 @@ def _fourier_tables() -> tuple[Floats, Floats, Floats]:
     return analysis, synthesis, white
 
 
-def edges_and_roads_in(profile: Floats, variance: Floats, xp: ArrayModule) -> tuple[Floats, Floats]:
+def edges_and_roads_in(profile: Floats, variance: Floats, ops: Kernels) -> tuple[Floats, Floats]:
     """A profile's running median, and narrow lines that stand out from that beyond its white `variance`."""
-    width, side = profile.shape[-1], 2 * _MEDIAN_RADIUS + 1
-    wide = padded(profile, _MEDIAN_RADIUS, _MEDIAN_RADIUS, xp)
-    median = xp.sort(xp.stack([wide[..., x : x + width] for x in range(side)], -1))[..., _MEDIAN_RADIUS]
+    xp, width = ops.xp, profile.shape[-1]
+    median = ops.running_median(padded(profile, _MEDIAN_RADIUS, _MEDIAN_RADIUS, xp), 2 * _MEDIAN_RADIUS + 1)
     heights = padded((profile - median) / xp.sqrt(variance), 0, max(_ROAD_WIDTHS), xp)
     sums, is_road = xp.zeros_like(profile), xp.zeros(heights.shape, bool)
     for size in range(1, max(_ROAD_WIDTHS) + 1):
