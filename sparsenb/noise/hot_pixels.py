@@ -3,36 +3,37 @@
 import numpy as np
 
 from sparsenb.kernels.cells import shifted
-from sparsenb.support.array_types import Array, ArrayModule, Floats, Mask
+from sparsenb.support.array_types import Array, ArrayModule, Floats, Integers, Mask, Shape
 
 HOT_PIXEL_REACH = 2
 _HOT = 6.0  # sigmas
-_LINES = ((0, 1), (1, 0), (1, 1), (1, -1))
+_LINES = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
 
 
 def repair_hot_pixels(pixels: Array, stable: Floats, missing: Mask | None, xp: ArrayModule) -> Array | None:
     """A copy in which hot pixels take their neighbours' median; None if none is hot."""
-
-    def neighbours(values: Array) -> dict[tuple[int, int], Array]:
-        rows = shifted(values, HOT_PIXEL_REACH, 1, xp)
-        grid = [shifted(moved, HOT_PIXEL_REACH, 2, xp) for moved in rows]
-        return {
-            (y - HOT_PIXEL_REACH, x - HOT_PIXEL_REACH): grid[y][x]
-            for y, x in np.ndindex(len(rows), len(rows))
-        }
-
-    around = neighbours(stable)
-    hot = xp.ones(stable.shape, bool) if missing is None else ~missing
-    for y, x in _LINES:
-        near = (around[y, x] + around[-y, -x]) / 2
-        far = (around[2 * y, 2 * x] + around[-2 * y, -2 * x]) / 2
-        leading_up = 1.2 * xp.maximum(near - far - 2, 0)  # as a real peak's slopes do
-        hot &= stable - near - leading_up > _HOT
-    if not hot.any():
+    left, _, right = shifted(stable, 1, 2, xp)
+    suspect = stable - (left + right) / 2 > _HOT  # which clears nearly every pixel
+    if missing is not None:
+        suspect &= ~missing
+    places = xp.stack(xp.unravel_index(xp.flatnonzero(suspect), stable.shape))
+    near, far = (stable[_pairs_around(places, steps, stable.shape, xp)].sum(0) / 2 for steps in (1, 2))
+    leading_up = 1.2 * xp.maximum(near - far - 2, 0)  # as a real peak's slopes do
+    places = places[:, (stable[tuple(places)] - near - leading_up > _HOT).all(0)]
+    if not places.size:
         return None
-    around = neighbours(pixels if missing is None else xp.where(missing, np.nan, pixels))
-    beside = xp.stack([around[side * y, side * x][hot] for y, x in _LINES for side in (1, -1)]).astype(float)
-    repaired = pixels.astype(np.result_type(pixels.dtype, np.float32))
-    hot[hot] = usable = ~xp.isnan(beside).all(0)
-    repaired[hot] = xp.nanmedian(beside[:, usable], 0)
+    around = _pairs_around(places, 1, stable.shape, xp)
+    beside = pixels[around].astype(float)
+    if missing is not None:
+        beside = xp.where(missing[around], np.nan, beside)
+    beside = beside.reshape(2 * len(_LINES), -1)
+    repaired, usable = pixels.astype(np.result_type(pixels.dtype, np.float32)), ~xp.isnan(beside).all(0)
+    repaired[tuple(places[:, usable])] = xp.nanmedian(beside[:, usable], 0)
     return repaired
+
+
+def _pairs_around(places: Integers, steps: int, shape: Shape, xp: ArrayModule) -> tuple[Integers, ...]:
+    """An index of (2, lines, places): the pixels so many steps to each side, mirrored at the edges."""
+    moves = xp.asarray(steps + steps * np.stack([_LINES.T, -_LINES.T], 1)[..., None])
+    rows, columns = (xp.pad(xp.arange(size), steps, "reflect") for size in shape[1:])
+    return places[0], rows[places[1] + moves[0]], columns[places[2] + moves[1]]
