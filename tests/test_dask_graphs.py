@@ -130,10 +130,12 @@ def test_a_radar_movie_takes_no_means(monkeypatch):
     np.testing.assert_array_equal(denoise(da.from_array(movie, 8), **options), denoise(movie, **options))
 
 
-def test_few_large_chunks_of_signals_are_cut_and_share_their_operands():
-    signals, atoms = rng().normal(size=(3, 3000, 4)), rng(1).normal(size=(512, 4))
+@pytest.mark.parametrize(("chunks", "tasks"), [(-1, 4), ((-1, 10, -1), 10)])
+def test_signals_are_coded_in_worthwhile_chunks_that_share_their_operands(chunks, tasks, monkeypatch):
+    monkeypatch.setattr("sparsenb.sparse.coding._CODES_OF_A_TASK", 3 * 30 * 64)
+    signals, atoms = rng().normal(size=(3, 300, 4)), rng(1).normal(size=(64, 4))
     with dask.config.set(num_workers=4), mock.patch.object(lasso, "prepare", wraps=lasso.prepare) as prepare:
-        lazy = sparse_encode(da.from_array(signals, -1), atoms, penalty=9)
+        lazy = sparse_encode(da.from_array(signals, chunks), atoms, penalty=1)
         codes = lazy.compute(scheduler="sync")
-    assert (lazy.numblocks, prepare.call_count) == ((1, 4, 1), 1)
-    np.testing.assert_array_equal(codes, sparse_encode(signals, atoms, penalty=9))
+    assert (lazy.numblocks, prepare.call_count) == ((1, tasks, 1), 1)
+    np.testing.assert_array_equal(codes, sparse_encode(signals, atoms, penalty=1))

@@ -14,7 +14,7 @@ from sparsenb.support import allocation
 from sparsenb.support.array_types import AnyArray, Array, Shape, on_gpu
 from sparsenb.support.checks import check_choice, check_number, real_array
 
-_FEWEST_CODES = 2**20  # that are worth a task
+_CODES_OF_A_TASK = 2**22  # with fewer, much of its time goes to scheduling and to fresh memory
 
 
 def sparse_encode(
@@ -109,7 +109,7 @@ def _encode_array(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> 
 def _encode_lazily(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> AnyArray:
     import dask.array as da
 
-    rows = _shared_out(signals.chunks[:-1], lasso)
+    rows = _worthwhile(signals.chunks[:-1], lasso)
     signals = signals.rechunk((*rows, -1))
     if initial is not None:
         initial = da.asarray(initial).rechunk((*rows, -1))
@@ -118,16 +118,24 @@ def _encode_lazily(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) ->
     return da.map_blocks(Lasso.solve, lasso, signals, initial, threads=1, chunks=chunks, meta=meta)
 
 
-def _shared_out(rows: tuple[Shape, ...], lasso: Lasso) -> tuple[Shape, ...]:
-    """Large chunks are cut if they are too few for the cores. Joining their codes again is too slow."""
+def _worthwhile(rows: tuple[Shape, ...], lasso: Lasso) -> tuple[Shape, ...]:
+    """Many small chunks are joined, and large ones are cut if they are too few for the cores.
+
+    The codes stay in those chunks, since copying them takes nearly as long as finding them.
+    """
     threads = allocation.dask_threads() if lasso.device == "cpu" else 1
     count, codes = math.prod(map(len, rows)), math.prod(map(max, rows)) * len(lasso.dictionary)
-    if not rows or count >= threads or not codes >= 2 * _FEWEST_CODES:  # their number may be unknown
+    if not rows or not count * codes >= 2 * _CODES_OF_A_TASK:  # their number may be unknown
         return rows
-    parts = min(threads // math.gcd(count, threads), codes // _FEWEST_CODES)
-    axis = max(range(len(rows)), key=lambda axis: max(rows[axis]))
-    cut = ((size + part) // parts for size in rows[axis] for part in range(parts))
-    return (*rows[:axis], tuple(filter(None, cut)), *rows[axis + 1 :])
+    axis = max(range(len(rows)), key=lambda axis: sum(rows[axis]))
+    sizes = rows[axis]
+    if count < threads:
+        parts = max(min(threads // math.gcd(count, threads), codes // _CODES_OF_A_TASK), 1)
+        sizes = tuple((size + part) // parts for size in sizes for part in range(parts))
+    else:
+        group = max(min(_CODES_OF_A_TASK // codes, count // threads), 1)
+        sizes = tuple(sum(sizes[first : first + group]) for first in range(0, len(sizes), group))
+    return (*rows[:axis], tuple(filter(None, sizes)) or (0,), *rows[axis + 1 :])
 
 
 def _encode_labelled(signals: AnyArray, initial: AnyArray | None, lasso: Lasso) -> tuple[AnyArray, ...]:
