@@ -120,9 +120,10 @@ def tile_shape(job: Job, most_bytes: int, threads: int = 1, storage: Storage | N
         return task_bytes(job, tile, storage) <= most_bytes or images * _useful_size(job, tile) <= 1 / 3
 
     def is_worth_cutting(tile: Shape, smaller: Shape) -> bool:
+        if _is_single_plane(job) and _plane_pixels(job, smaller) >= _AMPLE_PLANE:
+            return True
         read_per_pixel = math.prod(window_shape(job, smaller)) / math.prod(smaller)
-        is_ample = _is_single_plane(job) and _plane_pixels(job, smaller) >= _AMPLE_PLANE
-        if read_per_pixel > (_USUAL_READ_IN_A_MOVIE if job.runs else _USUAL_READ_PER_PIXEL) and not is_ample:
+        if read_per_pixel > (_USUAL_READ_IN_A_MOVIE if job.runs else _USUAL_READ_PER_PIXEL):
             return False
         if task_bytes(job, tile, storage) > _USUAL_TASK_BYTES:
             return True

@@ -283,7 +283,7 @@ def test_tiles_are_whole_chunks_within_the_memory_limit(shape, axes, written, li
     )
     tile = sizing.tile_shape(job, limit, 2, storage)
     read, result = 2 * np.prod(footprint.window_shape(job, tile)), 4 * np.prod(tile)
-    assert limit / 4 < read + result + footprint.work_bytes(job, sizing.piece_shape(job, tile)) <= limit
+    assert limit / 8 < read + result + footprint.work_bytes(job, sizing.piece_shape(job, tile)) <= limit
     assert not written or not np.mod(tile, written).any()
 
 
