@@ -112,6 +112,36 @@ def test_a_strip_gets_as_much_of_its_runs_offsets_as_it_shows(shape, phase):
     assert_allclose(ops.strip_offsets(profiles, steps, phase, details, strips.noise), offsets, atol=1e-3)
 
 
+def details_of(profiles):
+    """Of (runs, X) profiles, which are 0 beyond their ends."""
+    wide = np.pad(profiles, [(0, 0), (64, 64)])[None]
+    return plain_details(wide, np.ones_like(wide))[:, 0, 0, :, 64:-64]
+
+
+@pytest.mark.parametrize("width", [1, 37, 100])
+def test_the_haar_details_hold_all_but_a_tent_shaped_mean(width):
+    profile = np.pad(rng().normal(size=width), 64)
+    coarse = np.convolve(profile, np.bartlett(65) / 32, "same")
+    found = ops.haar_profile(np.ascontiguousarray(details_of(profile[None])[:5], np.float32))
+    assert_allclose(found[0], profile - coarse, atol=1e-5)
+
+
+@quickly
+@given(st.integers(1, 3), st.integers(1, 70))
+def test_details_shrink_where_they_are_loud_unsure_or_the_scenes(runs, width):
+    means, precision = np.float32(rng().lognormal(size=(2, SCALES, runs, width + 2 * MARGIN)))
+    profiles = np.float32(rng(1).normal(0, 2, (3, *means.shape[1:])))
+    found = ops.shrink_details(means, precision, *profiles)
+
+    fringes, edges, roads = (details_of(each) * (np.arange(SCALES) < 4)[:, None, None] for each in profiles)
+    for scale, detail in enumerate(means - fringes):
+        power, box, doubt = 0.5 ** (scale + 1), min(2 ** (scale + 1), 32), 2 ** (scale / 4) / precision[scale]
+        doubt += np.maximum(box_sums(detail**2, box) / box - 8 * (power + doubt), 0)
+        doubt += 4 * (roads[scale] ** 2 + np.maximum(edges[scale] ** 2 - 0.25, 0))
+        expected = (detail * power / (power + doubt))[:, MARGIN:-MARGIN]
+        assert_allclose(found[scale], np.pad(expected, [(0, 0), (MARGIN, MARGIN)]), atol=1e-5)
+
+
 @quickly
 @given(st.integers(1, 3), st.integers(25, 300), st.sampled_from([3, 9, 25]))
 def test_the_running_median(count, width, side):

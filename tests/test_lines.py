@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy import ndimage
 
 from sparsenb import InputError, NoiseModel, denoise, estimate_noise
@@ -17,7 +17,7 @@ from sparsenb.geometry import tiling
 from sparsenb.kernels.cpu import ops
 from sparsenb.noise import ChannelNoise
 from sparsenb.patterns.correction import Slab
-from sparsenb.patterns.lines import haar, scene
+from sparsenb.patterns.lines import scene
 from sparsenb.patterns.lines.measuring import Lines
 from sparsenb.patterns.lines.removal import LineRemoval
 from tests.scenes import cells, decibels_worse, noisy, rms, rng
@@ -242,15 +242,9 @@ def test_nothing_beyond_the_reach_counts_across_the_columns():
         assert_array_equal(part[tiling.within(core, read)], whole[core])
 
 
-def test_the_haar_details_hold_all_but_a_tent_shaped_mean():
-    profile = np.pad(rng().normal(size=100).astype(np.float32), 20)
-    coarse = np.convolve(profile, np.bartlett(33) / 16, "same")
-    assert_allclose(haar.profile_of(haar.details_of(profile, 4, np), np), profile - coarse, atol=1e-5)
-
-
 @pytest.mark.parametrize("period", [2, 3.3, 7, 14])
 def test_fringes_are_rebuilt_from_their_steps(period):
     fringes = 300 * np.cos(2 * np.pi * np.arange(300, dtype=np.float32) / period + 0.3)[None]
-    steps = haar.details_of(fringes, 1, np)[0]
+    steps = np.diff(fringes, append=np.float32(0)) / 2
     found = scene.fringes_in(steps, np.full_like(steps, 100), 8, (), ops)
     assert rms((found - fringes)[:, 70:-70]) < 0.05 * rms(fringes)

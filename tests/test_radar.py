@@ -10,6 +10,8 @@ from scipy import ndimage
 from benchmarks.radar import equivalent_looks, lee
 from sparsenb import NoiseModel, denoise, estimate_noise
 from sparsenb.engine.missing import LINE, MissingRule
+from sparsenb.kernels.cpu import ops
+from sparsenb.noise.logarithm import lift_dark_tail
 from tests.scenes import cells, noisy, rms, rng
 from training.radar import Radar, farmland
 
@@ -213,3 +215,15 @@ def test_dates_with_a_floor_and_fill_give_the_same_bits_in_any_chunks():
         options = {"axes": "TYX", "noise": model, "method": "fast"}
         chunked = denoise(da.from_array(power, (3, 37, 50)), **options).compute()
         np.testing.assert_array_equal(chunked, denoise(power, **options))
+
+
+@pytest.mark.parametrize(
+    ("shape", "step"), [((2, 9, 70), (1, 1)), ((1, 30, 21), (2, 3)), ((1, 1, 2), (1, 1))]
+)
+def test_dark_pixels_are_lifted_by_their_height_above_the_median_of_rows(shape, step):
+    logs = np.float32(np.random.default_rng(0).normal(size=shape))
+    down, across = (2 * side for side in step)
+    padded = np.pad(logs, [(0, 0), (down, down), (across, across)], "symmetric")
+    around = np.lib.stride_tricks.sliding_window_view(padded, (2 * down + 1, 2 * across + 1), (1, 2))
+    median = np.median(np.median(around[..., ::down, ::across], -1), -1)
+    np.testing.assert_allclose(lift_dark_tail(logs, np.float32([-1]), step, ops), median, atol=1e-6)

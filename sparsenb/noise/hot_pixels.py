@@ -26,9 +26,11 @@ def repair_hot_pixels(pixels: Array, stable: Floats, missing: Mask | None, xp: A
     beside = pixels[around].astype(float)
     if missing is not None:
         beside = xp.where(missing[around], np.nan, beside)
-    beside = beside.reshape(2 * len(_LINES), -1)
-    repaired, usable = pixels.astype(np.result_type(pixels.dtype, np.float32)), ~xp.isnan(beside).all(0)
-    repaired[tuple(places[:, usable])] = xp.nanmedian(beside[:, usable], 0)
+    beside = xp.sort(beside.reshape(2 * len(_LINES), -1), 0)  # NaN last. `nanmedian` takes far longer
+    known = (~xp.isnan(beside)).sum(0)
+    medians = xp.take_along_axis(beside, xp.stack([(known - 1) // 2, known // 2]), 0).mean(0)
+    repaired = pixels.astype(np.result_type(pixels.dtype, np.float32))
+    repaired[tuple(places)] = xp.where(known > 0, medians, pixels[tuple(places)])
     return repaired
 
 

@@ -12,7 +12,7 @@ from sparsenb.kernels.cpu import ops as cpu_ops
 from sparsenb.kernels.formulas.pixels import table_points
 from sparsenb.kernels.formulas.variance_map import Step
 from sparsenb.noise.channel import log_gamma_moments
-from sparsenb.support.array_types import Array, ArrayModule, Doubles, Floats
+from sparsenb.support.array_types import Array, Doubles, Floats
 
 TYPICAL = 2.0**22  # the plain value of a typical pixel
 _POINTS = table_points()
@@ -39,14 +39,10 @@ def lift_dark_tail(logs: Floats, lift: Floats, step: Step, ops: Kernels) -> Floa
     xp, (down, across) = ops.xp, (_GAP * side for side in step)
     # Reflecting about the edge's own pixels would make both neighbours there the same one.
     padded = xp.pad(logs, [(0, 0), (down, down), (across, across)], "symmetric")
-    rows = _middle(padded[..., : -2 * across], padded[..., across:-across], padded[..., 2 * across :], xp)
-    median = _middle(rows[:, : -2 * down], rows[:, down:-down], rows[:, 2 * down :], xp)
-    logs += ops.apply_curve(xp.ascontiguousarray(logs - median), lift)
+    heights = xp.empty(logs.shape, np.float32)
+    ops.find_heights(xp.ascontiguousarray(padded), down, across, heights)
+    logs += ops.apply_curve(heights, lift)
     return logs
-
-
-def _middle(first: Floats, second: Floats, third: Floats, xp: ArrayModule) -> Floats:
-    return xp.maximum(xp.minimum(first, second), xp.minimum(xp.maximum(first, second), third))
 
 
 class Tables(NamedTuple):

@@ -170,6 +170,19 @@ def test_the_work_on_strips(cupy):
         assert_allclose(found.get(), expected, rtol=1e-4, atol=1e-5)
 
 
+def test_the_work_on_runs(cupy):
+    from sparsenb.kernels.cpu import ops as cpu
+    from sparsenb.kernels.cuda import ops
+
+    def results(ops, put):
+        means, precision = put(scene(2, SCALES, 2, MARGIN + 5 + MARGIN) / 9)
+        details = ops.shrink_details(means, precision, *put(scene(3, *means.shape[1:])))
+        return details, ops.haar_profile(details)
+
+    for found, expected in zip(results(ops, cupy.asarray), results(cpu, np.asarray), strict=True):
+        assert_allclose(found.get(), expected, atol=1e-5)
+
+
 def test_several_blocks_of_patches_and_flux_tents():
     agree(scene(18, 35), sigma=2, method="fast")
 

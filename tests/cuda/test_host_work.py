@@ -140,7 +140,7 @@ def test_another_process_uses_its_own_gpu(cupy):
         ("A plane, σ given", 55, 1, 2),
         ("A plane", 65, 1, 3),
         ("A plane with uneven noise", 100, 1, 4),
-        ("A plane with line noise", 1200, 15, 12),
+        ("A plane with line noise", 230, 3, 12),
         ("A plane, `stripes=`", 1400, 70, 6),
         ("RGB", 200, 1, 7),
         ("A stack", 180, 1, 6),

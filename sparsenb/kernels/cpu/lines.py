@@ -7,6 +7,8 @@ from sparsenb.kernels.formulas.lines import (
     CHECK_WIDTH,
     COUNT,
     ENERGY,
+    ENERGY_WIDTHS,
+    FINE_SCALES,
     GRAIN_WIDTH,
     MARGIN,
     MEAN,
@@ -18,6 +20,7 @@ from sparsenb.kernels.formulas.lines import (
     TINY,
     between_runs,
     blended,
+    finer,
     haar_detail,
     haar_mean,
     members_of,
@@ -25,10 +28,12 @@ from sparsenb.kernels.formulas.lines import (
     products,
     scene_in,
     share_shown,
+    shrunk,
+    sketched,
     tally,
     unless_stuck,
 )
-from sparsenb.kernels.formulas.shrinkage import ONE, ZERO
+from sparsenb.kernels.formulas.shrinkage import HALF, ONE, ZERO
 from sparsenb.kernels.jit import formula, kernel
 from sparsenb.support.array_types import Floats
 
@@ -196,6 +201,84 @@ def _running_median(values: Floats, count: int, side: int, least: Floats, median
                     store(least, sinking + x, max(value, other))
         for x in range(0, _BLOCK, LANES):
             store(medians, start + x, load(least, middle * _BLOCK + x))
+
+
+@formula
+def _sum_from(values: Floats, start: int, count: int) -> Vector:
+    total = splat(ZERO)
+    for at in range(start, start + count):
+        total += load(values, at)
+    return total
+
+
+@formula
+def _fine_detail(profile: Floats, at: int, scale: int) -> Vector:
+    """Half the step between the means on each side. At coarse scales, 0."""
+    side = 1 << scale if scale < FINE_SCALES else 0
+    step = _sum_from(profile, at + 1, side) - _sum_from(profile, at + 1 - side, side)
+    return step * (HALF / np.float32(1 << scale))
+
+
+def shrink_details(means: Floats, precision: Floats, fringes: Floats, edges: Floats, roads: Floats) -> Floats:
+    """The offsets' part of `run_means`, as (scales, runs, X between margins). The others are profiles."""
+    details = np.zeros_like(means)
+    _shrink_details(means, precision, fringes, edges, roads, aligned_zeros(means.shape[2] + LANES), details)
+    details[..., -MARGIN:] = 0  # into which the last vector reaches
+    return details
+
+
+@kernel
+def _shrink_details(
+    means: Floats,
+    precision: Floats,
+    fringes: Floats,
+    edges: Floats,
+    roads: Floats,
+    squares: Floats,
+    details: Floats,
+) -> None:
+    _, runs, wide = means.shape
+    for run in range(runs):
+        for scale in range(SCALES):
+            line, start, box = run * wide, (scale * runs + run) * wide, ENERGY_WIDTHS[scale]
+            for x in range(MARGIN - LANES, wide - MARGIN + box // 2, LANES):
+                detail = load(means, start + x) - _fine_detail(fringes, line + x, scale)
+                store(squares, x, detail * detail)
+            for x in range(MARGIN, wide - MARGIN, LANES):
+                detail = load(means, start + x) - _fine_detail(fringes, line + x, scale)
+                energy = _sum_from(squares, x - box // 2, box) * (ONE / np.float32(box))
+                scene = sketched(_fine_detail(edges, line + x, scale), _fine_detail(roads, line + x, scale))
+                store(details, start + x, shrunk(detail, load(precision, start + x), energy, scene, scale))
+
+
+def haar_profile(details: Floats) -> Floats:
+    """The profiles that have these (scales, runs, X between margins) details, and nothing coarser."""
+    profiles = np.empty(details.shape[1:], np.float32)
+    _haar_profile(details, _padded_lines(len(details) + 2, details.shape[2]), profiles)
+    return profiles
+
+
+@kernel
+def _haar_profile(details: Floats, lines: Floats, profiles: Floats) -> None:
+    """`lines` has the profile down to each scale, zeros for that above all, and one scale's details."""
+    (scales, runs, wide), pitch = details.shape, lines.shape[1]
+    for run in range(runs):
+        for scale in range(scales - 1, -1, -1):
+            for x in range(wide):
+                lines[scales + 1, _PAD + x] = details[scale, run, x]
+            coarser, own = (scale + 1) * pitch + _PAD, (scales + 1) * pitch + _PAD
+            for x in range(0, wide, LANES):
+                right = x + (1 << scale) // 2
+                left = right - (1 << scale)
+                profile = finer(
+                    load(lines, coarser + left),
+                    load(lines, own + left),
+                    load(lines, coarser + right),
+                    load(lines, own + right),
+                )
+                store(lines, coarser - pitch + x, profile)
+        for x in range(wide):
+            profiles[run, x] = lines[0, _PAD + x]
 
 
 def strip_offsets(profiles: Floats, steps: Floats, phase: int, details: Floats, noise: Floats) -> Floats:

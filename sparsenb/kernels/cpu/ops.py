@@ -4,9 +4,18 @@ import numpy as xp
 
 from sparsenb.kernels.cpu.bands import drop_areas, drop_odd_values, refine, run_energies, smoothed
 from sparsenb.kernels.cpu.cascade import run_stage
+from sparsenb.kernels.cpu.dark_tail import find_heights
 from sparsenb.kernels.cpu.evening import even_out
 from sparsenb.kernels.cpu.host import OPERAND
-from sparsenb.kernels.cpu.lines import haar_details, measure_strips, run_means, running_median, strip_offsets
+from sparsenb.kernels.cpu.lines import (
+    haar_details,
+    haar_profile,
+    measure_strips,
+    run_means,
+    running_median,
+    shrink_details,
+    strip_offsets,
+)
 from sparsenb.kernels.cpu.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cpu.motion import find_bend, find_motion
 from sparsenb.kernels.cpu.neighbours import blur, hold_energy
@@ -33,8 +42,10 @@ __all__ = [
     "even_out",
     "fill_holes",
     "find_bend",
+    "find_heights",
     "find_motion",
     "haar_details",
+    "haar_profile",
     "halve",
     "hold_energy",
     "judge_cells",
@@ -50,6 +61,7 @@ __all__ = [
     "run_means",
     "run_stage",
     "running_median",
+    "shrink_details",
     "smoothed",
     "strip_offsets",
     "xp",

@@ -11,6 +11,8 @@ from sparsenb.kernels.formulas.lines import (
     CHECK_WIDTH,
     COUNT,
     ENERGY,
+    ENERGY_WIDTHS,
+    FINE_SCALES,
     GRAIN_WIDTH,
     MARGIN,
     MEAN,
@@ -21,7 +23,7 @@ from sparsenb.kernels.formulas.lines import (
     STRAYING_WIDTHS,
     TINY,
 )
-from sparsenb.kernels.formulas.shrinkage import INFINITY, ONE, ZERO, Number
+from sparsenb.kernels.formulas.shrinkage import HALF, INFINITY, ONE, ZERO, Number
 from sparsenb.support.array_types import Floats, Shape
 
 _tally, _noise_of_mean, _unless_stuck = map(
@@ -29,6 +31,7 @@ _tally, _noise_of_mean, _unless_stuck = map(
 )
 _haar_mean, _haar_detail = map(from_formula, (lines.haar_mean, lines.haar_detail))
 _members_of, _scene_in = map(from_formula, (lines.members_of, lines.scene_in))
+_sketched, _shrunk, _finer = map(from_formula, (lines.sketched, lines.shrunk, lines.finer))
 _between_runs, _blended = map(from_formula, (lines.between_runs, lines.blended))
 _products, _share_shown = map(from_formula, (lines.products, lines.share_shown))
 
@@ -151,6 +154,59 @@ def _weigh_runs(
 def running_median(values: Floats, side: int) -> Floats:
     neighbours = arrays.arange(values.shape[-1] - side + 1)[:, None] + arrays.arange(side)
     return arrays.sort(values[..., neighbours])[..., side // 2]
+
+
+@device_function
+def _fine_detail(profile: Floats, x: int, scale: int) -> Number:
+    step = ZERO
+    for away in range(1 << scale if scale < FINE_SCALES else 0):
+        step += profile[x + 1 + away] - profile[x - away]
+    return step * (HALF / np.float32(1 << scale))
+
+
+def shrink_details(means: Floats, precision: Floats, fringes: Floats, edges: Floats, roads: Floats) -> Floats:
+    details, shape = arrays.zeros(means.shape, "float32"), (*means.shape[:2], means.shape[2] - 2 * MARGIN)
+    launch_each(_shrink_details, math.prod(shape), shape, means, precision, fringes, edges, roads, details)
+    return details
+
+
+@kernel
+def _shrink_details(
+    count: int,
+    shape: Shape,
+    means: Floats,
+    precision: Floats,
+    fringes: Floats,
+    edges: Floats,
+    roads: Floats,
+    details: Floats,
+) -> None:
+    if cuda.grid(1) < count:
+        scale, run, x = unravel(cuda.grid(1), shape)
+        x, box, energy = MARGIN + x, ENERGY_WIDTHS[scale], ZERO
+        for at in range(x - box // 2, x + box // 2):
+            nearby = means[scale, run, at] - _fine_detail(fringes[run], at, scale)
+            energy += nearby * nearby / np.float32(box)
+        detail = means[scale, run, x] - _fine_detail(fringes[run], x, scale)
+        scene = _sketched(_fine_detail(edges[run], x, scale), _fine_detail(roads[run], x, scale))
+        details[scale, run, x] = _shrunk(detail, precision[scale, run, x], energy, scene, scale)
+
+
+def haar_profile(details: Floats) -> Floats:
+    coarse, fine = arrays.zeros((2, *details.shape[1:]), "float32")
+    for scale in reversed(range(len(details))):
+        launch_each(_haar_step_back, fine.size, coarse, details[scale], 2**scale, fine)
+        coarse, fine = fine, coarse
+    return coarse
+
+
+@kernel
+def _haar_step_back(count: int, coarse: Floats, details: Floats, gap: int, fine: Floats) -> None:
+    """Nothing has spread to the ends of the margins yet, so they can stand for what lies beyond."""
+    if cuda.grid(1) < count:
+        run, x = divmod(cuda.grid(1), fine.shape[1])
+        left, right = max(x + gap // 2 - gap, 0), min(x + gap // 2, fine.shape[1] - 1)
+        fine[run, x] = _finer(coarse[run, left], details[run, left], coarse[run, right], details[run, right])
 
 
 def strip_offsets(profiles: Floats, steps: Floats, phase: int, details: Floats, noise: Floats) -> Floats:

@@ -6,7 +6,16 @@ import numpy as np
 
 from sparsenb.kernels.cuda.bands import drop_areas, drop_odd_values, refine, run_energies, smoothed
 from sparsenb.kernels.cuda.cascade import run_stage
-from sparsenb.kernels.cuda.lines import haar_details, measure_strips, run_means, running_median, strip_offsets
+from sparsenb.kernels.cuda.dark_tail import find_heights
+from sparsenb.kernels.cuda.lines import (
+    haar_details,
+    haar_profile,
+    measure_strips,
+    run_means,
+    running_median,
+    shrink_details,
+    strip_offsets,
+)
 from sparsenb.kernels.cuda.local_check import judge_cells, map_cells, median_nearby
 from sparsenb.kernels.cuda.motion import find_bend, find_motion
 from sparsenb.kernels.cuda.neighbours import blur, hold_energy
@@ -27,8 +36,10 @@ __all__ = [
     "even_out",
     "fill_holes",
     "find_bend",
+    "find_heights",
     "find_motion",
     "haar_details",
+    "haar_profile",
     "halve",
     "hold_energy",
     "judge_cells",
@@ -44,6 +55,7 @@ __all__ = [
     "run_means",
     "run_stage",
     "running_median",
+    "shrink_details",
     "smoothed",
     "strip_offsets",
     "xp",

@@ -11,8 +11,9 @@ from sparsenb.kernels.jit import formula
 from sparsenb.support.array_types import Floats
 
 RUN, SPACING = 24, 4  # strips: in a run, and from one run to the next
-SCALES = 6
+SCALES, FINE_SCALES = 6, 4
 STRAYING_WIDTHS = 8, 8, 8, 8, 16, 32  # at each, the columns over which a strip is compared with its run
+ENERGY_WIDTHS = 2, 4, 8, 16, 32, 32  # and those over which a run's detail may be too loud
 MARGIN = 2 ** (SCALES - 1)  # how far the means spread beyond a plane's edge
 GRAIN_WIDTH = 16  # columns over which a place's noise is measured
 CHECK_WIDTH = 32  # and over which it is checked for its run's offsets
@@ -21,6 +22,10 @@ MEAN, COUNT, STILL, ENERGY, SAMPLES = range(5)  # what `tally` returns
 
 _FARTHEST = np.float32(1e8)  # so that float32 holds the fourth power
 _CHANCE = np.float32(1.5)  # times the noise, which a few columns of a flat strip may stray by
+_DOUBTS = tuple(np.float32(2 ** (scale / 4)) for scale in range(SCALES))  # neighbouring strips err together
+_TOO_LOUD = np.float32(8)  # times the energy that offsets and noise would give
+_SPARED = np.float32(4)  # times their energy, since a sketch of edges and roads falls short of them
+_MEDIAN_JITTER = np.float32(0.25)  # the energy that offsets alone may give the edges' details
 _SURELY_OTHER = np.float32(4.5**2 / CHECK_WIDTH)  # standard errors, squared, of a mean over that width
 _MOST_SHARE = np.float32(4)
 _QUARTER, _THREE_QUARTERS = np.float32(0.25), np.float32(0.75)
@@ -102,6 +107,26 @@ def members_of(run: int, phase: int, strips: int) -> tuple:
     """The first strip of a run, and the one after its last. The first run is centred `phase` strips early."""
     centre = run * SPACING - phase
     return max(centre - RUN // 2, 0), min(centre + RUN // 2, strips)
+
+
+@formula
+def sketched(edge: Number, road: Number) -> Number:
+    """The variance of the scene's detail, from those of a sketch of its edges and roads."""
+    return _SPARED * (road * road + max(edge * edge - _MEDIAN_JITTER, ZERO))
+
+
+@formula
+def shrunk(detail: Number, precision: Number, energy: Number, scene: Number, scale: int) -> Number:
+    """The offsets' part of a run's detail, as a Wiener filter finds it. `energy` is the mean one nearby."""
+    power, doubt = HALF / np.float32(1 << scale), _DOUBTS[scale] / precision
+    doubt += max(energy - _TOO_LOUD * (power + doubt), ZERO) + scene
+    return detail * power / (power + doubt)
+
+
+@formula
+def finer(left: Number, left_detail: Number, right: Number, right_detail: Number) -> Number:
+    """One step back from Haar means and details."""
+    return ((left + left_detail) + (right - right_detail)) * HALF
 
 
 @formula

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsenb.noise.channel import MAX_COPIES
+from sparsenb.support.quantiles import median
 
 _ENOUGH = 2**14  # pixels for a median or a count of distinct values
 _MEDIAN_STEP = 0.954  # between two values of unit noise
@@ -66,13 +67,12 @@ class Sample:
     @property
     def roughness(self) -> float:
         """The sigma that noise would need to explain the usual difference between neighbours."""
-        pairs = self.valid[..., 1:] & self.valid[..., :-1]
-        steps = abs(np.diff(self.pixels.astype(float)))[pairs]
-        return (
-            float(np.clip(np.median(steps) / _MEDIAN_STEP or steps.mean(), 1e-100, 1e100))
-            if len(steps)
-            else 1.0
-        )
+        is_short = self.pixels.dtype.kind in "iu" and self.pixels.itemsize <= 2  # so float32 is exact
+        steps = abs(np.diff(self.pixels.astype(np.float32 if is_short else float)))
+        steps = steps.ravel() if self.missing is None else steps[self.valid[..., 1:] & self.valid[..., :-1]]
+        if not len(steps):
+            return 1.0
+        return float(np.clip(float(median(steps)) / _MEDIAN_STEP or steps.mean(dtype=float), 1e-100, 1e100))
 
     @property
     def spread(self) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.patterns.lines import tiles
 from sparsenb.support.array_types import Doubles, Mask
+from sparsenb.support.quantiles import median, quantile
 
 _ALONG = {"row": 2, "column": 1}  # the axis of (planes, Y, X) along which each runs
 _SURE = 9  # standard errors. Fewer would do for noise, but not for a small piece of a colonnade
@@ -58,15 +59,21 @@ def lines_in(sample: Sample, stated: Mapping[str, float]) -> tuple[Lines, ...]:
     if min(sample.pixels.shape[1:]) < tiles.SHORTEST or not 1e-140 < unit < 1e140:
         return given
     if given:
-        return tuple(lines._replace(fringes=_Evidence(sample, lines, unit).fringes()) for lines in given)
+        return tuple(_with_fringes(sample, lines, unit) for lines in given)
     suspects = (kind for kind, along in _ALONG.items() if tiles.is_suspect(sample, along))
     return tuple(lines for kind in suspects if (lines := _measured(sample, kind, unit)).sigma)
+
+
+def _with_fringes(sample: Sample, lines: Lines, unit: float) -> Lines:
+    means = tiles.strip_means(sample, lines.along)
+    return lines._replace(fringes=_Evidence(sample, means, lines, unit).fringes())
 
 
 def _measured(sample: Sample, kind: str, unit: float) -> Lines:
     """Gains are offsets of the logarithm. Whichever is more even from tile to tile counts."""
     offsets, gains = Lines(f"{kind}_offsets", 0), Lines(f"{kind}_gains", 0)
-    plain, logs = (_Evidence(sample, lines, unit) for lines in (offsets, gains))
+    means = tiles.strip_means(sample, offsets.along)
+    plain, logs = (_Evidence(sample, means, lines, unit) for lines in (offsets, gains))
     if not plain.count or tiles.is_drawn(sample, offsets.along):
         return offsets
     if logs.count > 0.9 * plain.count and logs.scatter() < _MORE_EVEN * plain.scatter():
@@ -75,10 +82,9 @@ def _measured(sample: Sample, kind: str, unit: float) -> Lines:
 
 
 class _Evidence:
-    """Arrays are (tiles, columns) or (tiles, frequencies)."""
+    """Arrays are (tiles, columns) or (tiles, frequencies). `means` are the sample's `strip_means`."""
 
-    def __init__(self, sample: Sample, lines: Lines, unit: float) -> None:
-        means = tiles.strip_means(sample, lines.along)
+    def __init__(self, sample: Sample, means: Doubles, lines: Lines, unit: float) -> None:
         means = np.log(np.where(means > 0, means, np.nan)) if lines.are_gains else means / unit
         upper, lower = tiles.steps_in_halves(means)
         usable = np.isfinite(upper + lower).mean(1) > 0.5
@@ -89,9 +95,9 @@ class _Evidence:
 
     def scatter(self) -> float:
         """How far the tiles differ in the variance that they show, with a margin for chance."""
-        power, noise = (np.median(values, 1) for values in self._spectra)
+        power, noise = (median(values) for values in self._spectra)
         shown = np.maximum(power / _COMPLEX.median - noise, 0)
-        usual = np.median(shown) + 1e-100
+        usual = median(shown) + 1e-100
         return float(abs(np.log((shown + noise + 1e-100) / (usual + noise))).mean()) + 1 / self._places
 
     def variance(self) -> float:
@@ -99,8 +105,8 @@ class _Evidence:
         power, noise = self._spectra
         power = np.where(self._is_fringe, np.inf, power)
         variance = _level(power, noise, _COMPLEX)
-        by_chance = 2 * np.median(noise) / power.size**0.5
-        if variance <= max(_SURE * by_chance, _FAINTEST * np.quantile(noise, 0.25)):
+        by_chance = 2 * median(noise.ravel()) / power.size**0.5
+        if variance <= max(_SURE * by_chance, _FAINTEST * quantile(noise.ravel(), 0.25)):
             return 0.0
         bands = zip(*(np.array_split(values, _BANDS, 1) for values in (power, noise)), strict=True)
         shared, differing = (np.square(steps) / 2 for steps in (self._shared, self._differing))
@@ -110,7 +116,7 @@ class _Evidence:
             _REAL,
         )
         in_bands = [_level(its_power, its_noise, _COMPLEX) for its_power, its_noise in bands]
-        is_bare = np.median(power / (noise + variance), 1) < _COMPLEX.median / _UNEVEN
+        is_bare = median(power / (noise + variance)) < _COMPLEX.median / _UNEVEN
         if _UNEVEN * min(in_space, *in_bands) < variance or is_bare.mean() > _MOST_BARE:
             return 0.0
         if in_space < _AGREEING * variance:  # unless fringes have raised it, it halves the error
@@ -149,7 +155,7 @@ class _Evidence:
     def _spectrum(self) -> Doubles:
         """The mean over the tiles, among which one with a road counts no more than another."""
         power = self._spectra[0]
-        usual = np.median(power, 1, keepdims=True).clip(np.median(power) + 1e-100)
+        usual = median(power)[:, None].clip(median(power.ravel()) + 1e-100)
         return (power / usual).mean(0)
 
     @cached_property
@@ -172,9 +178,10 @@ def _level(power: Doubles, noise: Doubles, law: _Law) -> float:
     if not known.any():
         return 0.0
     power, noise = power[known], np.broadcast_to(noise, known.shape)[known]
-    noise = noise + 1e-12 * np.median(power) + 1e-100
-    variance = max(float(np.median(power - noise)), 0)
+    noise = noise + 1e-12 * median(power) + 1e-100
+    variance, excess = max(float(median(power - noise)), 0), power / law.kept - noise
     for _ in range(_ROUNDS):
-        weights = (power < law.cut * (noise + variance)) / (noise + variance) ** 2
-        variance = max(float((weights * (power / law.kept - noise)).sum() / (weights.sum() + 1e-300)), 0)
+        expected = noise + variance
+        weights = (power < law.cut * expected) / (expected * expected)
+        variance = max(float((weights * excess).sum()) / (float(weights.sum()) + 1e-300), 0)
     return variance

@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 
 from sparsenb.kernels import Kernels
-from sparsenb.patterns.lines.haar import padded
-from sparsenb.support.array_types import Floats
+from sparsenb.support.array_types import ArrayModule, Floats
 
 _HOP = 32  # half of a window in which fringes are sought
 _FEWEST_WAVES = 3  # in a window. Slower ones stand out at their own Haar scale
@@ -27,11 +26,11 @@ def fringes_in(steps: Floats, precision: Floats, left: int, known: Sequence[floa
     analysis, synthesis, white = _fourier_tables()
 
     def windows(values: Floats) -> Floats:
-        halves = padded(values, before, _HOP + -(before + width) % _HOP, xp).reshape(count, -1, _HOP)
+        halves = _padded(values, before, _HOP + -(before + width) % _HOP, xp).reshape(count, -1, _HOP)
         return xp.concatenate([halves[:, :-1], halves[:, 1:]], 2).transpose(2, 0, 1)
 
-    cosines, sines = waves = mixed(analysis, windows(steps), ops).reshape(2, len(white), count, -1)
-    noise = 2 * _HOP / total(windows(precision), ops)
+    cosines, sines = waves = _mixed(analysis, windows(steps), ops).reshape(2, len(white), count, -1)
+    noise = 2 * _HOP / _total(windows(precision), ops)
     power = (cosines * cosines + sines * sines) / (xp.asarray(white)[:, None, None] + noise)
     is_peak = power > _PEAK * xp.maximum(xp.sort(power, 0)[len(white) // 2], 1)  # a road raises all alike
     for frequency in known:
@@ -39,7 +38,9 @@ def fringes_in(steps: Floats, precision: Floats, left: int, known: Sequence[floa
     with_skirts = is_peak.copy()
     with_skirts[1:] |= is_peak[:-1]
     with_skirts[:-1] |= is_peak[1:]
-    pieces = mixed(synthesis, (waves * with_skirts).reshape(len(analysis), count, -1), ops).transpose(1, 2, 0)
+    pieces = _mixed(synthesis, (waves * with_skirts).reshape(len(analysis), count, -1), ops).transpose(
+        1, 2, 0
+    )
     halves = pieces[:, :-1, _HOP:] + pieces[:, 1:, :_HOP]
     return halves.reshape(count, -1)[:, before - _HOP :][:, :width]
 
@@ -61,8 +62,8 @@ def _fourier_tables() -> tuple[Floats, Floats, Floats]:
 def edges_and_roads_in(profile: Floats, variance: Floats, ops: Kernels) -> tuple[Floats, Floats]:
     """A profile's running median, and narrow lines that stand out from that beyond its white `variance`."""
     xp, width = ops.xp, profile.shape[-1]
-    median = ops.running_median(padded(profile, _MEDIAN_RADIUS, _MEDIAN_RADIUS, xp), 2 * _MEDIAN_RADIUS + 1)
-    heights = padded((profile - median) / xp.sqrt(variance), 0, max(_ROAD_WIDTHS), xp)
+    median = ops.running_median(_padded(profile, _MEDIAN_RADIUS, _MEDIAN_RADIUS, xp), 2 * _MEDIAN_RADIUS + 1)
+    heights = _padded((profile - median) / xp.sqrt(variance), 0, max(_ROAD_WIDTHS), xp)
     sums, is_road = xp.zeros_like(profile), xp.zeros(heights.shape, bool)
     for size in range(1, max(_ROAD_WIDTHS) + 1):
         sums += heights[..., size - 1 :][..., :width]
@@ -72,13 +73,21 @@ def edges_and_roads_in(profile: Floats, variance: Floats, ops: Kernels) -> tuple
     return median, (profile - median) * is_road[..., :width]
 
 
-def mixed(matrix: Floats, values: Floats, ops: Kernels) -> Floats:
+def _mixed(matrix: Floats, values: Floats, ops: Kernels) -> Floats:
     """`matrix` times the first axis, in one order for every element."""
     result = ops.xp.zeros((len(matrix), *values.shape[1:]), np.float32)
     ops.add_mixture(matrix, ops.xp.ascontiguousarray(values), result)
     return result
 
 
-def total(values: Floats, ops: Kernels) -> Floats:
+def _total(values: Floats, ops: Kernels) -> Floats:
     """The sum over the first axis."""
-    return mixed(np.ones((1, len(values)), np.float32), values, ops)[0]
+    return _mixed(np.ones((1, len(values)), np.float32), values, ops)[0]
+
+
+def _padded(values: Floats, before: int, after: int, xp: ArrayModule) -> Floats:
+    """With zeros along the last axis. `pad` takes longer to set up than this to run."""
+    *others, width = values.shape
+    result = xp.zeros((*others, before + width + after), values.dtype)
+    result[..., before : before + width] = values
+    return result
