@@ -1,7 +1,5 @@
 """Long movies: what stays is learned from all frames, and what changes keeps its time."""
 
-import threading
-import weakref
 from functools import cache
 
 import dask.array as da
@@ -22,7 +20,7 @@ from sparsenb.engine.tile import denoise_tile
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout
 from sparsenb.geometry.runs import Runs
-from tests.lazy import as_if_large
+from tests.lazy import as_if_large, most_chunks_alive
 from tests.scenes import cells, decibels_worse, noisy, rng, spot_grid
 
 FAST = {"method": "fast"}
@@ -226,19 +224,7 @@ def test_the_fields_of_a_wide_movie_show_no_seam(monkeypatch):
 def test_dask_holds_little_more_than_one_run(monkeypatch):
     short_runs(monkeypatch, 100)
     as_if_large(monkeypatch, T=20)
-    alive, counts, lock = set(), [], threading.Lock()
-
-    def load(block_id=None):
-        chunk = np.float32(noisy(np.zeros((20, 16, 16)), 1, block_id[0]))
-        with lock:
-            alive.add(id(chunk))
-            counts.append(len(alive))
-        weakref.finalize(chunk, alive.discard, id(chunk))
-        return chunk
-
-    lazy = da.map_blocks(load, chunks=((20,) * 100, 16, 16), meta=np.empty((0, 0, 0), "f4"))
-    denoise(lazy, axes="TYX", sigma=1, **FAST).sum().compute(scheduler="threads", num_workers=2)
-    assert max(counts) < 20
+    assert most_chunks_alive((20, 16, 16), 100, axes="TYX", sigma=1, **FAST) < 20
 
 
 def test_a_file_s_tiles_share_their_run_s_means(tmp_path, monkeypatch):

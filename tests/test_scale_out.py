@@ -4,9 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
-import threading
 import tracemalloc
-import weakref
 from unittest import mock
 
 import dask
@@ -29,8 +27,8 @@ from sparsenb.engine.settings import Settings
 from sparsenb.engine.tile import denoise_tile, window_to_read
 from sparsenb.geometry import tiling
 from sparsenb.geometry.axes import Layout
-from tests.lazy import as_if_large
-from tests.scenes import noisy, rng
+from tests.lazy import as_if_large, most_chunks_alive
+from tests.scenes import rng
 
 
 @pytest.fixture(autouse=True)
@@ -343,23 +341,8 @@ def test_a_lazy_model_can_be_passed_on():
 
 def test_a_blind_run_holds_no_more_chunks_than_one_with_sigma(monkeypatch):
     as_if_large(monkeypatch, I=1)
-
-    def most_alive(**options):
-        alive, counts, lock = set(), [], threading.Lock()
-
-        def load(block_id=None):
-            chunk = np.float32(noisy(np.zeros((1, 512, 512)), 1, block_id[0]))
-            with lock:
-                alive.add(id(chunk))
-                counts.append(len(alive))
-            weakref.finalize(chunk, alive.discard, id(chunk))
-            return chunk
-
-        lazy = da.map_blocks(load, chunks=((1,) * 60, 512, 512), meta=np.empty((0, 0, 0), "f4"))
-        denoise(lazy, axes="IYX", method="fast", **options).sum().compute(scheduler="threads", num_workers=2)
-        return max(counts)
-
-    assert max(most_alive(), most_alive(sigma=1)) <= 6
+    for sigma in (None, 1):
+        assert most_chunks_alive((1, 512, 512), 60, axes="IYX", method="fast", sigma=sigma) <= 6
 
 
 @given(st.lists(st.integers(1, 40_000), min_size=4, max_size=4), st.sampled_from(["ZYXS", "CTYX", "XIYI"]))

@@ -3,31 +3,20 @@
 Blocks are read in place from C-contiguous planes: `starts` counts pixels up to each one's first.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba.core import types
-from numba.core.typing import Signature
-from numba.extending import intrinsic
 
 from sparsenb.kernels.cpu.reductions import greatest, total
 from sparsenb.kernels.cpu.simd import (
     LANES,
-    Context,
-    Lowering,
     aligned_copy,
     aligned_empty,
-    emit_data,
-    emit_lanes,
-    emit_load,
-    llvm_vector,
     load,
     load_halves,
+    load_square,
     splat,
     store,
-    vector,
 )
 from sparsenb.kernels.jit import kernel
 from sparsenb.support.array_types import Doubles, Floats, Integers
@@ -49,22 +38,6 @@ _ACROSS = aligned_copy(np.vstack(_BASES).T)  # (X, lanes)
 _DOWN = aligned_copy(  # (frequency, Y, lanes): each lane goes on in its own basis
     np.dstack([np.pad(basis, [(0, 8 - len(basis)), (0, 0)]) for basis in _BASES]).repeat([8, 4, 4], 2)
 )
-
-
-@intrinsic
-def _load_square(_: Context, array: types.Type, offset: types.Type, pitch: types.Type) -> Lowering:
-    """The 4×4 square at `offset`, whose rows are `pitch` apart."""
-
-    def emit(
-        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
-    ) -> ir.Value:
-        data = emit_data(context, builder, signature.args[0], args[0])
-        starts = (builder.add(args[1], builder.mul(args[2], args[2].type(row))) for row in range(4))
-        rows = [emit_load(builder, data, start, llvm_vector(4)) for start in starts]
-        upper, lower = (emit_lanes(builder, rows[at], rows[at + 1], range(8)) for at in (0, 2))
-        return emit_lanes(builder, upper, lower, range(LANES))
-
-    return vector(array, types.intp, types.intp), emit
 
 
 def block_starts(shape: tuple[int, ...], stride: int) -> Integers:
@@ -95,7 +68,7 @@ def _levels(pixels: Floats, width: int, starts: Integers, out: Floats) -> None:
             rows = load_halves(pixels, starts[block] + y * width, width)
             sums, least, most = sums + rows, min(least, rows), max(most, rows)
         out[0, block] = total(sums) / 64
-        out[1, block] = total(_load_square(pixels, starts[block] + 2 * width + 2, width)) / 16
+        out[1, block] = total(load_square(pixels, starts[block] + 2 * width + 2, width)) / 16
         out[2, block] = -greatest(-least)
         out[3, block] = greatest(most)
 
@@ -164,8 +137,8 @@ def _details(
             store(squared, LANES * frequency, waves * waves)
         for frequency in range(0, 8, 2):
             store(energy, 64 * block + 8 * frequency, load_halves(squared, LANES * frequency, LANES))
-        store(centre_energy, 16 * block, _load_square(squared, 8, LANES))
-        store(polynomial_energy, 16 * block, _load_square(squared, 12, LANES))
+        store(centre_energy, 16 * block, load_square(squared, 8, LANES))
+        store(polynomial_energy, 16 * block, load_square(squared, 12, LANES))
 
 
 _INNER = aligned_copy(np.tile([0, 1, 1, 1, 1, 1, 1, 0], 2) / 36)  # weights for the mean of the inner 6×6

@@ -143,6 +143,22 @@ def load_halves(_: Context, array: types.Type, offset: types.Type, pitch: types.
 
 
 @intrinsic
+def load_square(_: Context, array: types.Type, offset: types.Type, pitch: types.Type) -> Lowering:
+    """The 4×4 square at `offset`, whose rows are `pitch` apart."""
+
+    def emit(
+        context: Context, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+    ) -> ir.Value:
+        data = emit_data(context, builder, signature.args[0], args[0])
+        starts = (builder.add(args[1], builder.mul(args[2], args[2].type(row))) for row in range(4))
+        rows = [emit_load(builder, data, start, llvm_vector(4)) for start in starts]
+        upper, lower = (emit_lanes(builder, rows[at], rows[at + 1], range(8)) for at in (0, 2))
+        return emit_lanes(builder, upper, lower, range(LANES))
+
+    return vector(array, types.intp, types.intp), emit
+
+
+@intrinsic
 def store(_: Context, array: types.Type, offset: types.Type, value: types.Type) -> Lowering:
     """Write a vector at `offset`."""
 

@@ -121,10 +121,10 @@ def _linearise_row(
     stable: Floats,
     sigma: Floats,
 ) -> None:
-    """`lines` bring the blurs' sums. Each loop is vectorised, and only the rare outliers need a branch."""
+    """The last two `lines` bring the blurs' sums. The loops are apart, so that they use vectors."""
     width = len(changes)
     pixels, is_outlier, near, pilots = lines[0], lines[1], lines[2], lines[3, :width]
-    values, row_slopes = stable, sigma
+    values, row_slopes = stable, sigma  # until the results take their place
     for x in range(width):
         pixels[x] = bounded(base[x] + changes[x])
     for x in range(width):

@@ -44,18 +44,14 @@ class Learned(Method):
     def noise_in(self, block: Block) -> NDArray[np.float32]:
         noise = self._one_view(block)
         if self.preset == "best":  # the weights are not symmetric, so the transposed image errs differently
-            noise += self._one_view(_transposed(block)).swapaxes(2, 3)
-            noise *= 0.5
+            return _mean_of_views(noise, self._one_view(_transposed(block)))
         return noise
 
     def noise_by_planes(self, block: Block) -> Iterator[NDArray[np.float32]]:
         if not block.stacked:  # the cascade's memory is then free before the next steps
             yield from super().noise_by_planes(block)
         elif self.preset == "best":
-            for noise, other in zip(self._stream(block), self._stream(_transposed(block)), strict=True):
-                noise += other.swapaxes(1, 2)
-                noise *= 0.5
-                yield noise
+            yield from map(_mean_of_views, self._stream(block), self._stream(_transposed(block)))
         else:
             yield from self._stream(block)
 
@@ -109,6 +105,13 @@ def _transposed(block: Block) -> Block:
     bands, lags = list(map(_Transposed, block.bands)), block.autocovariance.swapaxes(1, 2)
     places: Any = {"origin": origin, "image_shape": image_shape, "core": core}
     return replace(block, bands=bands, autocovariance=lags, **places)
+
+
+def _mean_of_views(noise: Floats, transposed: Floats) -> Floats:
+    """In place of `noise`."""
+    noise += transposed.swapaxes(-2, -1)
+    noise *= 0.5
+    return noise
 
 
 def _hold_to_noise_level(noise: Floats, lags: NDArray[np.float64], ops: Kernels) -> None:

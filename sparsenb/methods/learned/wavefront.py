@@ -51,12 +51,8 @@ def stream(name: str, image: Planes, core: Window, lags: Doubles, device: str) -
     """The same, a few planes at a time. Each part holds only until the next is asked for."""
     ops = choose(device).kernels("ops")
     weights = fit_to_noise(name, lags, ops)
-    levels, radii, depth, slab = (
-        levels_of(name),
-        radii_of(name),
-        image.shape[0],
-        slab_depth(image.shape, device),
-    )
+    levels, radii = levels_of(name), radii_of(name)
+    depth, slab = image.shape[0], slab_depth(image.shape, device)
     rows, columns = (trace(name, a, core[a + 1].start, core[a + 1].stop, image.shape[a + 1]) for a in (0, 1))
     pyramid, hidden, bends, inputs, outputs = make_rings(name, image.shape, slab, ops)
     moves = motion.Motion(pyramid[0], depth, lags, ops) if follows_motion(name) else None
