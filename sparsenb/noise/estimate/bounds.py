@@ -162,7 +162,7 @@ def estimate_points(blocks: Blocks, evidence: Evidence) -> Points:
     )
     # Noise grows less spiky with the signal. Blocks that are brighter for holding one pixel show no noise.
     spikiness = blocks.bin_means(blocks.details.spikiness)
-    shows_noise = spikiness < _SPIKIER * np.minimum.accumulate(spikiness)
+    shows_noise = spikiness <= _SPIKIER * np.minimum.accumulate(spikiness)
     return Points(*(values[shows_noise] for values in points))
 
 
