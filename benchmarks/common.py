@@ -45,15 +45,20 @@ def mean_psnr(denoise, pairs):
     return float(np.mean([psnr(denoise(noisy), clean) for clean, noisy in pairs]))
 
 
-def race(calls, repeats=5):
-    """Each named call's best time in seconds. They take turns, after one round to warm up."""
+def race(calls, repeats=5, in_a_row=1):
+    """Each named call's best time in seconds. They take turns, after one round to warm up.
+
+    A virtual machine takes back the memory that one call has freed, and the next pays to have it again. Calls
+    that are made twice `in_a_row` do not depend on the one before.
+    """
     best = dict.fromkeys(calls, float("inf"))
     for lap in range(repeats + 1):
         for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            if lap:
-                best[name] = min(best[name], time.perf_counter() - start)
+            for _ in range(in_a_row if lap else 1):
+                start = time.perf_counter()
+                call()
+                if lap:
+                    best[name] = min(best[name], time.perf_counter() - start)
     return best
 
 

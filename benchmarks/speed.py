@@ -38,7 +38,7 @@ def speeds(noisy, denoisers, threads, repeats):
         for name, run in denoisers.items()
         for count in (threads if name in OURS else [1])
     }
-    return {key: noisy.size / 1e6 / seconds for key, seconds in race(calls, repeats).items()}
+    return {key: noisy.size / 1e6 / seconds for key, seconds in race(calls, repeats, in_a_row=2).items()}
 
 
 def peer_rows(speed):
@@ -60,7 +60,7 @@ def shapes(side):
     rng, plane, frame = np.random.default_rng(0), mosaic(side), mosaic(side // 4)
     tints = np.stack([plane, plane**2 / 255, 200 - plane / 2 + np.roll(plane, side // 40, 0) / 6], -1)
     fading = frame * np.linspace(1, 0.5, 60)[:, None, None]
-    drifting = np.array([np.roll(frame, plane // 3, 1) for plane in range(60)])
+    drifting = np.array([np.roll(frame, step // 3, 1) for step in range(60)])
     materials = cut_into(plane, 8)[rng.choice(64, 6, replace=False)]
     spectra = 0.2 + np.sin(np.linspace(0, 1, 180)[:, None] * rng.uniform(2, 12, 6) + rng.uniform(0, 6, 6)) / 8
     tiny = cut_into(plane, side // 50)
@@ -88,7 +88,7 @@ def shape_rows(side):
             (method, threads): on_threads(threads, partial(denoise, image, method=method, **options))
             for method, threads in (("fast", 1), ("balanced", 1), ("balanced", 2))
         }
-        times = race(calls, repeats=3 if image.size > side**2 / 2 else 30)
+        times = race(calls, repeats=2 if image.size > side**2 / 2 else 20, in_a_row=2)
         fast, balanced, on_two = (image.size / 1e6 / seconds for seconds in times.values())
         of_plane = of_plane or balanced
         yield name, fast, balanced, balanced / of_plane, on_two / balanced
@@ -139,7 +139,7 @@ def main():
     sides = (40, 200, 200) if options.trial else (500, 2000, 4000)
     small, medium, large = (add_noise(mosaic(side), SIGMA) for side in sides)
 
-    speed = speeds(medium, OURS | RIVALS, threads=(1, 2), repeats=5)
+    speed = speeds(medium, OURS | RIVALS, threads=(1, 2), repeats=3)
     held_to_avx2 = "-avx512f" in os.environ.get("NUMBA_CPU_FEATURES", "")
     header = [
         f"MP/s on {len(medium)}²",
