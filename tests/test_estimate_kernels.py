@@ -1,5 +1,7 @@
 """The kernels and shortcuts of the noise estimate, against plain references."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,6 +14,7 @@ from sparsenb.kernels.cpu import blocks, statistics
 from sparsenb.kernels.cpu.curve_fit import fit_shapes
 from sparsenb.noise.estimate import band, bounds, networks
 from sparsenb.noise.estimate.blocks import blocks_of, group_means
+from sparsenb.noise.estimate.measure import measure
 from sparsenb.noise.estimate.sample import Sample
 from sparsenb.support.quantiles import median, quantile
 from sparsenb.support.weights import read_weights
@@ -167,3 +170,9 @@ def test_the_next_plane_is_not_looked_at_if_white_noise_is_plain(monkeypatch):
     monkeypatch.delattr(band, "against_next_plane")
     (noise,) = band.estimate_bands([band.Band(first, [second])], None)
     assert noise.sigma == pytest.approx(0.1, rel=0.03)
+
+
+def test_a_residue_with_no_detail_still_gives_an_estimate():
+    sample = sample_of(np.random.default_rng(0).normal(size=(64, 64)))
+    blocks = blocks_of(replace(sample, residue=np.zeros_like(sample.pixels)))
+    assert measure(blocks).noise.sigma < 1e-6
