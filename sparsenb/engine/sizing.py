@@ -142,10 +142,11 @@ def tile_shape(job: Job, most_bytes: int, threads: int = 1, storage: Storage | N
 def lazy_tile_shape(job: Job, threads: int) -> Shape:
     """The tile for a Dask array: the smallest with which so many threads end about as soon as with any."""
     most_bytes = lazy_task_bytes(job)
+    widest = _AMPLE_PLANE if job.device == "cpu" else _LARGEST_LAZY_TILE
 
     def fits(tile: Shape) -> bool:
         # Larger tiles would save little, and leave a cluster's workers without any.
-        is_small = math.prod(tile) <= _LARGEST_LAZY_TILE and _plane_pixels(job, tile) <= _AMPLE_PLANE
+        is_small = math.prod(tile) <= _LARGEST_LAZY_TILE and _plane_pixels(job, tile) <= widest
         return (is_small and task_bytes(job, tile) <= most_bytes) or _useful_size(job, tile) <= 1
 
     def cost(tile: Shape) -> float:
