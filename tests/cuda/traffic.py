@@ -28,13 +28,19 @@ def with_lines(image):
     return image + np.random.default_rng(1).poisson(100, (len(image), 1)).astype(image.dtype)
 
 
+def with_shared_detail(image):
+    """Without any, chance decides which bands are denoised together."""
+    rows, columns = np.indices(image.shape[:2])
+    return image + 60 * ((rows // 5 + columns // 7) % 3)[..., None].astype(image.dtype)
+
+
 CASES = {  # the shape, what is done to the image, and the options
     "A plane, σ given": ((2048, 2048), None, {"axes": "YX", "sigma": 15}),
     "A plane": ((2048, 2048), None, {"axes": "YX"}),
     "A plane with uneven noise": ((2048, 2048), with_a_quiet_corner, {"axes": "YX"}),
     "A plane with line noise": ((2048, 2048), with_lines, {"axes": "YX"}),
     "A plane, `stripes=`": ((2048, 2048), None, {"axes": "YX", "stripes": "Y"}),
-    "RGB": ((1024, 1024, 3), None, {"axes": "YXS"}),
+    "RGB": ((1024, 1024, 3), with_shared_detail, {"axes": "YXS"}),
     "A stack": ((32, 512, 512), None, {"axes": "ZYX"}),
     "A cube": ((60, 256, 256), None, {"axes": "SYX"}),
     "A movie": ((64, 256, 256), None, {"axes": "TYX"}),
