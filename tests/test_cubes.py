@@ -304,7 +304,7 @@ def test_degenerate_cubes_give_finite_results(sigma):
 def test_copies_of_a_band_are_denoised_as_well_as_the_band(distinct):
     clean = fields(12)[:distinct]
     image = noisy(clean, 1)
-    assert rms(together(image.repeat(25, 0))[::25] - clean) < 1.1 * rms(together(image) - clean)
+    assert rms(together(image.repeat(25, 0))[::25] - clean) < 1.1 * rms(alone(image) - clean)
 
 
 @pytest.mark.parametrize(("axes", "dtype"), [("YXS", "f4"), ("ZYXS", ">u2"), ("IYXS", "f8")])

@@ -12,7 +12,7 @@ from scipy import fft, stats
 
 from sparsenb.kernels.cpu import blocks, statistics
 from sparsenb.kernels.cpu.curve_fit import fit_shapes
-from sparsenb.noise.estimate import band, bounds, networks
+from sparsenb.noise.estimate import band, colour, networks
 from sparsenb.noise.estimate.blocks import blocks_of, group_means
 from sparsenb.noise.estimate.measure import measure
 from sparsenb.noise.estimate.sample import Sample
@@ -139,22 +139,47 @@ def test_a_curve_is_fitted_by_reweighted_least_squares(count, seed):
     assert_allclose(np.hstack(fit_shapes(shapes, variance, error, most)), [*factors, misfit], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["colour", bounds.JUDGES[0], "regions"])
+@pytest.mark.parametrize("name", ["colour", "variance", "regions"])
 def test_networks_compute_what_was_trained(name):
     arrays = read_weights(networks.PATH)
 
-    def layer(index, values):
-        return values @ arrays[f"{name}/{index}/weight"].T + arrays[f"{name}/{index}/bias"]
+    def layer(index, values):  # of all fits at once
+        return (
+            values @ arrays[f"{name}/{index}/weight"].swapaxes(1, 2) + arrays[f"{name}/{index}/bias"][:, None]
+        )
 
     def silu(values):
         return values / (1 + np.exp(-values))
 
-    features = rng().normal(size=(7, arrays[f"{name}/0/weight"].shape[1]))
+    fits, _, count = arrays[f"{name}/0/weight"].shape
+    features = rng().normal(size=(7, count))
     hidden = silu(layer(0, features))
-    if name in bounds.JUDGES:
-        hidden = np.hstack(np.broadcast_arrays(hidden, hidden.mean(0), hidden.max(0)))
-    expected = layer(2, np.hstack([silu(layer(1, hidden)), features]))
+    if name == "variance":
+        hidden = np.dstack(np.broadcast_arrays(hidden, hidden.mean(1)[:, None], hidden.max(1)[:, None]))
+    expected = layer(2, np.dstack([silu(layer(1, hidden)), [features] * fits])).mean(0)
     assert_allclose(networks.judge(name, features), expected, atol=1e-4)
+
+
+def test_fits_that_disagree_on_a_spectrum_give_its_mean(monkeypatch):
+    """A mean of their logarithms would favour what both have: here, a faint white floor."""
+    spectra = colour.spectra_of(blocks_of(sample_of(rng().normal(size=(64, 64)))), radar=False)
+    log_power = np.zeros((2, 2, 9, 9))  # fits, turns and knots
+    log_power[0, :, 1, 1], log_power[1, :, 2, 2] = 12, 15
+
+    def correlation(fits):
+        monkeypatch.setattr(colour, "opinions", lambda *_: fits.reshape(len(fits), 2, -1))
+        return np.array(colour.estimate_correlation(spectra))
+
+    each = [correlation(log_power[[index]]) for index in range(2)]
+    assert_allclose(correlation(log_power), np.mean(each, 0), atol=2e-4)
+
+
+@pytest.mark.parametrize("side", [40, 500])  # blocks that overlap, and blocks that do not
+def test_white_noise_swells_by_its_variance_on_any_slope(side):
+    slope = np.add.outer(np.arange(side), 2 * np.arange(side))
+    planes = slope + 3 * rng().normal(size=(1 if side > 100 else 4, side, side))
+    found = blocks_of(Sample(planes, None, np.zeros((len(planes), 2), int)))
+    assert found.swell.mean() * found.unit**2 == pytest.approx(9, rel=0.25)
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "i4", "f2", "f4"])

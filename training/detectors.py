@@ -74,13 +74,16 @@ def enlarged(values, factor, order):
 
 
 def _resizing(side, factor, order):
-    """The matrix of linear (1) or cubic (3) interpolation."""
+    """The matrix of linear (1), cubic (3) or Lanczos (5) interpolation. Splines are much like the last."""
     places = np.arange(int((side - 1) * factor) + 1) / factor
-    if order == 1:
-        return np.maximum(1 - abs(places[:, None] - np.arange(side)), 0)
     distance = abs(places[:, None] - np.arange(side))
-    near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
-    weights = np.where(distance < 1, near, np.where(distance < 2, far, 0))
+    if order == 1:
+        return np.maximum(1 - distance, 0)
+    if order == 3:
+        near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
+        weights = np.where(distance < 1, near, np.where(distance < 2, far, 0))
+    else:
+        weights = np.sinc(distance) * np.sinc(distance / 3) * (distance < 3)
     return weights / weights.sum(1, keepdims=True)
 
 
@@ -152,6 +155,22 @@ def colour_noise(rng, shape):
     if rng.random() < 0.7:
         noise, lags = with_blotches(rng, noise, lags)
     return noise, lags, kernel
+
+
+def with_any_ripples(rng, noise):
+    """Unit noise after a filter of no known kind, and its autocovariance.
+
+    Makers' processing is too varied to imitate. Noise must be known by being even, whatever its spectrum.
+    """
+    knots, side = rng.integers(3, 9), noise.shape[1]
+    logs = rng.normal(0, rng.uniform(0.05, 0.45), (knots, knots))
+    logs = (logs + logs.T) / 2**0.5 if rng.random() < 0.7 else logs
+    places = 2 * abs(fft.fftfreq(side)) * (knots - 1)
+    tents = np.maximum(1 - abs(places[:, None] - np.arange(knots)), 0)
+    gains = np.float32(np.exp(tents @ logs @ tents.T))
+    noise = fft.irfft2(fft.rfft2(noise) * gains[:, : side // 2 + 1])
+    noise /= noise.std()
+    return noise, measured_autocovariance(noise)
 
 
 def demosaiced_noise(rng, shape):

@@ -1,6 +1,7 @@
 """Samples of noisy images whose noise is known, as the estimator would meet them."""
 
 import io
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,11 @@ from PIL import Image
 from training import detectors, drawings, landscapes, radar
 from training.detectors import WHITE, Detector
 from training.drawings import log_uniform
+from training.examples import draw_pools
+from training.pools import kept
 
 _SIDE = 144
+_RIPPLED = 0.6  # of smooth noise
 _PHOTOGRAPHS = ("photographs", "collages", "soft")
 _GROUND = {"landscapes": 60, "coarse landscapes": 26, "overviews": 10, "sparkles": 5}
 _SCENES = {
@@ -30,6 +34,12 @@ class Exposure(NamedTuple):
     residue: np.ndarray | None = None  # the noise, with what other bands would leave of the scene
     missing: np.ndarray | None = None
 
+    def lags(self):
+        """The noise's autocovariance."""
+        if self.autocovariance is None:
+            return detectors.measured_autocovariance(self.noisy - self.clean)
+        return self.autocovariance
+
 
 def draw_scenes(rng, size):
     """Scenes that are easily mistaken for noise, beside those that the presets are trained on."""
@@ -41,8 +51,15 @@ def draw_scenes(rng, size):
         "spots": drawings.spots,
         "beads": drawings.beads,
     }
-    scenes = {name: np.float32([draw(rng, _SIDE) for _ in range(size)]) for name, draw in draws.items()}
-    return scenes | {"flat": np.ones((1, _SIDE, _SIDE), np.float32)}
+    pools = {name: np.float32([draw(rng, _SIDE) for _ in range(size)]) for name, draw in draws.items()}
+    return pools | {"flat": np.ones((1, _SIDE, _SIDE), np.float32)}
+
+
+@cache
+def scenes(seed=0, sizes=(800, 1500)):
+    """Pools of pictures by name: those of the presets, and those above."""
+    pools = kept(draw_pools, seed, sizes[0]) | kept(draw_scenes, seed, sizes[1])
+    return {name: pools[name] for name in _SCENES}
 
 
 class Exposures:
@@ -54,10 +71,10 @@ class Exposures:
             (36, self._white),
             (42, self._detected),
             (13, self._correlated),
-            (25, self._colour_processed),
-            (6, self._enlarged),
+            (36, self._colour_processed),
+            (16, self._enlarged),
             (3, self._compressed),
-            (34, self._satellite),
+            (42, self._satellite),
             (14, self._radar),
             (3, self._speckle),
         ]
@@ -71,11 +88,39 @@ class Exposures:
         odds, kinds = zip(*self.kinds, strict=True)
         name = self._pick(list(_SCENES), list(_SCENES.values()))
         exposure = self._pick(kinds, odds)(name, (count, side, side))
+        if self.rng.random() < 0.22 and not exposure.radar:
+            exposure = self._rounded(exposure)
         if self.rng.random() < 0.08:
             exposure = self._with_spikes(exposure)
         if self.rng.random() < 0.15 and not exposure.radar:
             exposure = self._with_residue(exposure, name)
-        return self._with_holes(exposure) if self.rng.random() < 0.08 else exposure
+        if self.rng.random() < 0.08:
+            exposure = self._with_holes(exposure)
+        return self._cut_up(exposure) if self.rng.random() < 0.08 else exposure
+
+    def _cut_up(self, exposure):
+        """Into tiny windows, which is what a sample becomes when its pixels turn out to be copies."""
+        count, whole, _ = shape = exposure.noisy.shape
+        side = min(self.rng.integers(10, 25), whole // 2)
+
+        def cut(values):
+            corner = np.broadcast_to(values, shape)[:, : 2 * side, : 2 * side]
+            return corner.reshape(count, 2, side, 2, side).swapaxes(2, 3).reshape(-1, side, side)
+
+        pictures = {
+            name: getattr(exposure, name) for name in ("clean", "noisy", "level", "residue", "missing")
+        }
+        return exposure._replace(
+            autocovariance=exposure.lags(),
+            **{name: cut(values) for name, values in pictures.items() if values is not None},
+        )
+
+    def _rounded(self, exposure):
+        """To steps from far below the noise to above it, as in a thermal band."""
+        sigma = ((exposure.noisy - exposure.clean) / exposure.level).std()
+        step = np.float32(log_uniform(self.rng, 0.15, 3) * sigma + 1e-6)
+        noisy = step * (exposure.noisy / step + self.rng.random()).round()
+        return exposure._replace(noisy=noisy - (noisy - exposure.noisy).mean(), autocovariance=None)
 
     def _with_residue(self, exposure, name):
         noise = exposure.noisy - exposure.clean
@@ -174,11 +219,7 @@ class Exposures:
     def _white(self, name, shape):
         clean = self._scene(name, shape)
         sigma = self._sigma(name, clean)
-        exposure = self._varied(Exposure(clean, clean + sigma * self._normal(shape), WHITE))
-        if self.rng.random() < 0.2:
-            step = self.rng.uniform(0.3, 2) * np.mean(sigma)
-            exposure = exposure._replace(noisy=step * (exposure.noisy / step).round())
-        return exposure
+        return self._varied(Exposure(clean, clean + sigma * self._normal(shape), WHITE))
 
     def _correlated(self, name, shape):
         rng, clean = self.rng, self._scene(name, shape)
@@ -189,6 +230,8 @@ class Exposures:
             detectors.sensor_noise(rng, shape), kernel
         ) + white**0.5 * self._normal(shape)
         lags = (1 - white) * detectors.autocovariance_of_filter(kernel) + white * WHITE
+        if kind == "smoothing" and rng.random() < _RIPPLED:
+            noise, lags = detectors.with_any_ripples(rng, np.float32(noise))
         if rng.random() < 0.5:  # what filtered the noise filtered the scene too
             clean = detectors.filtered(clean, kernel)
         return self._varied(Exposure(clean, clean + self._sigma(name, clean.clip(0)) * noise, lags))
@@ -199,6 +242,8 @@ class Exposures:
         noise, lags, kernel = self._pick([detectors.colour_noise, detectors.demosaiced_noise], [3, 2])(
             rng, shape
         )
+        if rng.random() < _RIPPLED:
+            noise, lags = detectors.with_any_ripples(rng, noise)
         clean = detectors.filtered(self._scene(name, shape), kernel)
         sigma = self._sigma(name, clean.clip(0), 3)
         if rng.random() < 0.7:
@@ -229,7 +274,7 @@ class Exposures:
         return self._varied(exposure) if photons > 5 and change == "none" else exposure
 
     def _satellite(self, _, shape):
-        """Noise from far below the ground's texture to above it, resampled onto a map and rounded."""
+        """Noise from far below the ground's texture to above it, resampled onto a map."""
         rng = self.rng
         name = self._pick(list(_GROUND), list(_GROUND.values()))
         clean = self._scene(name, shape)
@@ -244,9 +289,6 @@ class Exposures:
         if rng.random() < 0.2:
             noise *= np.sqrt((clean + (dark := log_uniform(rng, 30, 600))) / (clean.mean() + dark))
         noisy = clean + sigma * noise
-        if rng.random() < 0.3:
-            step = sigma * log_uniform(rng, 0.3, 2.5)
-            noisy, lags = step * (noisy / step).round(), None
         if rng.random() < 0.2:  # nearest neighbours on a finer grid repeat some rows or columns
             rows, columns = np.int32(np.arange(shape[1]) / rng.choice([1, rng.uniform(1, 1.45)], (2, 1)))
             clean, noisy, lags = clean[:, rows][..., columns], noisy[:, rows][..., columns], None
@@ -254,16 +296,14 @@ class Exposures:
 
     def _enlarged(self, name, shape):
         rng, side = self.rng, shape[1]
-        factor, order = rng.choice([2, rng.uniform(1.1, 2), rng.uniform(1.1, 4.2)]), rng.choice([1, 3])
+        factor = rng.choice([2, rng.uniform(1.1, 2), rng.uniform(1.1, 4.2)], p=[0.2, 0.5, 0.3])
+        order = rng.choice([1, 3, 5])
         small = int(side / factor) + 3
         clean = self._scene(name, (shape[0], small, small))
         both = np.array([clean, clean + self._sigma(name, clean) * self._normal(clean.shape)])
         lags = detectors.autocovariance_of_enlarging(factor, order)
         clean, noisy = detectors.enlarged(both, factor, order)[..., :side, :side]
-        if rng.random() < 0.7:
-            return Exposure(clean, noisy, lags / lags[7, 7])
-        step = (noisy - clean).std() * log_uniform(rng, 0.1, 2.5) + 1e-6  # as in a thermal band
-        return Exposure(clean, step * (noisy / step).round(), None)
+        return Exposure(clean, noisy, lags / lags[7, 7])
 
     def _compressed(self, name, shape):
         """The grid of a JPEG's blocks may lie anywhere in a window."""

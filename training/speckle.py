@@ -10,12 +10,14 @@ from sparsenb.noise.estimate.speckle_evidence import features_of
 from sparsenb.support.weights import FORMAT_VERSION
 from training import drawings, radar
 from training.drawings import log_uniform
-from training.estimator import fit
-from training.examples import draw_pools
-from training.exposures import Exposures, draw_scenes
-from training.pools import kept
+from training.exposures import Exposures, scenes
+from training.judges import Recipe, fit, gathered
 
-_DRAWS = 24_000
+_DRAWS_PER_SEED, _SEEDS = 2_000, range(80)
+_SCENES = (
+    "photographs", "leaves", "cells", "landscapes", "coarse landscapes", "sparkles", "overviews", "spots",
+    "beads", "flat",
+)  # fmt: skip
 _SHAPES = [(1, 32, 32), (1, 48, 48), (1, 64, 64), (1, 96, 96), (1, 128, 128), (4, 96, 96)]
 _OTHER, _INTENSITY, _AMPLITUDE = range(3)  # the network's outputs. Decibels are read as intensity
 
@@ -24,9 +26,7 @@ class Images:
     """Each draw yields a few of (pixels, whether they are read as dB, the right answer)."""
 
     def __init__(self, rng):
-        scenes = kept(draw_scenes, 0, 300)
-        self.rng, self.exposures = rng, Exposures(rng, kept(draw_pools, 0, 120) | scenes)
-        self.names = ["photographs", "leaves", "cells", *scenes]
+        self.rng, self.exposures = rng, Exposures(rng, scenes())
         speckled = (self.exposures._radar, self.exposures._speckle)
         self.odds, self.kinds = zip(
             *(pair for pair in self.exposures.kinds if pair[1] not in speckled), strict=True
@@ -34,7 +34,7 @@ class Images:
 
     def draw(self):
         kind = self.rng.choice([self._radar, self._noisy, self._texture], p=[0.42, 0.32, 0.26])
-        return kind(self.rng.choice(self.names), _SHAPES[self.rng.integers(len(_SHAPES))])
+        return kind(self.rng.choice(_SCENES), _SHAPES[self.rng.integers(len(_SHAPES))])
 
     def _radar(self, name, shape):
         rng = self.rng
@@ -139,26 +139,28 @@ def _usual_step(pixels):
     return np.median(abs(np.diff(pixels))) or pixels.std() or 1.0
 
 
-def speckle_rows(rng, count):
-    images, features, truth = Images(rng), [], []
+def speckle_rows(seed):
+    images, features, truth = Images(np.random.default_rng(seed)), [], []
     with np.errstate(all="ignore"):
-        for pixels, decibels, answer in (image for _ in range(count) for image in images.draw()):
+        for pixels, decibels, answer in (image for _ in range(_DRAWS_PER_SEED) for image in images.draw()):
             missing = ~np.isfinite(pixels)
             sample = Sample(pixels, missing if missing.any() else None, np.zeros((len(pixels), 2), int))
             if (own := features_of(sample, decibels)) is not None:
                 features.append(own)
                 truth.append(answer)
-    return {"features": np.float32(features), "truth": np.float32(truth)}
+    return {"features": np.float16(features), "truth": np.float32(truth)}
 
 
 def speckle_loss(outputs, truth):
     return torch.nn.functional.cross_entropy(outputs, truth.long())
 
 
+RECIPE = Recipe("speckle", speckle_loss, 64, 3, steps=8_000, jitter=0.05)
+
+
 def main():
-    torch.set_num_threads(1)
-    rows = kept(speckle_rows, 0, _DRAWS)
-    weights = fit("speckle", speckle_loss, 64, 3, 6_000, rows["features"], rows["truth"])
+    scenes()  # once, for all processes
+    weights = fit(RECIPE, gathered(speckle_rows, _SEEDS))
     np.savez(speckle.WEIGHTS, version=FORMAT_VERSION, **weights)
 
 

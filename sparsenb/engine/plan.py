@@ -24,9 +24,9 @@ from sparsenb.version import __version__
 
 ReadWindow = Callable[[Window], Array]
 
-# An estimate of smooth noise is less sure, and what it misses stays as blotches. On simulated colour cameras
-# and enlargements, results are best with this factor on sigma, by the correlation of neighbours.
-_MARGIN_BY_SMOOTHNESS = (0.48, 0.58), (1.0, 1.12)
+# An estimate of smooth noise is less sure, and what it misses stays as blotches. So sigma gets this factor,
+# which sets in between these correlations of neighbours.
+_SMOOTH_MARGIN, _SMOOTHNESSES = 1.1, (0.48, 0.58)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class BandPlan:
         if not self.noise.measured:  # a model that was given, or a cautious estimate
             return job.settings.strength
         smoothness = smoothness_of(self.noise.correlation)
-        return job.settings.strength * float(np.interp(smoothness, *_MARGIN_BY_SMOOTHNESS))
+        return job.settings.strength * float(np.interp(smoothness, _SMOOTHNESSES, (1, _SMOOTH_MARGIN)))
 
 
 @dataclass(frozen=True)

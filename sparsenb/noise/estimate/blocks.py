@@ -8,16 +8,20 @@ import numpy as np
 
 from sparsenb.kernels.cpu import ops
 from sparsenb.kernels.cpu.blocks import TINY, Details, block_starts, details_of, levels_of
-from sparsenb.kernels.cpu.statistics import cuts_of, label_sums, part_means, ranked
+from sparsenb.kernels.cpu.statistics import cuts_of, label_sums, part_means, ranked, weighed
+from sparsenb.kernels.formulas.variance_map import second_difference
+from sparsenb.noise.estimate.rounding import rounding_variance
 from sparsenb.noise.estimate.sample import Sample, scaled
 from sparsenb.support.array_types import Array, Doubles, Floats, Integers
 
 FREQUENCY, CENTRE_FREQUENCY = (np.add(*np.indices((side, side))).ravel() for side in (8, 4))
+_COARSEST = ((FREQUENCY > 0) & (FREQUENCY <= 2)) / 5
 
 _FEWEST, _ENOUGH = 12, 6000  # blocks. They overlap where a sample would otherwise have too few
 _MOST_BINS, _SMALLEST_BIN = 20, 24
 _REGION = 32  # pixels a side
 _MOST_HOLES, _MOST_CENTRE_HOLES = 1 / 2, 1 / 4  # where holes are so scattered that few blocks have none
+_CONSTANT_CENTRE = 0.25  # the energy that one counts as, over the variance of rounding
 _FARTHEST = 1e12  # from the typical value, so that third powers fit float32
 
 
@@ -27,9 +31,11 @@ class Blocks:
 
     mean: Floats
     details: Details
+    swell: Floats  # the energy of how the means bend from block to block: the variance, in white noise
     region: Integers  # counted from 0, and the same for blocks that lie near one another
     overlap: float  # how many blocks hold each pixel
     holes: float  # the share of the pixels that were patched
+    rounding: float  # the variance that rounding to the sample's levels adds
     cancelled: bool  # whether other views have taken most of the scene away
     darkest: float
     offset: float
@@ -37,6 +43,12 @@ class Blocks:
 
     def __len__(self) -> int:
         return len(self.mean)
+
+    @cached_property
+    def log_swell(self) -> Floats:
+        """Over the energy of the five coarsest cosines. About -0.3 in white noise."""
+        coarsest = weighed(_COARSEST[None], self.details.energy)[0] + TINY
+        return np.log(self.swell.clip(coarsest / 100, 100 * coarsest) / coarsest)
 
     @cached_property
     def region_sizes(self) -> Integers:
@@ -74,6 +86,15 @@ class Blocks:
 
     def bin_means(self, values: Floats | Doubles) -> Doubles:
         return np.add.reduceat(values, self.bins[:-1], -1) / self.bin_sizes
+
+    def less_bin_means(self, values: Floats) -> Floats:
+        return values - self.bin_means(values).astype(np.float32).repeat(self.bin_sizes, 1)
+
+    def patchiness(self, loudness: Floats) -> Doubles:
+        """For each row and bin, how far a block's loudness goes with its region's, as only texture's does."""
+        neighbours = np.maximum(self.region_sizes - 1, 1).astype(np.float32)[self.region]
+        others = (self.region_sums(loudness).take(self.region, 1) - loudness) / neighbours
+        return np.arcsinh(100 * self.bin_means(loudness * others)) / 2
 
     def along_brightness(self, of_bins: Doubles) -> Floats:
         """One value for each bin, interpolated to each block."""
@@ -122,17 +143,24 @@ def blocks_of(sample: Sample) -> Blocks | None:
     order, places[ranking] = chosen[ranking], np.arange(len(chosen))
     if sample.residue is not None:
         pixels = _patched(sample.residue, sample, 0, unit)
+    means = levels.mean if sample.residue is None else levels_of(pixels, starts).mean
     details = details_of(pixels, starts[chosen], places)
     if sample.missing is not None:  # a patched hole is smoother than noise
         (patched,) = holes.mean[order].nonzero()
         details.energy[patched] /= 1 - holes.mean[order[patched], None]
         details.centre_energy[patched] /= 1 - holes.centre_mean[order[patched], None]
+    # Among few levels, many centres are constant. That tells nothing of how quiet their scene is.
+    rounding = rounding_variance(sample) / unit**2
+    if rounding:
+        details.centre_energy[...] += np.float32(_CONSTANT_CENTRE * rounding)
     return Blocks(
         levels.mean[order],
         details,
+        _swell(means.reshape(grid.shape), -(-8 // stride)).ravel()[order],
         _regions(grid.shape, stride)[order],
         overlap=(8 / stride) ** 2,
         holes=0.0 if sample.missing is None else float(holes.mean[order].mean()),
+        rounding=rounding,
         cancelled=sample.residue is not None,
         darkest=(lowest - offset) / unit,
         offset=offset,
@@ -146,6 +174,21 @@ def _patched(planes: Array, sample: Sample, offset: float, unit: float) -> Float
     if sample.missing is not None:
         ops.fill_holes(values, np.ascontiguousarray(sample.valid), 0)
     return values
+
+
+def _swell(means: Floats, gap: int) -> Floats:
+    """From a (windows, rows, columns) grid whose blocks do not overlap when they are `gap` apart.
+
+    A block at the edge takes the nearest second difference. An axis that is too short has none.
+    """
+    energy, axes = np.zeros_like(means), [axis for axis in (1, 2) if means.shape[axis] > 2 * gap]
+    for axis in axes:
+        along, total = means.swapaxes(0, axis), energy.swapaxes(0, axis)
+        bends = second_difference.py_func(along[: -2 * gap], along[gap:-gap], along[2 * gap :]) ** 2
+        total[:gap] += bends[0]
+        total[gap:-gap] += bends
+        total[-gap:] += bends[-1]
+    return energy * np.float32(64 / 6 / max(len(axes), 1))
 
 
 def _regions(grid: tuple[int, ...], stride: int) -> Integers:

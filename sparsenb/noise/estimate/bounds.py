@@ -31,11 +31,10 @@ _CENTRE_BANDS = np.array([(CENTRE_FREQUENCY > 0) & (CENTRE_FREQUENCY <= 2), CENT
 _DEGREE = 4 + np.indices((4, 4)).min(0).ravel()  # the lower of a polynomial's, along Y and X
 _POLYNOMIAL_BANDS = np.array([_DEGREE > 5, _DEGREE == 5])
 _BAND_OF_RANK = np.arange(63) // 16
-JUDGES = ("variance 1", "variance 2", "variance 3")  # their mean errs less on what no simulation was like
 QUANTILES = (0.25, 0.5, 0.95)
-# An estimate is lowered by up to 1.5 times the way from its median to its lower quartile: the more, the less
-# of the bound it explains, as a logarithm.
-_CAUTION = (-0.4, 0.0), (1.5, 0.0)
+# An estimate is lowered by up to so many times the way from its median to its lower quartile: not at all
+# if it explains the whole bound, and fully if it explains this little, as a logarithm.
+_CAUTION, _LITTLE_EXPLAINED = 2.5, -0.4
 
 
 class _Expected(NamedTuple):
@@ -91,24 +90,18 @@ def _in_centres(blocks: Blocks, expected: _Expected, bound: Doubles) -> list[Dou
     return [fine, coarse - fine]
 
 
-def _patchiness(blocks: Blocks, logs: Floats) -> Doubles:
-    """For each row and bin, how far a block's loudness goes with its region's, as only texture's does."""
-    neighbours = np.maximum(blocks.region_sizes - 1, 1).astype(np.float32)[blocks.region]
-    others = (blocks.region_sums(logs).take(blocks.region, 1) - logs) / neighbours
-    return np.arcsinh(100 * blocks.bin_means(logs * others)) / 2
-
-
 def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, radar: bool) -> Evidence:
     expected, details = _expected_of(correlation), blocks.details
     frequencies = _bands(spectra, expected.spectrum)
     bands = weighed(_weights(frequencies, expected.spectrum), details.energy) + TINY
     beyond_smooth = weighed(expected.polynomial_weights, details.polynomial_energy) + TINY
     halves = bands[::2] + bands[1::2]  # the two quieter bands, and the two busier
-    loudness = np.log(halves)
-    loudness -= blocks.bin_means(loudness).astype(np.float32).repeat(blocks.bin_sizes, 1)
-    rows = np.concatenate([bands, beyond_smooth, loudness[:1], loudness[:1] ** 2, details.spikiness[None]])
+    loudness = blocks.less_bin_means(np.log(halves))
+    rows = np.concatenate(
+        [bands, beyond_smooth, loudness[:1], loudness[:1] ** 2, [details.spikiness, blocks.log_swell]]
+    )
     means = group_means(rows, halves[1] / spectra.rough, _SHARES, blocks.bins)
-    energies, (logs, squares, spikiness) = means[:6], means[6:]
+    energies, (logs, squares, spikiness, swell) = means[:6], means[6:]
     bound = energies[:2, :, 1:3].sum((0, 2)) / 4
     of_parts = [
         *np.log(energies / bound[:, None]),
@@ -116,16 +109,18 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
         2 * (logs - logs[:, 2:3]),
         3 * np.sqrt(np.maximum(squares - logs**2, 0)),
         4 * spikiness,
+        2 * swell,
         *_in_centres(blocks, expected, bound),
     ]
     photons = (blocks.bin_signals - blocks.darkest) ** 2 / bound
-    patchiness = _patchiness(blocks, loudness)
+    patchiness = blocks.patchiness(loudness)
     of_bin = [
         np.log(blocks.bin_sizes / 100),
         np.minimum(np.log(photons + 1e-3), 4) / 2,
         np.log(bound / bound.min()) / 2,
         np.log(1 - blocks.bins[:-1] / len(blocks)) / 2,  # how rare this brightness is
         *patchiness,
+        np.minimum(2 * blocks.rounding / bound, 4),
     ]
     of_image = [
         *(frequencies * np.log(expected.spectrum)).sum(1) / frequencies.sum(1) / 2,
@@ -145,12 +140,12 @@ def evidence_of(blocks: Blocks, spectra: Spectra, correlation: Correlation, rada
 
 def estimate_points(blocks: Blocks, evidence: Evidence) -> Points:
     """The network gives log(variance / bound), and the logarithms of its distance to the outer quantiles."""
-    outputs = np.add.reduce([judge(name, evidence.features) for name in JUDGES]) / len(JUDGES)
+    outputs = judge("variance", evidence.features)
     likely, below, above = outputs[:, 0], np.exp(outputs[:, 1]), np.exp(outputs[:, 2])
     chance = np.sqrt(2 / 47 * max(blocks.overlap / 2, 1) / blocks.bin_sizes)  # in 47 cosines a block
     spread = (below + above) / (_Z_BELOW + _Z_ABOVE)
     # Under texture, too high a variance takes the scene with it, and too low a one only leaves some noise.
-    caution = np.interp(likely, *_CAUTION) * below
+    caution = _CAUTION * below * (likely / _LITTLE_EXPLAINED).clip(0, 1)
     # A spectrum that falls steeply and then stays level has reached the noise, as on rare bright beads.
     is_bare = np.isfinite(evidence.floor)
     points = Points(

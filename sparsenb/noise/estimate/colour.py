@@ -9,12 +9,13 @@ from sparsenb.kernels.cpu.blocks import COSINES, TINY
 from sparsenb.kernels.cpu.statistics import cuts_of, part_spectra, ranked, weighed
 from sparsenb.noise.channel import WHITE, Correlation
 from sparsenb.noise.estimate.blocks import CENTRE_FREQUENCY, FREQUENCY, Blocks, group_means
-from sparsenb.noise.estimate.networks import judge
+from sparsenb.noise.estimate.networks import opinions
 from sparsenb.support.array_types import Doubles, Floats, Integers
-from sparsenb.support.quantiles import median
+from sparsenb.support.quantiles import median, quantile
 
 _SHARES = (0.03, 0.12, 0.4, 0.9)  # of the blocks, from the flattest on
 _FLATTEST_SHARES = (0.015, 0.06, 0.25)
+_SWELL_SHARES = (0.05, 0.2, 0.5, 0.8)  # of the regions
 _COARSE, _FINE = 5, 7  # sums of the frequencies along Y and X
 # The networks see 6×6 frequencies, or 4×4. All their features are scaled and clipped to a few units.
 _POOLED = np.eye(6)[:, [0, 1, 2, 3, 3, 4, 4, 5]] / np.array([[1], [1], [1], [2], [2], [1]])
@@ -26,6 +27,7 @@ _KNOTS = np.pi * np.array([0, 0.06, 0.14, 0.25, 0.4, 0.55, 0.7, 0.85, 1])
 _RADIANS = (np.arange(512) + 0.5) * np.pi / 512
 _TENTS = np.array([np.interp(_RADIANS, _KNOTS, knot) for knot in np.eye(len(_KNOTS))])
 LAGS_OF_POWER = (np.cos(np.arange(8)[:, None, None] * _RADIANS) * _TENTS).mean(-1)  # along one axis
+_VARIANCE_OF_POWER = np.outer(LAGS_OF_POWER[0], LAGS_OF_POWER[0]).ravel()
 
 
 class Spectra(NamedTuple):
@@ -80,6 +82,19 @@ def _logs(energies: Doubles) -> Doubles:
     return np.log(energies).reshape(-1, side, side)
 
 
+def _swell_over_detail(blocks: Blocks) -> list[float]:
+    """Scenes have more power beyond a block than within it. Even smooth noise, where it is bare, has not."""
+    logs = blocks.log_swell[None]
+    filled = blocks.region_sizes >= min(4 * blocks.overlap, blocks.region_sizes.max())
+    of_regions = blocks.region_sums(logs)[0, filled] / blocks.region_sizes[filled]
+    of_bins = blocks.bin_means(logs[0])
+    return [
+        *(2 * quantile(of_regions, share) for share in _SWELL_SHARES),
+        2 * of_bins.min(),
+        2 * median(of_bins),
+    ]
+
+
 def spectra_of(blocks: Blocks, radar: bool) -> Spectra:
     """Noise is equally strong in every block, and texture comes and goes: so compare flat and busy blocks."""
     details, variance = blocks.details, float(blocks.details.variance.mean())
@@ -102,7 +117,12 @@ def spectra_of(blocks: Blocks, radar: bool) -> Spectra:
     ]
     fine, coarse = fine * over_rough, coarse * over_rough
     flat = ranked(coarse)[: 2 * len(blocks) // 5]
+    patchiness = blocks.patchiness(blocks.less_bin_means(np.log([fine, coarse])))
+    finest = by_flatness[:, FREQUENCY >= _FINE].mean(1) * median(rough)
     others = [
+        *np.minimum(2 * blocks.rounding / finest[[0, -1]], 4),
+        *2 * np.sort(patchiness)[:, [len(of_bins) // 5, len(of_bins) // 2]].ravel(),
+        *_swell_over_detail(blocks),
         4 * median(details.skewness[flat[:: len(flat) // 1000 + 1]]),  # it ignores edges and bright targets
         4 * median(details.spikiness[flat]),
         *2 * np.log([fine[flat], coarse[flat]]).std(1),
@@ -119,10 +139,12 @@ def spectra_of(blocks: Blocks, radar: bool) -> Spectra:
 
 def estimate_correlation(spectra: Spectra) -> Correlation:
     """`ChannelNoise.correlation`. The network is asked both ways round, so that it favours neither axis."""
-    outputs = judge("colour", np.array([spectra.features(), spectra.features(turned=True)]))
-    upright, turned = outputs.reshape(2, len(_KNOTS), -1)
-    log_power = (upright + turned.T) / 2
-    power = np.exp(log_power - log_power.max())
+    outputs = opinions("colour", np.array([spectra.features(), spectra.features(turned=True)]))
+    # Fits may put the same noise's power at different knots, so a mean of their logarithms would lose it.
+    powers = np.exp(outputs - outputs.max(-1, keepdims=True))
+    powers /= (powers @ _VARIANCE_OF_POWER)[..., None]
+    upright, turned = powers.sum(0).reshape(2, len(_KNOTS), -1)
+    power = upright + turned.T
     lags = LAGS_OF_POWER @ power @ LAGS_OF_POWER.T
     lags /= lags[0, 0]
     return WHITE if abs(lags.ravel()[1:]).max() < _NEGLIGIBLE else tuple(map(tuple, lags.round(4).tolist()))

@@ -13,7 +13,7 @@ from sparsenb.support.quantiles import median, quantile
 _HIDDEN = "texture hides the noise, so this is a cautious estimate"
 UNSURE = 0.25  # the relative error in variance from which an estimate is called cautious
 _SMOOTH = 0.5  # the correlation of neighbours
-_MAYBE_SCENE = 0.2  # a relative error
+_MAYBE_SCENE = 0.3  # a relative error
 _IN_DOUBT, _MOSTLY_NOISE = 0.05, 0.6  # shares of the bound
 _LEAST_LEVEL = 0.01  # the factor on sigma to which a place may lower it
 
