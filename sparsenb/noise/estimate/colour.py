@@ -85,7 +85,7 @@ def _logs(energies: Doubles) -> Doubles:
 def _swell_over_detail(blocks: Blocks) -> list[float]:
     """Scenes have more power beyond a block than within it. Even smooth noise, where it is bare, has not."""
     logs = blocks.log_swell[None]
-    filled = blocks.region_sizes >= min(4 * blocks.overlap, blocks.region_sizes.max())
+    filled = blocks.region_sizes >= min(4 * blocks.overlap, int(blocks.region_sizes.max()))
     of_regions = blocks.region_sums(logs)[0, filled] / blocks.region_sizes[filled]
     of_bins = blocks.bin_means(logs[0])
     return [
