@@ -28,7 +28,7 @@ def test_every_method_removes_most_of_the_noise(method, sigma):
 )
 @pytest.mark.parametrize("options", [{}, {"sigma": 1}, {"sigma": 1, "method": "ista"}, {"noise": "speckle"}])
 def test_tiny_and_thin_shapes(shape, options):
-    image = rng().normal(10, 1, shape)
+    image = rng().normal(300, 30, shape)  # too high for dB, whose mean is kept as power
     result = denoise(image, **options)
     assert result.shape == shape
     assert result.mean() == pytest.approx(image.mean(), rel=1e-5)

@@ -41,6 +41,13 @@ def test_a_camera_is_recovered_and_can_be_given():
     assert abs(decibels_worse(denoise(image), denoise(image, noise=known), clean)) < 0.1
 
 
+@pytest.mark.parametrize("black", [30, 100, 200])
+@pytest.mark.parametrize(("brightest", "gain", "read_noise"), [(200, 2.5, 6), (1000, 4, 7), (2000, 10, 10)])
+def test_a_black_level_does_not_make_a_camera_speckle(black, brightest, gain, read_noise):
+    counts = rng().poisson(brightest / gain * cells((384, 384)))
+    assert estimate_noise(noisy(black + gain * counts, read_noise)).channels[0].looks is None
+
+
 @pytest.mark.parametrize("widths", [(0, 0.5), (0.5, 0.5), (0.7, 0.7), (1, 1)])
 def test_correlated_noise_is_measured(widths):
     noise = ndimage.gaussian_filter(rng().normal(size=(384, 384)), widths)

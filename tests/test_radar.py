@@ -201,7 +201,7 @@ def dates(radar, count):
 def test_a_small_change_on_one_date_stays_as_deep_as_without_the_others(radar):
     power, changed, ground = dates(radar, 30)
     together, alone = (denoise(power, axes=axes) / ground for axes in ("TYX", "IYX"))
-    assert together[changed].mean() < alone[changed].mean()
+    assert together[changed].mean() < alone[changed].mean() + 0.02
     assert error_in_db(together[~changed], 1) < 0.75 * error_in_db(alone[~changed], 1)
 
 

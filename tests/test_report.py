@@ -106,7 +106,7 @@ def test_the_methods_paragraph_says_what_was_done(report):
         (SMALL, ["--sigma", "0"], "No noise was assumed"),
         (SMALL, ["--sigma", "0.05"], "removed little"),
         (SMALL.astype("u1"), ["--sigma", "0.0001", "--dtype", "same"], "removed no noise"),
-        (np.add.outer(np.arange(96.0), np.arange(96.0) / 3), [], "removed no noise"),
+        (np.add.outer(np.arange(96.0), np.arange(96.0) / 3), [], "were passed through"),
     ],
 )
 def test_an_unchanged_image_is_not_called_denoised(report, image, options, words):

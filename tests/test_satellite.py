@@ -57,17 +57,13 @@ def test_resampled_noise_under_texture_is_found(loudness):
     lags = np.correlate(TAPS, TAPS, "full")[2:]
     true = NoiseModel.gaussian(sigma, correlation=np.outer(lags, lags))
     gain, most = (decibels_worse(image, denoise(image, noise=model), scene) for model in (None, true))
-    if loudness == 1 and 0.4 < gain / most <= 0.7:
+    if 0.6 < gain / most <= 0.7:
         pytest.xfail(f"the estimate gives {gain / most:.0%} of the true model's gain, and should give 70%")
     assert gain > 0.7 * most > 0.5
 
 
-AS_WHITE_AS_NOISE = pytest.mark.xfail(reason="this one band's texture is white at that step, and is removed")
-
-
-@pytest.mark.parametrize(
-    ("step", "count"), [(2, 1), (4, 1), pytest.param(6, 1, marks=AS_WHITE_AS_NOISE), (2, 4), (4, 4), (6, 4)]
-)
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("step", [2, 4, 6])
 def test_an_overview_keeps_its_texture(step, count):
     overview = noisy(bands_of_ground(count, 600), 0.5)[:, ::step, ::step]
     removed = denoise(overview, axes="SYX") - overview
@@ -148,6 +144,17 @@ def test_a_smooth_band_with_few_levels_loses_its_contours():
     image = (scene + 0.15 * smooth(scene.shape, 1.5, 1)).round()
     assert not estimate_noise(image).channels[0].replication
     assert rms(denoise(image, bands=[0]) - scene) < 0.75 * rms(image - scene)
+
+
+@pytest.mark.parametrize("factor", [2, 3, 4])
+@pytest.mark.parametrize("roughness", [0.4, 0.6, 1])
+def test_even_terrain_that_spans_a_level_or_two_is_no_noise(factor, roughness):
+    shape = (288 // factor,) * 2
+    hills = roughness * smooth(shape, 0.5, 0) * np.exp(0.25 * smooth(shape, 3, 1)) + smooth(shape, 4, 2)
+    river = abs(smooth(shape, 12, 3)) < 0.15
+    scene = 140 + ndimage.zoom(np.where(river, 1, hills), factor)
+    image = (scene + 0.1 * smooth(scene.shape, factor / 2, 1)).round()
+    assert rms(denoise(image, bands=[0]) - scene) < 0.8 * rms(image - scene)
 
 
 def test_a_cautious_estimate_says_how_loud_the_noise_may_be(caplog):

@@ -62,6 +62,11 @@ def scenes(seed=0, sizes=(800, 1500)):
     return {name: pools[name] for name in _SCENES}
 
 
+def _before(shape, enlarging):
+    side = int(shape[1] / enlarging) + 3
+    return shape[0], side, side
+
+
 class Exposures:
     """An endless seeded supply."""
 
@@ -75,6 +80,7 @@ class Exposures:
             (16, self._enlarged),
             (3, self._compressed),
             (42, self._satellite),
+            (14, self._thermal),
             (14, self._radar),
             (3, self._speckle),
         ]
@@ -116,9 +122,12 @@ class Exposures:
         )
 
     def _rounded(self, exposure):
-        """To steps from far below the noise to above it, as in a thermal band."""
+        """To steps from far below the noise to above it."""
         sigma = ((exposure.noisy - exposure.clean) / exposure.level).std()
-        step = np.float32(log_uniform(self.rng, 0.15, 3) * sigma + 1e-6)
+        return self._in_steps(exposure, log_uniform(self.rng, 0.15, 3) * sigma)
+
+    def _in_steps(self, exposure, step):
+        step = np.float32(step + 1e-6)
         noisy = step * (exposure.noisy / step + self.rng.random()).round()
         return exposure._replace(noisy=noisy - (noisy - exposure.noisy).mean(), autocovariance=None)
 
@@ -294,13 +303,23 @@ class Exposures:
             clean, noisy, lags = clean[:, rows][..., columns], noisy[:, rows][..., columns], None
         return Exposure(clean, noisy, lags)
 
+    def _thermal(self, _, shape):
+        """Ground whose texture spans only a level or two, enlarged from coarser pixels."""
+        rng, factor = self.rng, self.rng.uniform(1.1, 4.2)
+        coarse = self._scene(rng.choice(["landscapes", "coarse landscapes"]), _before(shape, factor))
+        step = np.median(abs(np.diff(coarse))) * log_uniform(rng, 0.5, 4) + 1e-3
+        sigma = log_uniform(rng, 0.03, 0.4) * step
+        return self._in_steps(self._interpolated(coarse, sigma, factor, shape[1]), step)
+
     def _enlarged(self, name, shape):
-        rng, side = self.rng, shape[1]
+        rng = self.rng
         factor = rng.choice([2, rng.uniform(1.1, 2), rng.uniform(1.1, 4.2)], p=[0.2, 0.5, 0.3])
-        order = rng.choice([1, 3, 5])
-        small = int(side / factor) + 3
-        clean = self._scene(name, (shape[0], small, small))
-        both = np.array([clean, clean + self._sigma(name, clean) * self._normal(clean.shape)])
+        coarse = self._scene(name, _before(shape, factor))
+        return self._interpolated(coarse, self._sigma(name, coarse), factor, shape[1])
+
+    def _interpolated(self, coarse, sigma, factor, side):
+        order = self.rng.choice([1, 3, 5])
+        both = np.float32([coarse, coarse + sigma * self._normal(coarse.shape)])
         lags = detectors.autocovariance_of_enlarging(factor, order)
         clean, noisy = detectors.enlarged(both, factor, order)[..., :side, :side]
         return Exposure(clean, noisy, lags / lags[7, 7])

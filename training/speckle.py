@@ -19,6 +19,7 @@ _SCENES = (
     "beads", "flat",
 )  # fmt: skip
 _SHAPES = [(1, 32, 32), (1, 48, 48), (1, 64, 64), (1, 96, 96), (1, 128, 128), (4, 96, 96)]
+_HIGHEST_BLACK = 30  # in σ. A camera's black level mimics many looks, up to where the package stops asking
 _OTHER, _INTENSITY, _AMPLITUDE = range(3)  # the network's outputs. Decibels are read as intensity
 
 
@@ -98,13 +99,14 @@ class Images:
 
     def _noisy(self, name, shape):
         rng = self.rng
-        if rng.random() < 0.8:
+        if rng.random() < 0.65:
             exposure = self.exposures._pick(self.kinds, self.odds)(name, shape)
             exposure = self.exposures._with_spikes(exposure) if rng.random() < 0.15 else exposure
             return self._other(exposure.noisy.astype(float))
-        light = self.exposures._scene(name, shape)  # plain counts are the nearest thing to speckle
+        light = self.exposures._scene(name, shape)  # a plain camera is the nearest thing to speckle
         light = light / (light.mean() + 1e-6) + rng.exponential(0.5)
-        return self._other(rng.poisson(log_uniform(rng, 0.3, 100) * light).astype(float))
+        counts = rng.poisson(log_uniform(rng, 0.3, 300) * light)
+        return self._other(counts + rng.normal(0, rng.choice([0, log_uniform(rng, 0.3, 10)]), shape))
 
     def _texture(self, name, shape):
         """With little noise. Much of it grows with the brightness, as speckle does."""
@@ -127,7 +129,7 @@ class Images:
         rng = self.rng
         yield self._rounded(pixels, 0.4, 4), False, _OTHER
         darkest = np.quantile(pixels[:, ::3, ::3], rng.choice([0, 0.01]))
-        lifted = pixels - darkest + _usual_step(pixels) * log_uniform(rng, 0.3, 15)
+        lifted = pixels - darkest + _usual_step(pixels) * log_uniform(rng, 0.5, _HIGHEST_BLACK)
         yield self._rounded(lifted, 0.5, 4), False, _OTHER
         if rng.random() < 0.3:
             pixels = np.log(np.maximum(lifted, _usual_step(pixels) / 10))
