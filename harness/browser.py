@@ -11,7 +11,8 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-_SOURCE = "[...Bokeh.documents.at(-1).all_models].find(model => model.data?.picture0)"
+# In a notebook, Panel adds a document of its own, which may come before or after the viewer's.
+_SOURCE = "Bokeh.documents.flatMap(each => [...each.all_models]).find(model => model.data?.picture0)"
 CORNER = f"[{_SOURCE}.data.y[0], {_SOURCE}.data.x[0]]"
 SHAPE = f"{_SOURCE}.data.Denoised[0].shape"
 DENOISED = f"Array.from({_SOURCE}.data.Denoised[0])"
